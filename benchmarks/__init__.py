@@ -1,0 +1,1 @@
+"""Speed beside peers, in one run and on one core: `make bench`."""

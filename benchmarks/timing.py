@@ -1,0 +1,29 @@
+"""How two contenders are timed."""
+
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@dataclass
+class Result:
+    job: str
+    unit: str
+    ours: float
+    peer_name: str
+    peer: float
+    target: float
+
+
+def race(ours, peer, rounds, items):
+    """Median nanoseconds per item of `ours(round)` and `peer(round)`. They take turns, so drift hits both."""
+    times = [], []
+    for number in rounds:
+        for contender, taken in zip((ours, peer), times, strict=True):
+            start = time.perf_counter()
+            contender(number)
+            taken.append((time.perf_counter() - start) * 1e9 / items)
+    return [statistics.median(taken) for taken in times]

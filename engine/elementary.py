@@ -1,0 +1,90 @@
+"""Branch-free elementary functions, good to about 1e-14. The C library's stop a loop from vectorising."""
+
+import math
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from engine.jit import inline
+
+LOG_TWO_PI = math.log(2 * math.pi)
+
+_LOG_TWO = math.log(2)
+_TAN_EIGHTH = math.tan(math.pi / 8)
+_SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_MANTISSA = (1 << 52) - 1
+_EXPONENT_BIAS = 1023
+# Between 2^52 and 2^53 floats are the integers, so adding this turns one into the other.
+_INTEGER_BASE = 1.5 * 2.0**52
+_INTEGER_BASE_BITS = int(np.float64(_INTEGER_BASE).view(np.int64))
+
+# Coefficients, lowest power first: Taylor series, and a Chebyshev interpolant where that is too slow.
+_EXP = tuple(1 / math.factorial(k) for k in range(12))
+_ATANH = tuple(2 / (2 * k + 1) for k in range(9))
+_SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10))
+_COS = tuple((-1) ** k / math.factorial(2 * k) for k in range(10))
+_ATAN = tuple(
+    Chebyshev.interpolate(lambda s: np.arctan(np.sqrt(s)) / np.sqrt(s), 9, domain=[0, _TAN_EIGHTH**2])
+    .convert(kind=Polynomial)
+    .coef.tolist()
+)
+
+
+@inline
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    """Even and odd powers are summed apart, which halves the chain of dependent operations."""
+    last = len(coefficients) - 1
+    square, upper, lower = x * x, coefficients[last], coefficients[last - 1]
+    for k in range(last - 2, -1, -2):
+        upper = upper * square + coefficients[k]
+    for k in range(last - 3, -1, -2):
+        lower = lower * square + coefficients[k]
+    return upper * x + lower if last % 2 else lower * x + upper
+
+
+@inline
+def from_bits(bits: int) -> float:
+    return np.int64(bits).view(np.float64)
+
+
+@inline
+def to_bits(x: float) -> int:
+    return np.float64(x).view(np.int64)  # type: ignore[return-value]
+
+
+@inline
+def exp(x: float) -> float:
+    """For x up to 709; 0 below -708."""
+    shifted = x * (1 / _LOG_TWO) + _INTEGER_BASE
+    power = from_bits((to_bits(shifted) - _INTEGER_BASE_BITS + _EXPONENT_BIAS) << 52)
+    value = power * _polynomial(_EXP, x - (shifted - _INTEGER_BASE) * _LOG_TWO)
+    return 0.0 if x < -708.0 else value
+
+
+@inline
+def log(x: float) -> float:
+    """For positive, finite, normal x."""
+    bits = to_bits(x) - _SQRT_HALF_BITS
+    exponent = from_bits((bits >> 52) + _INTEGER_BASE_BITS) - _INTEGER_BASE
+    mantissa = from_bits((bits & _MANTISSA) + _SQRT_HALF_BITS)
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    return exponent * _LOG_TWO + s * _polynomial(_ATANH, s * s)
+
+
+@inline
+def atan2(y: float, x: float) -> float:
+    steep = abs(y) > abs(x)
+    small, large = (abs(x), abs(y)) if steep else (abs(y), abs(x))
+    upper = small > _TAN_EIGHTH * large
+    ratio = (small - large if upper else small) / ((small + large if upper else large) + 1e-300)
+    angle = ratio * _polynomial(_ATAN, ratio * ratio) + (math.pi / 4 if upper else 0.0)
+    angle = math.pi / 2 - angle if steep else angle
+    return math.copysign(math.pi - angle if x < 0 else angle, y)
+
+
+@inline
+def sin_cos(turns: float) -> tuple[float, float]:
+    """Sine and cosine of an angle given in whole turns."""
+    half = math.pi * (turns - np.floor(turns + 0.5))
+    sine, cosine = half * _polynomial(_SIN, half * half), _polynomial(_COS, half * half)
+    return 2 * sine * cosine, (cosine - sine) * (cosine + sine)

@@ -1,0 +1,1 @@
+"""Recursive filters. They see a `Model`, never a particular motion or sensor."""

@@ -1,0 +1,108 @@
+"""Operations on Gaussians in lanes.
+
+Moments are rows of lanes: the mean's `size` components, then the lower triangle of the covariance.
+Holding one triangle keeps it symmetric by construction.
+"""
+
+import numpy as np
+
+from engine.jit import inline, kernel
+from engine.lanes import LANES, add_product, add_scaled, copy, fill, rotate, set_product
+from engine.structs import Cube, Matrix, Pattern, Struct, Vector
+
+
+def moments_size(size: int) -> int:
+    return size + size * (size + 1) // 2
+
+
+@inline
+def cell(size: int, i: int, j: int) -> int:
+    """The row of the moments that holds covariance (i, j)."""
+    high, low = max(i, j), min(i, j)
+    return size + ((high * (high + 1)) >> 1) + low
+
+
+class Sparse(Struct):
+    """A matrix for each lane, and which of its entries can be other than zero."""
+
+    entries: Cube
+    pattern: Pattern
+
+    @staticmethod
+    def like(matrix: Matrix) -> "Sparse":
+        return Sparse(np.repeat(matrix[..., None], LANES, axis=2), np.ascontiguousarray(matrix != 0))
+
+
+@inline
+def times_mean(out: Vector, A: Sparse, row: int, vectors: Matrix, n: int) -> None:
+    """out = A[row] · v, where v is the leading rows of `vectors`."""
+    empty = True
+    for k in range(A.pattern.shape[1]):
+        if A.pattern[row, k]:
+            _accumulate(out, A.entries[row, k], vectors[k], empty, n)
+            empty = False
+    if empty:
+        fill(out, 0.0, n)
+
+
+@kernel
+def times_covariance(out: Matrix, A: Sparse, row: int, moments: Matrix, n: int) -> None:
+    """out = A[row] · P."""
+    size, empty = A.pattern.shape[1], True
+    for k in range(size):
+        if A.pattern[row, k]:
+            for j in range(size):
+                _accumulate(out[j], A.entries[row, k], moments[cell(size, k, j)], empty, n)
+            empty = False
+    if empty:
+        for j in range(size):
+            fill(out[j], 0.0, n)
+
+
+@inline
+def _accumulate(out: Vector, a: Vector, b: Vector, first: bool, n: int) -> None:
+    if first:
+        set_product(out, a, b, n)
+    else:
+        add_product(out, a, b, n)
+
+
+@kernel
+def transform(moments: Matrix, F: Sparse, scratch: Cube, n: int) -> None:
+    """m ← F m and P ← F P Fᵀ. `scratch` is (size + 1, size, lane)."""
+    size = len(F.pattern)
+    for i in range(size):
+        times_covariance(scratch[i], F, i, moments, n)
+        copy(scratch[size, i], moments[i], n)
+    for i in range(size):
+        times_mean(moments[i], F, i, scratch[size], n)
+        for j in range(i + 1):
+            times_mean(moments[cell(size, i, j)], F, j, scratch[i], n)
+
+
+@kernel
+def add_covariance(moments: Matrix, factor: float, Q: Sparse, n: int) -> None:
+    """P ← P + factor · Q."""
+    size = len(Q.pattern)
+    for i in range(size):
+        for j in range(i + 1):
+            if Q.pattern[i, j]:
+                add_scaled(moments[cell(size, i, j)], factor, Q.entries[i, j], n)
+
+
+@kernel
+def turn(moments: Matrix, size: int, cosine: Vector, sine: Vector, spare: Vector, n: int) -> None:
+    """Rotate a state that is made of (east, north) pairs."""
+    for i in range(0, size, 2):
+        rotate(moments[i], moments[i + 1], cosine, sine, n)
+        for j in range(0, i + 1, 2):
+            ee, ne = moments[cell(size, i, j)], moments[cell(size, i + 1, j)]
+            en, nn = moments[cell(size, i, j + 1)], moments[cell(size, i + 1, j + 1)]
+            if i == j:
+                # On the diagonal, `en` and `ne` are one row.
+                copy(spare, en, n)
+                en = spare
+            rotate(ee, ne, cosine, sine, n)
+            rotate(en, nn, cosine, sine, n)
+            rotate(ee, en, cosine, sine, n)
+            rotate(ne, nn, cosine, sine, n)

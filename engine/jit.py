@@ -1,0 +1,84 @@
+"""Compiler options and the cache of compiled code."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+log = logging.getLogger(__name__)
+
+# Kernels run without numba's allocator: they cannot allocate, and they count no references.
+# Of the fastmath flags only fused multiply-add is on, since NaN marks an unobserved value.
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
+_INTERNAL = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that only compiled code calls."""
+    return cast(Function, numba.njit(**_INTERNAL)(function))
+
+
+def inline(function: Function) -> Function:
+    """A small kernel that dissolves into its caller, so that a loop round it still vectorises."""
+    return cast(Function, numba.njit(**_INTERNAL, forceinline=True)(function))
+
+
+def reduction(function: Function) -> Function:
+    """A kernel whose sums may be reordered, which lets them vectorise."""
+    options = _INTERNAL | {"fastmath": {"contract", "reassoc"}}
+    return cast(Function, numba.njit(**options)(function))
+
+
+def entry(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the result on disk."""
+    directory = _cache_directory()
+    # numba reads this setting as it decorates; putting it back leaves the host program's cache alone.
+    settings: Any = numba.config
+    usual, settings.CACHE_DIR = settings.CACHE_DIR, directory
+    try:
+        return cast(Function, numba.njit(**OPTIONS, cache=bool(directory))(function))
+    finally:
+        settings.CACHE_DIR = usual
+
+
+@cache
+def _cache_directory() -> str:
+    """Named after all of the engine's source, because numba watches only a function's own file."""
+    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    root = platformdirs.user_cache_path("trackerd")
+    directory = root / hashlib.sha256(source).hexdigest()[:16]
+    try:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        directory.mkdir(mode=0o700, exist_ok=True)
+    except OSError:
+        pass
+    if os.access(directory, os.W_OK):
+        return str(directory)
+    log.warning("cannot write to %s, so every start compiles; set XDG_CACHE_HOME to a writable place", root)
+    return ""
+
+
+class _CompileNotice(event.Listener):
+    """Says once why the program has gone quiet. numba raises the event only on a cache miss."""
+
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("engine."):
+            self.given = True
+            log.warning("compiling the filters for this machine: up to a minute, and only this once")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

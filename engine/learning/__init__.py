@@ -1,0 +1,1 @@
+"""Windowed EM: which observations to learn from, the E-step, and the search."""

@@ -1,0 +1,1 @@
+"""Motion and sensor models. They name no filter."""

@@ -1,0 +1,155 @@
+"""Frozen dataclasses that compiled code can read.
+
+A kernel receives a struct as one pointer to a table of 64-bit words, so a call costs the same however
+many arrays and model functions the struct holds, and cached kernels stay valid whichever models it
+points to. The Python object owns the arrays; both sides see the same memory. numba's own structref
+does this too, but needs the reference counting that kernels run without.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any, ClassVar, dataclass_transform, get_args, get_origin
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate
+from numba.np.arrayobj import populate_array
+from numpy.typing import NDArray
+
+from engine.jit import OPTIONS
+
+Vector = Annotated[NDArray[np.float64], types.float64[::1]]
+Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
+Cube = Annotated[NDArray[np.float64], types.float64[:, :, ::1]]
+Integers = Annotated[NDArray[np.int64], types.int64[::1]]
+Codes = Annotated[NDArray[np.uint8], types.uint8[::1]]
+Pattern = Annotated[NDArray[np.bool_], types.boolean[:, ::1]]
+
+_WORD = ir.IntType(64)
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+_CLASSES: dict[str, type["Struct"]] = {}
+
+
+class _StructType(types.Type):
+    """Known by its name alone, so that it compares equal when read back from numba's cache."""
+
+
+@dataclass_transform(frozen_default=True)
+class Struct:
+    """Base class. Fields are numbers, annotated arrays and functions, structs, or tuples of structs.
+
+    Methods marked `@kernel` can be called from compiled code.
+    """
+
+    _numba_type_: ClassVar[_StructType]
+    _layout: ClassVar[dict[str, tuple[int, Any]]]
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, eq=False)(cls)
+        name = f"{cls.__module__}.{cls.__qualname__}"
+        _CLASSES[name], cls._numba_type_, cls._layout = cls, _StructType(name), {}
+        offset = 0
+        for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+            kind = _numba_type(field.type)
+            cls._layout[field.name] = offset, kind
+            offset += 1 + getattr(kind, "ndim", 0)
+        for attribute, value in vars(cls).items():
+            if extending.is_jitted(value):
+                _allow_method(attribute)
+
+    def __post_init__(self) -> None:
+        owned: list[NDArray[Any]] = []
+        words = [w for name, (_, kind) in self._layout.items() for w in _words(getattr(self, name), kind, owned)]
+        table = np.array(words, np.int64)
+        vars(self).update(_owned=[table, *owned], _address=table.ctypes.data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy must build its own table: this one holds the addresses of this object's arrays.
+        return type(self), tuple(getattr(self, name) for name in self._layout)
+
+
+def _numba_type(annotation: Any) -> Any:
+    if get_origin(annotation) is Annotated:
+        return annotation.__metadata__[0]
+    if get_origin(annotation) is tuple:
+        return types.Array(get_args(annotation)[0]._numba_type_, 1, "C")
+    return _SCALARS.get(annotation) or annotation._numba_type_
+
+
+def _words(value: Any, kind: Any, owned: list[NDArray[Any]]) -> Iterator[int]:
+    if isinstance(kind, types.Array):
+        if isinstance(value, tuple):
+            value = np.array([item._address for item in value], np.int64)
+            owned.append(value)
+        elif numba.typeof(value) != kind:
+            raise TypeError(f"expected {kind}, got {numba.typeof(value)}")
+        yield value.ctypes.data
+        yield from value.shape
+    elif isinstance(kind, types.FunctionType):
+        compiled = value.get_compile_result(kind.signature)
+        yield compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    elif isinstance(kind, _StructType):
+        yield value._address
+    else:
+        yield int(np.float64(value).view(np.int64) if kind == types.float64 else value)
+
+
+extending.register_model(_StructType)(extending.models.OpaqueModel)
+
+
+@extending.unbox(_StructType)
+def _unbox(_: _StructType, struct: Any, unboxer: Any) -> Any:
+    address = unboxer.pyapi.object_getattr_string(struct, "_address")
+    pointer = unboxer.pyapi.long_as_voidptr(address)
+    unboxer.pyapi.decref(address)
+    return extending.NativeValue(pointer)
+
+
+@extending.infer_getattr
+class _FieldTypes(AttributeTemplate):
+    key = _StructType
+
+    def generic_resolve(self, struct: _StructType, name: str) -> Any:
+        return _CLASSES[struct.name]._layout.get(name, (None, None))[1]
+
+
+@extending.lower_getattr_generic(_StructType)
+def _load_field(context: Any, builder: Any, struct: _StructType, table: Any, name: str) -> Any:
+    offset, kind = _CLASSES[struct.name]._layout[name]
+
+    def word(index: int) -> Any:
+        value = builder.load(builder.gep(builder.bitcast(table, _WORD.as_pointer()), [_WORD(offset + index)]))
+        # The table never changes, so LLVM may lift these loads out of loops.
+        value.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return value
+
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder)
+        shape = [word(1 + axis) for axis in range(kind.ndim)]
+        size = _WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+        strides = [size]
+        for extent in reversed(shape[1:]):
+            strides.insert(0, builder.mul(strides[0], extent))
+        populate_array(array, builder.inttoptr(word(0), array.data.type), shape, strides, size, meminfo=None)
+        return array._getvalue()
+    if isinstance(kind, types.FunctionType):
+        function = cgutils.create_struct_proxy(kind)(context, builder)
+        function.jit_addr = builder.inttoptr(word(0), cgutils.voidptr_t)
+        return function._getvalue()
+    if isinstance(kind, _StructType):
+        return builder.inttoptr(word(0), cgutils.voidptr_t)
+    if kind == types.float64:
+        return builder.bitcast(word(0), ir.DoubleType())
+    return context.cast(builder, word(0), types.int64, kind)
+
+
+@cache
+def _allow_method(name: str) -> None:
+    @extending.overload_method(_StructType, name, jit_options=OPTIONS)
+    def resolve(struct, *arguments):  # type: ignore[no-untyped-def]
+        method = getattr(_CLASSES[struct.name], name)
+        return lambda struct, *arguments: method(struct, *arguments)

@@ -1,0 +1,1 @@
+"""MQTT: broker addresses, the daemon's client, and the embedded broker."""

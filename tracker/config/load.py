@@ -1,0 +1,64 @@
+"""Reads a config file, and says what is wrong with it."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from tracker.config.schema import Config
+from tracker.errors import ConfigError
+
+
+def load_config(path: str | os.PathLike[str], *, learning: bool = True) -> Config:
+    """`learning=False` turns learning off whatever the file says."""
+    try:
+        config = Config.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path}: not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise ConfigError(f"{path}: {_describe(error)}") from None
+    return config if learning else config.without_learning()
+
+
+def _describe(error: ValidationError) -> str:
+    by_key: dict[str, list[ErrorDetails]] = {}
+    for detail in error.errors():
+        # A key that takes several types fails once for each, under names such as "list[float]".
+        key = ".".join(part for part in detail["loc"] if isinstance(part, str) and not _names_type(part))
+        by_key.setdefault(key, []).append(detail)
+    return "; ".join(f"{key}: {_expectation(details)}" for key, details in by_key.items())
+
+
+def _names_type(part: str) -> bool:
+    return "[" in part or part.startswith("constrained-")
+
+
+def _expectation(details: list[ErrorDetails]) -> str:
+    first = details[0]
+    if first["type"] == "missing":
+        return "this key is required"
+    if first["type"] == "extra_forbidden":
+        return f"unknown key; expected one of {', '.join(_section_at(first['loc'][:-1]).model_fields)}"
+    if first["type"] == "string_pattern_mismatch":
+        return f"expected only letters, digits, - and _, got {first['input']!r}"
+    if first["type"] in ("model_type", "dict_type"):
+        return f"expected a [table], got {first['input']!r}"
+    # Where the value has one of the allowed types, only that type's complaint is of interest.
+    details = [detail for detail in details if not detail["type"].endswith("_type")][:1] or details
+    wanted = dict.fromkeys(detail["msg"].removeprefix("Input should be ") for detail in details)
+    return f"expected {' or '.join(wanted)}, got {details[0]['input']!r}"
+
+
+def _section_at(location: tuple[int | str, ...]) -> type[BaseModel]:
+    if not location:
+        return Config
+    annotation = Config.model_fields[str(location[0])].annotation
+    section: type[BaseModel] = (get_args(annotation) or [annotation])[-1]  # type: ignore[assignment]
+    return section

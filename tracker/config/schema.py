@@ -1,0 +1,84 @@
+"""The keys of a config file. `docs/config.md` explains them."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Positive = Annotated[float, Field(gt=0, le=1e15)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=64)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class Motion(Section):
+    model: str
+    dimensions: int = Field(2, ge=1, le=3)
+    noise: Positive
+
+
+class Start(Section):
+    position: list[float] | None = None
+    position_variance: Positive | None = None
+    velocity_variance: Positive = 100.0
+
+
+class Sensor(Section):
+    model: str
+    std: Positive | list[Positive]
+    at: list[float] = Field([0.0, 0.0], min_length=1, max_length=3)
+
+
+class Filter(Section):
+    kind: Literal["kalman", "particle"] = "kalman"
+    particles: int = Field(1000, ge=2, le=10_000_000)
+    seed: int = Field(0, ge=0, lt=2**63)
+
+
+class Learning(Section):
+    enabled: bool | None = None
+    window: int = Field(500, ge=10, le=100_000)
+    targets: int = Field(32, ge=1, le=1024)
+
+
+class Targets(Section):
+    capacity: int = Field(10_000, ge=1, le=100_000_000)
+
+
+class Time(Section):
+    late_seconds: float = Field(10.0, ge=0)
+    late_observations: int = Field(8, ge=0, le=1000)
+    future_seconds: Positive = 3600.0
+    stale_seconds: Positive = 300.0
+
+
+class Output(Section):
+    format: Literal["json", "msgpack"] = "json"
+    horizons: list[Positive] = Field([], max_length=32)
+
+
+class Service(Section):
+    broker: str | None = None
+    embedded_port: int = Field(1883, ge=0, le=65535)
+    state_dir: str | None = None
+
+
+class Config(Section):
+    name: Name
+    motion: Motion
+    sensors: dict[Name, Sensor] = Field(min_length=1)
+    start: Start = Start()
+    filter: Filter = Filter()
+    learning: Learning = Learning()
+    targets: Targets = Targets()
+    time: Time = Time()
+    output: Output = Output()
+    service: Service = Service()
+
+    @property
+    def learns(self) -> bool:
+        return self.filter.kind == "kalman" if self.learning.enabled is None else self.learning.enabled
+
+    def without_learning(self) -> "Config":
+        return self.model_copy(update={"learning": self.learning.model_copy(update={"enabled": False})})

@@ -1,0 +1,13 @@
+"""Errors whose message is meant for the user."""
+
+
+class TrackerError(Exception):
+    """The command line prints it as one line."""
+
+
+class ConfigError(TrackerError, ValueError):
+    """A config that cannot be read, or describes no valid tracker."""
+
+
+class ObservationError(TrackerError, ValueError):
+    """Observations that cannot be used."""

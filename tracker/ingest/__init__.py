@@ -1,0 +1,1 @@
+"""From bytes, files and Python values to the arrays that the engine absorbs."""

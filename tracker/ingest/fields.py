@@ -1,0 +1,66 @@
+"""The types that each field of an observation may have. Each reader raises ValueError with the cause."""
+
+import math
+import numbers
+import zlib
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from engine.models.sensing import Value
+
+
+def read_number(name: str, given: Any) -> float:
+    """NaN for an absent value, which is how the engine marks it."""
+    if given is None:
+        return math.nan
+    if isinstance(given, bool) or not isinstance(given, numbers.Real):
+        raise ValueError(f"{name} must be a number, got {given!r:.40}")
+    try:
+        number = float(given)
+    except OverflowError:
+        number = math.inf
+    if not math.isfinite(number):
+        raise ValueError(f"{name} must be finite, got {number}")
+    return number
+
+
+def read_time(given: Any) -> float:
+    """Epoch seconds or ISO 8601, which without a zone is UTC."""
+    if given is None:
+        raise ValueError("t is missing, and the time of this observation cannot be taken from its arrival")
+    if isinstance(given, str):
+        try:
+            given = datetime.fromisoformat(given)
+        except ValueError:
+            raise ValueError(f"t must be epoch seconds as a number, or ISO 8601, got {given!r:.40}") from None
+    if isinstance(given, datetime):
+        return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
+    return read_number("t", given)
+
+
+def read_sensor(given: Any) -> float:
+    """A number that tells this device's readings from another's."""
+    if given is None:
+        return math.nan
+    if isinstance(given, bool) or not isinstance(given, str | numbers.Integral):
+        raise ValueError(f"sensor must be a string or an integer, got {given!r:.40}")
+    return zlib.crc32(str(given).encode(errors="surrogatepass"))
+
+
+def read_at(given: Any) -> list[float]:
+    if given is None:
+        return [math.nan] * 3
+    if not isinstance(given, list | tuple | np.ndarray) or not 1 <= len(given) <= 3 or any(x is None for x in given):
+        raise ValueError(f"at must be a list of up to three numbers, got {given!r:.40}")
+    return [read_number("at", x) for x in given] + [0.0] * (3 - len(given))
+
+
+def spread_std(given: Any, values: Sequence[Value], present: Sequence[bool]) -> list[Any]:
+    """The stated noise of each value. A lone number is for those in the unit of the first one present."""
+    if isinstance(given, dict):
+        return [given.get(value.name) for value in values]
+    unit = next((value.noise_unit for value, there in zip(values, present, strict=True) if there), None)
+    return [given if value.noise_unit == unit else None for value in values]

@@ -1,0 +1,1 @@
+"""From the engine's summaries to messages."""
