@@ -9,7 +9,7 @@ from tracker import Tracker
 
 jax.config.update("jax_enable_x64", True)
 
-PARTICLES, WARM_UP, ROUNDS = 1000, 12, 50
+PARTICLES, COMPARED, WARM_UP, ROUNDS = 1000, 4, 12, 50
 NOISE = np.array([5.0, 0.5])
 
 
@@ -51,10 +51,14 @@ def run(targets=100):
         state[:] = jax.block_until_ready(step(*state, dt[k], readings[k]))
 
     ours(0)
-    race(ours, theirs, range(1, WARM_UP), 1)
+    # Compared early, while the Monte Carlo error of each is still a few hundredths of the radius.
+    race(ours, theirs, range(1, COMPARED), 1)
     posteriors, peer_means = map(tracker.posterior, range(targets)), np.mean(state[1][:, :2], axis=2)
-    gaps = [np.hypot(p.mean["x"] - x, p.mean["y"] - y) / p.r95 for p, (x, y) in zip(posteriors, peer_means, strict=True)]
-    if np.median(gaps) > 0.15:
+    gaps = [
+        np.hypot(p.mean["x"] - x, p.mean["y"] - y) / p.r95 for p, (x, y) in zip(posteriors, peer_means, strict=True)
+    ]
+    if np.median(gaps) > 0.1:
         raise AssertionError(f"the two filters disagree by {np.median(gaps):.2f} of r95")
+    race(ours, theirs, range(COMPARED, WARM_UP), 1)
     mine, other = race(ours, theirs, range(WARM_UP, ROUNDS), targets * PARTICLES)
     return Result(f"radar, {targets:,} targets", "particle", mine, "JAX", other, 5)

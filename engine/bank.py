@@ -88,11 +88,11 @@ def slot_of(bank: Bank, key: int, create: bool) -> int:
     mask = len(bank.index) - 1
     place = mix(key, 0) & mask
     while bank.index[place]:
-        slot: int = bank.index[place] - 1
+        slot = int(bank.index[place] - 1)
         if bank.tracks[slot]["key"] == key:
             return slot
         place = (place + 1) & mask
-    slot = bank.used[0]
+    slot = int(bank.used[0])
     if not create or slot == len(bank.tracks):
         return NO_SLOT
     bank.used[0] = bank.index[place] = slot + 1

@@ -94,7 +94,7 @@ def _schedule(intake: Intake, keys: Integers, outcomes: Codes) -> int:
 
 @kernel
 def _report(intake: Intake, filter: Filter, rows: Integers, outcomes: Codes, summaries: Matrix) -> None:
-    block, lanes = filter.block, np.int64(0)
+    block, lanes = filter.block, 0
     for row in rows:
         if outcomes[row] <= Outcome.REPLAYED:
             block.source[lanes] = _write_header(intake.bank, intake.slots[row], summaries[row])
@@ -127,4 +127,4 @@ def take_snapshot(bank: Bank, key: int, snapshot: Vector) -> bool:
 def summarise_state(filter: Filter, states: Matrix, summaries: Matrix) -> None:
     """Write the estimates of the one row of `states` into the one row of `summaries`."""
     filter.block.source[0] = filter.block.destination[0] = 0
-    filter.summarise(states, summaries, np.int64(1))
+    filter.summarise(states, summaries, 1)

@@ -23,11 +23,8 @@ _EXP = tuple(1 / math.factorial(k) for k in range(12))
 _ATANH = tuple(2 / (2 * k + 1) for k in range(9))
 _SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10))
 _COS = tuple((-1) ** k / math.factorial(2 * k) for k in range(10))
-_ATAN = tuple(
-    Chebyshev.interpolate(lambda s: np.arctan(np.sqrt(s)) / np.sqrt(s), 9, domain=[0, _TAN_EIGHTH**2])
-    .convert(kind=Polynomial)
-    .coef.tolist()
-)
+_ATAN_SERIES = Chebyshev.interpolate(lambda s: np.arctan(np.sqrt(s)) / np.sqrt(s), 9, domain=[0, _TAN_EIGHTH**2])
+_ATAN = tuple(map(float, _ATAN_SERIES.convert(kind=Polynomial).coef))
 
 
 @inline

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba import extending
 from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,23 +20,34 @@ log = logging.getLogger(__name__)
 # Kernels run without numba's allocator: they cannot allocate, and they count no references.
 # Of the fastmath flags only fused multiply-add is on, since NaN marks an unobserved value.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
-_INTERNAL = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that only compiled code calls."""
-    return cast(Function, numba.njit(**_INTERNAL)(function))
+    return _internal(function)
 
 
 def inline(function: Function) -> Function:
     """A small kernel that dissolves into its caller, so that a loop round it still vectorises."""
-    return cast(Function, numba.njit(**_INTERNAL, forceinline=True)(function))
+    return _internal(function, forceinline=True)
 
 
 def reduction(function: Function) -> Function:
     """A kernel whose sums may be reordered, which lets them vectorise."""
-    options = _INTERNAL | {"fastmath": {"contract", "reassoc"}}
-    return cast(Function, numba.njit(**options)(function))
+    return _internal(function, fastmath={"contract", "reassoc"})
+
+
+def shared(function: Function) -> Function:
+    """A small function that stays plain Python, and that kernels can call too."""
+    return cast(Function, extending.register_jitable(**OPTIONS, forceinline=True)(function))
+
+
+def _internal(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(**OPTIONS | options, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    # Left to itself, numba compiles a function again for each integer constant that is passed to it.
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(numba.types.unliteral, args)), kws)
+    return cast(Function, dispatcher)
 
 
 def entry(function: Function) -> Function:

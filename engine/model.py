@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.models.motion import Discretise
+from engine.models.moving import Discretise
 from engine.models.sensing import LaneMap
 from engine.structs import Cube, Integers, Struct, Vector
 

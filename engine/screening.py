@@ -47,7 +47,9 @@ def _leaps_alone(stream: Vector, times: Vector, row: int) -> bool:
 
 
 @kernel
-def screen(model: Model, stream: Vector, readings: Matrix, outcomes: Codes, start: int, stop: int, latest: float) -> None:
+def screen(
+    model: Model, stream: Vector, readings: Matrix, outcomes: Codes, start: int, stop: int, latest: float
+) -> None:
     """Refuse the bad among the rows still marked APPLIED. `latest` is the last credible stamp, NaN with no clock."""
     times = readings[TIME]
     for row in range(start, stop):

@@ -5,21 +5,18 @@ covariance row by row, and the radius that holds 95%.
 """
 
 import numpy as np
-from numba.extending import register_jitable
 
-from engine.jit import OPTIONS, inline
+from engine.jit import inline, shared
 from engine.structs import Cube, Matrix
 
 TIME, COUNT, LOGLIK, ORIGIN, HEADER = 0, 1, 2, 3, 5
 COVERAGE = 0.95
 
 
+@shared
 def summary_size(size: int, horizons: int) -> int:
     """Also where the estimate for horizon number `horizons` begins."""
     return HEADER + horizons * (size + size * size + 1)
-
-
-register_jitable(**OPTIONS)(summary_size)
 
 
 @inline

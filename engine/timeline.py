@@ -25,7 +25,7 @@ class Insertions(Struct):
 @kernel
 def insert(bank: Bank, filter: Filter, pending: Insertions, readings: Matrix, outcomes: Codes, n: int) -> None:
     """Absorb the rows of `n` different targets and set their outcomes. Uses up `pending`."""
-    block, lanes = filter.block, np.int64(0)
+    block, lanes = filter.block, 0
     for candidate in range(n):
         row, slot = pending.row[candidate], pending.slot[candidate]
         track = bank.tracks[slot]
@@ -44,7 +44,7 @@ def insert(bank: Bank, filter: Filter, pending: Insertions, readings: Matrix, ou
     inserting = True
     while lanes:
         filter.step(bank.states, lanes)
-        stepped, lanes = lanes, np.int64(0)
+        stepped, lanes = lanes, 0
         for lane in range(stepped):
             slot, number = pending.slot[lane], pending.number[lane]
             track = bank.tracks[slot]
@@ -99,7 +99,7 @@ def _time(bank: Bank, slot: int, number: int) -> float:
 
 @kernel
 def _among_ties(bank: Bank, slot: int, reading_digest: int) -> bool:
-    for index in range(min(bank.tracks[slot]["ties"], TIES)):  # noqa: SIM110 - numba has no generators
+    for index in range(min(bank.tracks[slot]["ties"], TIES)):
         if bank.ties[slot, index] == np.int32(reading_digest):
             return True
     return False

@@ -10,12 +10,14 @@ from engine.bank import Bank
 from engine.learning.em import maximise
 from engine.learning.likelihood import WindowLikelihood
 from engine.learning.windows import Windows
+from engine.readings import reading_size
 from engine.structs import Matrix
 from tracker.config import schema
 from tracker.config.build import NamedModel
 
 _FIRST_REFIT = 32
-_PRIOR_WEIGHT = 2.0
+_PRIOR_WEIGHT = 0.5
+"""Enough to keep a variance that the data say little about from collapsing, and too little to hold it down."""
 _LARGEST_FACTOR = 1e8
 """A learned variance stays within this factor of the configured one."""
 
@@ -62,8 +64,13 @@ def refit(named: NamedModel, job: Job) -> Parameters | None:
     )
 
 
+def prepare(named: NamedModel) -> None:
+    """Load or compile what `refit` needs."""
+    WindowLikelihood(named.model, [np.zeros((2, reading_size(len(named.values))))]).expect(named.model.noise)
+
+
 class Schedule:
-    """A refit is due when the windows have taken in half as much again as the last one saw.
+    """A refit is due when the sampled stream has grown by a quarter, or half of the windows' content is new.
 
     It is asked at row counts that depend on the stream alone, so that results do not depend on batching.
     """
@@ -79,8 +86,8 @@ class Schedule:
         self.rows_until_check = max(self._due_at - self.windows.logged, min(targets, 4096), _FIRST_REFIT // 4)
 
     def take_job(self, running: Parameters) -> Job | None:
-        if self.windows.logged < self._due_at:
+        if (logged := self.windows.logged) < self._due_at:
             return None
         windows = self.windows.series()
-        self._due_at = self.windows.logged + max(_FIRST_REFIT, sum(map(len, windows)) // 2)
+        self._due_at = logged + max(_FIRST_REFIT, min(logged // 4, sum(map(len, windows)) // 2))
         return Job(running, windows) if windows else None

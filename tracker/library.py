@@ -115,7 +115,9 @@ class Tracker:
         """The current `version`, `params`, `stderr` and `fit`, as the daemon publishes them."""
         return self._tracking.parameters
 
-    def update(self, id: str | int, t: Any, *, sensor: Any = None, at: Any = None, std: Any = None, **values: Any) -> Posterior:
+    def update(
+        self, id: str | int, t: Any, *, sensor: Any = None, at: Any = None, std: Any = None, **values: Any
+    ) -> Posterior:
         """Absorb one observation, and return its target's newest posterior. None and NaN are unobserved.
 
         A duplicate or one that is too late changes nothing, and the posterior's `outcome` says so. Any other
@@ -147,7 +149,9 @@ class Tracker:
             raise ObservationError(self._reader.reason(batch, 0))
         return self._posterior(text, key, outcome)
 
-    def update_many(self, ids: Any, t: Any, *, sensor: Any = None, at: Any = None, std: Any = None, **values: Any) -> Codes:
+    def update_many(
+        self, ids: Any, t: Any, *, sensor: Any = None, at: Any = None, std: Any = None, **values: Any
+    ) -> Codes:
         """Absorb rows of observations, and return each one's `Outcome`. A scalar holds for every row."""
         self._check_names(values)
         batch = read_arrays(self._reader, ids, t, values, sensor, at, std)

@@ -37,7 +37,9 @@ class Tracking:
                 config.time.late_seconds,
             )
         except MemoryError:
-            raise ConfigError(f"targets.capacity: {config.targets.capacity:,} such targets do not fit in memory") from None
+            raise ConfigError(
+                f"targets.capacity: {config.targets.capacity:,} such targets do not fit in memory"
+            ) from None
         self._intake = Intake.create(self.bank)
         self._schedule = Schedule(self.bank, config.learning) if config.learns else None
         self._refits_inline = refits_inline

@@ -5,9 +5,18 @@ import numpy as np
 from engine import earth
 from engine.block import NO_SOURCE, Block, interpret
 from engine.elementary import LOG_TWO_PI, log
-from engine.filters.moments import Sparse, add_covariance, cell, times_covariance, times_mean, transform, turn
+from engine.filters.moments import (
+    Sparse,
+    add_covariance,
+    cell,
+    moments_size,
+    times_covariance,
+    times_mean,
+    transform,
+    turn,
+)
 from engine.jit import inline, kernel
-from engine.lanes import LANES, add_product, add_scaled, fill, set_product
+from engine.lanes import LANES, add_product, add_scaled, fill, set_product, total
 from engine.model import DIFFUSE, Model
 from engine.radius import gaussian_radius, gaussian_radius_table
 from engine.readings import Outcome
@@ -22,7 +31,7 @@ RESIDUAL, PRECISION, GAIN = range(3)
 
 
 class Kalman(Struct):
-    """A state is its moments, followed for a geodetic model by its origin."""
+    """A state is its moments, the model's noise when they were computed, and for a geodetic model its origin."""
 
     model: Model
     block: Block
@@ -46,7 +55,7 @@ class Kalman(Struct):
     def create(model: Model, horizons: Vector) -> "Kalman":
         size = len(model.start_mean)
         covariance = np.diag(model.start_variance)[np.tril_indices(size)]
-        start = np.concatenate([model.start_mean, covariance, [np.nan] * (2 * model.geodetic)])
+        start = np.concatenate([model.start_mean, covariance, model.noise, [np.nan] * (2 * model.geodetic)])
         F, Q = model.transition(np.ones(1))
         return Kalman(
             model=model,
@@ -104,7 +113,9 @@ class Kalman(Struct):
                     estimate[i] = state[i, lane]
                     for j in range(size):
                         estimate[size + i * size + j] = state[cell(size, i, j), lane]
-                estimate[size + size * size] = gaussian_radius(self.radius_table, estimate[size:], size, self.model.axes)
+                estimate[size + size * size] = gaussian_radius(
+                    self.radius_table, estimate[size:], size, self.model.axes
+                )
         if self.model.latitude >= 0:
             for lane in range(n):
                 for i in range(2):
@@ -119,6 +130,25 @@ def _gather(kalman: Kalman, states: Matrix, n: int) -> None:
         source = kalman.start if row == NO_SOURCE else states[row]
         for i in range(kalman.state_size):
             state[i, lane] = source[i]
+    _allow_for_more_noise(kalman, n)
+
+
+@kernel
+def _allow_for_more_noise(kalman: Kalman, n: int) -> None:
+    """Widen the states that were computed before a refit found more noise.
+
+    A filter's error covariance is linear in the true variances, so the largest of their ratios bounds it.
+    Without this, a track would stay too sure of itself for as long as the old filter's memory.
+    """
+    noise, state, factor, first = kalman.model.noise, kalman.state, kalman.rows[0], moments_size(kalman.size)
+    fill(factor, 1.0, n)
+    for index in range(len(noise)):
+        assumed, current = state[first + index], noise[index]
+        for lane in range(n):
+            factor[lane], assumed[lane] = max(factor[lane], current / assumed[lane]), current
+    if total(factor, n) > n:
+        for row in range(kalman.size, first):
+            set_product(state[row], state[row], factor, n)
 
 
 @kernel

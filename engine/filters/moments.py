@@ -6,11 +6,12 @@ Holding one triangle keeps it symmetric by construction.
 
 import numpy as np
 
-from engine.jit import inline, kernel
+from engine.jit import inline, kernel, shared
 from engine.lanes import LANES, add_product, add_scaled, copy, fill, rotate, set_product
 from engine.structs import Cube, Matrix, Pattern, Struct, Vector
 
 
+@shared
 def moments_size(size: int) -> int:
     return size + size * (size + 1) // 2
 

@@ -82,7 +82,7 @@ class Particles(Struct):
         block, size, count = self.block, self.size, self.count
         interpret(self.model, block, n)
         stream = mix(mix(mix(0, self.seed), block.key[0]), digest(block.reading[:, 0]))
-        starting, locator = block.source[0] == NO_SOURCE, np.int64(_NO_SENSOR)
+        starting, locator = block.source[0] == NO_SOURCE, _NO_SENSOR
         source = states[max(block.source[0], 0)]
         if not starting:
             resample_systematic(source[size * count :], uniform(mix(stream, _RESAMPLING)), self.ancestors)

@@ -67,7 +67,7 @@ def _standard_errors(expect: EStep, variances: Vector) -> Vector:
 
     def score(point: Vector) -> Vector:
         sums = expect(point)[1]
-        return np.asarray(sums[SHOWN] - sums[EXPECTED]) / 2
+        return np.asarray((sums[SHOWN] - sums[EXPECTED]) / 2)
 
     centre = score(variances)
     information = np.array([centre - score(variances * np.exp(step)) for step in _DIFFERENCE * np.eye(len(variances))])

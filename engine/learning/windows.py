@@ -56,7 +56,9 @@ class Windows(Struct):
 
 
 @entry
-def record(windows: Windows, bank: Bank, keys: Integers, readings: Matrix, outcomes: Codes, start: int, stop: int) -> None:
+def record(
+    windows: Windows, bank: Bank, keys: Integers, readings: Matrix, outcomes: Codes, start: int, stop: int
+) -> None:
     """Log the absorbed rows of seated targets. A first observation is passed over: most one-off ids stay so."""
     tally = windows.tally[0]
     for row in range(start, stop):

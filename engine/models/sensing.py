@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from numba import types
-from numba.extending import register_jitable
 
-from engine.jit import OPTIONS, entry
+from engine.jit import entry, shared
 from engine.structs import Matrix, Vector
 
 LARGEST_VALUE = 1e15
@@ -54,7 +53,7 @@ class SensorModel:
 
 def lifted(point: Callable[[Vector, Vector], tuple[float, ...]]) -> LaneMap:
     """Turn `point(x, at)`, which returns a tuple, into a compiled loop over lanes."""
-    register_jitable(**OPTIONS, forceinline=True)(point)
+    shared(point)
 
     def loop(points: Matrix, at: Matrix, out: Matrix, n: int) -> None:
         for lane in range(n):

@@ -10,7 +10,7 @@ from engine.block import Filter
 from engine.filters.kalman import Kalman
 from engine.filters.particle import Particles
 from engine.model import DIFFUSE, Model, Sensor
-from engine.models.motion import MOTIONS
+from engine.models.motions import MOTIONS
 from engine.models.sensing import SensorModel, Value, unchanged
 from engine.models.sensors import SENSORS
 from engine.structs import Vector
@@ -44,7 +44,7 @@ class NamedModel:
         return dict(zip(self.parameters, (noise**self.exponents).tolist(), strict=True))
 
     def to_noise(self, parameters: Mapping[str, float]) -> Vector:
-        return np.array([parameters[name] for name in self.parameters], float) ** (1 / self.exponents)
+        return np.asarray(np.power([parameters[name] for name in self.parameters], 1 / self.exponents))
 
 
 def build_model(config: Config) -> NamedModel:
@@ -114,7 +114,9 @@ def _check_sensor(config: Config, key: str, kind: SensorModel, size: int, earlie
     if not kind.linear and config.filter.kind == "kalman":
         raise ConfigError(f'filter.kind: expected "particle", since {key} is not linear')
     if shared := [value.name for value in kind.values if value in earlier]:
-        raise ConfigError(f"{key}: another sensor already reports {shared[0]}; one section serves all devices of a kind")
+        raise ConfigError(
+            f"{key}: another sensor already reports {shared[0]}; one section serves all devices of a kind"
+        )
 
 
 def _noise_of_values(key: str, kind: SensorModel, std: float | list[float]) -> list[tuple[str, float]]:

@@ -14,7 +14,7 @@ class Section(BaseModel):
 
 class Motion(Section):
     model: str
-    dimensions: int = Field(2, ge=1, le=3)
+    dimensions: int = Field(default=2, ge=1, le=3)
     noise: Positive
 
 
@@ -27,40 +27,40 @@ class Start(Section):
 class Sensor(Section):
     model: str
     std: Positive | list[Positive]
-    at: list[float] = Field([0.0, 0.0], min_length=1, max_length=3)
+    at: list[float] = Field(default=[0.0, 0.0], min_length=1, max_length=3)
 
 
 class Filter(Section):
     kind: Literal["kalman", "particle"] = "kalman"
-    particles: int = Field(1000, ge=2, le=10_000_000)
-    seed: int = Field(0, ge=0, lt=2**63)
+    particles: int = Field(default=1000, ge=2, le=10_000_000)
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
 
 class Learning(Section):
     enabled: bool | None = None
-    window: int = Field(500, ge=10, le=100_000)
-    targets: int = Field(32, ge=1, le=1024)
+    window: int = Field(default=500, ge=10, le=100_000)
+    targets: int = Field(default=32, ge=1, le=1024)
 
 
 class Targets(Section):
-    capacity: int = Field(10_000, ge=1, le=100_000_000)
+    capacity: int = Field(default=10_000, ge=1, le=100_000_000)
 
 
 class Time(Section):
-    late_seconds: float = Field(10.0, ge=0)
-    late_observations: int = Field(8, ge=0, le=1000)
+    late_seconds: float = Field(default=10.0, ge=0)
+    late_observations: int = Field(default=8, ge=0, le=1000)
     future_seconds: Positive = 3600.0
     stale_seconds: Positive = 300.0
 
 
 class Output(Section):
     format: Literal["json", "msgpack"] = "json"
-    horizons: list[Positive] = Field([], max_length=32)
+    horizons: list[Positive] = Field(default=[], max_length=32)
 
 
 class Service(Section):
     broker: str | None = None
-    embedded_port: int = Field(1883, ge=0, le=65535)
+    embedded_port: int = Field(default=1883, ge=0, le=65535)
     state_dir: str | None = None
 
 

@@ -18,7 +18,7 @@ from tracker.ingest.ids import Keys, id_text
 _PLAIN_NUMBERS = {float, int, type(None)}
 _REASONS = {
     Outcome.DUPLICATE: "the same id, sensor, t and values were absorbed before",
-    Outcome.TOO_LATE: "t is further behind the target's newest observation than time.late_seconds and late_observations allow",
+    Outcome.TOO_LATE: "t is further behind the target's newest than time.late_seconds and late_observations allow",
     Outcome.FUTURE: "t is far in the future",
     Outcome.NO_FIX: "a track starts at an observation that fixes its position, and this one does not",
     Outcome.DIVERGED: "the filter's numbers would not stay finite; the track is unchanged",
@@ -38,7 +38,9 @@ class Batch:
 
     @staticmethod
     def blank(values: int, count: int) -> "Batch":
-        return Batch(np.zeros(count, np.int64), blank_readings(values, count), np.full(count, Outcome.APPLIED, np.uint8))
+        return Batch(
+            np.zeros(count, np.int64), blank_readings(values, count), np.full(count, Outcome.APPLIED, np.uint8)
+        )
 
     def refuse(self, row: int, outcome: Outcome, reason: str) -> None:
         if row not in self.reasons:
@@ -121,7 +123,7 @@ def _copy_plain(out: Vector, column: Sequence[Any]) -> bool:
         out[:] = column
     except OverflowError:
         return False
-    finite = np.count_nonzero(np.isfinite(out))
+    finite = int(np.count_nonzero(np.isfinite(out)))
     return finite == len(out) or finite + column.count(None) == len(out)
 
 

@@ -33,6 +33,8 @@ class Keys(dict[str, int]):
         if _INTEGER.fullmatch(id_text(text)) and -(2**63) <= int(text) < 2**63:
             key = int(text)
         else:
-            key = int.from_bytes(hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest(), signed=True)
+            key = int.from_bytes(
+                hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest(), signed=True
+            )
         self[text] = key
         return key

@@ -28,8 +28,20 @@ def describe(
     times, logliks = summaries[:, summary.TIME].tolist(), summaries[:, summary.LOGLIK].tolist()
     counts = summaries[:, summary.COUNT].astype(np.int64).tolist()
     posteriors = [
-        {"id": id, "t": t, "n": n, "status": "tracking", "model": version, "loglik": loglik, "mean": mean, "cov": cov, "r95": r95}
-        for id, t, n, version, loglik, mean, cov, r95 in zip(ids, times, counts, versions, logliks, *estimates(0), strict=True)
+        {
+            "id": id,
+            "t": t,
+            "n": n,
+            "status": "tracking",
+            "model": version,
+            "loglik": loglik,
+            "mean": mean,
+            "cov": cov,
+            "r95": r95,
+        }
+        for id, t, n, version, loglik, mean, cov, r95 in zip(
+            ids, times, counts, versions, logliks, *estimates(0), strict=True
+        )
     ]
     ahead = [
         [{"dt": dt, "mean": mean, "cov": cov, "r95": r95} for mean, cov, r95 in zip(*estimates(horizon), strict=True)]

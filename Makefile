@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: install demo test lint bench pins
+
+install: .venv/installed
+
+demo: .venv/installed
+	$(BIN)/trackerd demo $(ARGS)
+
+test: .venv/dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/bench
+	$(BIN)/python -m benchmarks
+
+# Resolves pyproject.toml again; needs uv.
+COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+pins:
+	$(COMPILE) pyproject.toml -o requirements/base.txt
+	$(COMPILE) --group dev -c requirements/base.txt -o requirements/dev.txt
+	$(COMPILE) pyproject.toml --extra bench -c requirements/base.txt -o requirements/bench.txt
+
+.venv/installed: pyproject.toml requirements/base.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "needs Python 3.11 or newer: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(PIP) -r requirements/base.txt -e .
+	touch $@
+
+.venv/dev .venv/bench: .venv/%: requirements/%.txt .venv/installed
+	$(PIP) -r $<
+	touch $@

@@ -1,0 +1,49 @@
+"""Ordinary clients of a broker, on aiomqtt."""
+
+import asyncio
+import socket
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiomqtt
+
+from tracker.bus.address import Address
+from tracker.errors import TrackerError
+
+_IN_FLIGHT = 20
+
+
+@asynccontextmanager
+async def connect(address: Address) -> AsyncIterator[aiomqtt.Client]:
+    options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
+    client = aiomqtt.Client(
+        address.host, address.port, username=address.username, password=address.password, socket_options=options
+    )
+    client.pending_calls_threshold = 2 * _IN_FLIGHT
+    try:
+        async with client:
+            yield client
+    except aiomqtt.MqttError as error:
+        raise TrackerError(f"the broker at {address}: {error}") from None
+
+
+async def publish_on_time(
+    client: aiomqtt.Client, topic: str, observations: Iterable[dict[str, Any]], encode: Callable[[Any], bytes]
+) -> None:
+    """Publish each observation at QoS 1 when the clock reaches its `t`; those in the past go out at once."""
+    sending: list[asyncio.Task[None]] = []
+    try:
+        for observation in observations:
+            wait = observation["t"] - time.time()
+            if len(sending) == _IN_FLIGHT:
+                await sending.pop(0)
+            if wait > 0:
+                await asyncio.sleep(wait)
+            sending.append(asyncio.create_task(client.publish(topic, encode(observation), qos=1)))
+        await asyncio.gather(*sending)
+    finally:
+        for task in sending:
+            task.cancel()
+        await asyncio.gather(*sending, return_exceptions=True)

@@ -1,0 +1,125 @@
+"""The command line, and the one place where an error becomes a line on stderr."""
+
+import logging
+import math
+import sys
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from tracker.errors import TrackerError
+
+
+class _Number(click.FloatRange):
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not finite.", param, ctx)
+        return number
+
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_POSITIVE = _Number(min=0, min_open=True)
+_config = click.argument("config", type=_FILE)
+_no_learning = click.option("--no-learning", is_flag=True, help="Keep the config's noise as it is.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="trackerd")
+def trackerd() -> None:
+    """A streaming tracker that tunes itself."""
+
+
+@trackerd.command()
+@click.option("--seconds", type=_POSITIVE, help="Stop after tracking for this long.")
+def demo(seconds: float | None) -> None:
+    """Watch simulated targets being tracked, and their noise being learned."""
+    from tracker.cli.demo import run_demo
+
+    run_demo(seconds)
+
+
+@trackerd.command()
+@_config
+@click.option("--broker", metavar="URL", help="mqtt://HOST:PORT. Without one, an embedded broker listens on loopback.")
+@click.option("--state-dir", type=click.Path(path_type=Path), metavar="DIR", help="Keep the learned parameters here.")
+@_no_learning
+def run(config: Path, broker: str | None, state_dir: Path | None, no_learning: bool) -> None:
+    """Track the observations that arrive on MQTT, until SIGTERM or Ctrl-C."""
+    from tracker.cli.serve import exit_on_signal, serve
+
+    exit_on_signal()
+    from tracker.config.load import load_config
+
+    loaded = load_config(config, learning=not no_learning)
+    if state_dir is None and loaded.service.state_dir:
+        state_dir = config.parent / Path(loaded.service.state_dir).expanduser()
+    serve(loaded, loaded.service.broker if broker is None else broker, state_dir)
+
+
+@trackerd.command()
+@_config
+@click.argument("files", type=_FILE, nargs=-1, required=True)
+@_no_learning
+def replay(config: Path, files: tuple[Path, ...], no_learning: bool) -> None:
+    """Track the observations in JSON Lines files, and print each posterior."""
+    from tracker.config.load import load_config
+
+    loaded = load_config(config, learning=not no_learning)
+    from tracker import replay
+
+    replay.replay(loaded, files, sys.stdout.buffer)
+
+
+@trackerd.command()
+@_config
+@click.option("--targets", "--count", type=click.IntRange(1, 10_000_000), default=10, help="How many targets.")
+@click.option("--rate", type=_POSITIVE, default=1.0, help="Observations a second from each, at uneven steps.")
+@click.option("--duration", type=_POSITIVE, default=60.0, help="Seconds to simulate.")
+@click.option("--noise", multiple=True, metavar="[VALUE=]STD", help="True sensor noise, in place of the config's.")
+@click.option("--process-noise", type=_Number(min=0), help="True motion.noise, in place of the config's.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="The same seed gives the same targets.")
+@click.option("--extent", type=_Number(min=0), default=2000.0, help="Side in metres of the square where targets start.")
+@click.option(
+    "--centre", type=(_Number(-90, 90), _Number(-180, 180)), default=(45, -30), metavar="LAT LON", help="Its middle."
+)
+@click.option(
+    "--start", type=_Number(min=0), help="First stamp; 0 in a file and now on a broker. The past is sent at once."
+)
+@click.option("--broker", metavar="URL", help="Publish to this broker, in real time, and write no observations.")
+@click.option("--output", "-o", type=click.File("wb"), default="-", help="Write the observations here as JSON Lines.")
+@click.option("--truth", type=click.File("wb"), help="Write the true states here as JSON Lines.")
+def simulate(config: Path, broker: str | None, output: BinaryIO, truth: BinaryIO | None, **scene: Any) -> None:
+    """Draw targets from a config's own model."""
+    from tracker.cli.simulate import run_simulation
+
+    run_simulation(config, broker, output, truth, **scene)
+
+
+def main() -> None:
+    logging.basicConfig(format="trackerd: %(message)s")
+    logging.getLogger("tracker").setLevel(logging.INFO)
+    try:
+        trackerd(prog_name="trackerd", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        sys.exit(130)
+    except TrackerError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        _fail(f"internal fault, {error!r:.300}; set PYTHONDEVMODE=1 to see where")
+
+
+def _fail(message: str, code: int = 1) -> None:
+    click.echo(f"trackerd: error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(code)

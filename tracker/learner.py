@@ -1,0 +1,78 @@
+"""The process in which the daemon's refits run."""
+
+import asyncio
+import logging
+import multiprocessing
+import os
+import signal
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any
+
+from tracker.config.schema import Config
+from tracker.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tracker.learning import Job, Parameters
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 600
+
+
+class Learner:
+    """Starts at once, and imports no engine, so that the two processes load or compile side by side."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._start()
+
+    async def ready(self) -> None:
+        """Wait until the process can refit without delay."""
+        await self.refit(None)
+
+    async def refit(self, job: "Job | None") -> "Parameters | None":
+        """None if there is nothing to adopt. A process that dies or hangs is replaced."""
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                result: Parameters | None = await asyncio.to_thread(_exchange, self._pipe, job)
+                return result
+        except (EOFError, OSError):
+            log.warning("the learner process died or hung; starting another while tracking goes on")
+            self.close()
+            self._start()
+            return None
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(self._config, theirs), daemon=True)
+        self._process.start()
+        theirs.close()
+
+
+def _exchange(pipe: Connection, request: Any) -> Any:
+    pipe.send(request)
+    return pipe.recv()
+
+
+def _serve(config: Config, pipe: Connection) -> None:
+    """Ends when the daemon does, however that happens, since the pipe then closes."""
+    # Ctrl-C reaches the whole process group, and the daemon has already reported what there is to report.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    logging.disable(logging.WARNING)
+
+    from tracker.config.build import build_model
+    from tracker.learning import prepare, refit
+
+    with suppress(EOFError, ConnectionError, ConfigError):
+        named = build_model(config)
+        prepare(named)
+        os.nice(5)
+        while True:
+            job = pipe.recv()
+            pipe.send(job and refit(named, job))
