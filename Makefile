@@ -19,6 +19,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-cache
 
 bench: .venv/bench
+	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks
 
 # Resolves pyproject.toml again; needs uv.

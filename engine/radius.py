@@ -18,7 +18,7 @@ _BISECTIONS = 24
 
 @cache
 def gaussian_radius_table() -> Matrix:
-    """Coefficients in (c, b) of the squared radius for principal variances (1, b, c); good to 1e-6.
+    """Coefficients in (c, b) of the squared radius for principal variances (1, b, c); good to 1e-5.
 
     A standard normal is a direction u times a chi-distributed length, so the mass within r is the mean
     over u of the chi-squared distribution function at r² / (u₁² + b u₂² + c u₃²).

@@ -57,7 +57,7 @@ class Pipeline:
     def receive(self, source: str, payload: bytes, id: str | None = None, arrival: float | None = None) -> None:
         """`source` names the message in refusals; `id` and `arrival` stand in for a missing id and time."""
         try:
-            observations = split(decode(payload))
+            observations = split(decode(payload), self.tracking.named.value_names)
             if not observations:
                 raise ObservationError("the batch is empty")
         except ObservationError as error:

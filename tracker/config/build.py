@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -31,7 +32,7 @@ class NamedModel:
     parameters: tuple[str, ...]
     """For each entry of the model's noise, the config key that sets it."""
 
-    @property
+    @cached_property
     def value_names(self) -> list[str]:
         return [value.name for value in self.values]
 

@@ -2,10 +2,20 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic_core import PydanticCustomError
+
+
+def _squarable(noise: float) -> float:
+    if noise < 1e-100:
+        raise PydanticCustomError("too_small", "at least 1e-100")
+    return noise
+
 
 Positive = Annotated[float, Field(gt=0, le=1e15)]
+Noise = Annotated[Positive, AfterValidator(_squarable)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=64)]
+AnyCase = BeforeValidator(lambda choice: choice.lower() if isinstance(choice, str) else choice)
 
 
 class Section(BaseModel):
@@ -13,9 +23,9 @@ class Section(BaseModel):
 
 
 class Motion(Section):
-    model: str
+    model: Annotated[str, AnyCase]
     dimensions: int = Field(default=2, ge=1, le=3)
-    noise: Positive
+    noise: Noise
 
 
 class Start(Section):
@@ -25,13 +35,13 @@ class Start(Section):
 
 
 class Sensor(Section):
-    model: str
-    std: Positive | list[Positive]
+    model: Annotated[str, AnyCase]
+    std: Noise | list[Noise]
     at: list[float] = Field(default=[0.0, 0.0], min_length=1, max_length=3)
 
 
 class Filter(Section):
-    kind: Literal["kalman", "particle"] = "kalman"
+    kind: Annotated[Literal["kalman", "particle"], AnyCase] = "kalman"
     particles: int = Field(default=1000, ge=2, le=10_000_000)
     seed: int = Field(default=0, ge=0, lt=2**63)
 
@@ -54,7 +64,7 @@ class Time(Section):
 
 
 class Output(Section):
-    format: Literal["json", "msgpack"] = "json"
+    format: Annotated[Literal["json", "msgpack"], AnyCase] = "json"
     horizons: list[Positive] = Field(default=[], max_length=32)
 
 

@@ -1,5 +1,6 @@
 """From a payload to one map for each observation in it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgpack
@@ -27,33 +28,36 @@ def decode(payload: bytes) -> Any:
         raise ObservationError(f"not valid {'msgpack' if packed else 'JSON'}: {error or 'malformed'}") from None
 
 
-def split(message: Any) -> list[Any]:
+def split(message: Any, value_names: Sequence[str]) -> list[Any]:
     """The observations of a map, a list of maps, or a map of lists."""
     if isinstance(message, dict):
         if not (isinstance(message.get("id"), list) or isinstance(message.get("t"), list)):
             return [message]
-        return _rows_of_columns(message)
+        return _rows_of_columns(message, value_names)
     if not isinstance(message, list):
         raise ObservationError(f"expected a map or a list of maps, got {type(message).__name__}")
     _check_length(len(message))
     return message
 
 
-def _rows_of_columns(columns: dict[Any, Any]) -> list[Any]:
-    count = len(columns["id"] if isinstance(columns.get("id"), list) else columns["t"])
+def _rows_of_columns(message: dict[Any, Any], value_names: Sequence[str]) -> list[Any]:
+    count = len(message["id"] if isinstance(message.get("id"), list) else message["t"])
     _check_length(count)
-    shared, varying = {}, {}
+    columns = {name: message[name] for name in ("id", "t", "sensor", "at", "std", *value_names) if name in message}
+    if isinstance(std := columns.get("std"), dict):
+        columns["std"] = _transpose({name: std.get(name) for name in value_names}, count)
+    # A flat list of numbers is one position, whatever the length of the batch.
+    if isinstance(at := columns.get("at"), list) and not any(isinstance(each, list | None) for each in at):
+        columns["at"] = [at] * count
+    return _transpose(columns, count)
+
+
+def _transpose(columns: dict[str, Any], count: int) -> list[Any]:
     for name, column in columns.items():
-        if name == "std" and isinstance(column, dict):
-            column = _rows_of_columns({"t": [None] * count, **column})
-        # A flat list of numbers under `at` is one position, whatever the length of the batch.
-        if not isinstance(column, list) or (name == "at" and not any(isinstance(at, list | None) for at in column)):
-            shared[name] = column
-        elif len(column) == count:
-            varying[name] = column
-        else:
-            raise ObservationError(f"the lists differ in length: {name!s:.40} has {len(column)} entries, not {count}")
-    return [dict(zip(varying, row, strict=True), **shared) for row in zip(*varying.values(), strict=True)]
+        if isinstance(column, list) and len(column) != count:
+            raise ObservationError(f"the lists differ in length: {name} has {len(column)} entries, not {count}")
+    lists = (column if isinstance(column, list) else [column] * count for column in columns.values())
+    return [dict(zip(columns, row, strict=False)) for row in zip(*lists, strict=True)]
 
 
 def _check_length(count: int) -> None:

@@ -1,0 +1,77 @@
+import os
+import shutil
+import socket
+import subprocess
+import time
+
+import pytest
+from hypothesis import settings
+
+from tests.support import ROOT, free_port
+from tracker.bus.address import Address
+from tracker.bus.embedded import embedded_broker
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+MOSQUITTO = shutil.which("mosquitto", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/usr/local/sbin"]))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not MOSQUITTO:
+        terminalreporter.write_line("Mosquitto is not installed, so the service was tested on the embedded broker.")
+
+
+def skip_outside_ci(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+class Mosquitto:
+    """Mosquitto's defaults on a free loopback port, its queue of 1,000 messages for each client included."""
+
+    def __init__(self, directory):
+        self.address, self.directory, self.process = Address("127.0.0.1", free_port()), directory, None
+
+    def start(self, settings="allow_anonymous true"):
+        path = self.directory / "mosquitto.conf"
+        path.write_text(f"listener {self.address.port} 127.0.0.1\nset_tcp_nodelay true\n{settings}\n")
+        self.process = subprocess.Popen([MOSQUITTO, "-c", path], stderr=subprocess.DEVNULL)
+        for _ in range(500):
+            with socket.socket() as probe:
+                if not probe.connect_ex(("127.0.0.1", self.address.port)):
+                    return self.address
+            time.sleep(0.01)
+        raise TimeoutError("Mosquitto did not start")
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    """Not yet started."""
+    if not MOSQUITTO:
+        skip_outside_ci("needs Mosquitto")
+    server = Mosquitto(tmp_path)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+async def broker(request):
+    """The address of a running Mosquitto; outside CI, of the embedded broker if there is none."""
+    if MOSQUITTO or os.environ.get("CI"):
+        yield request.getfixturevalue("mosquitto").start()
+    else:
+        async with embedded_broker(0) as address:
+            yield address
+
+
+@pytest.fixture
+def recordings():
+    path = ROOT.parent / "shared" / "data"
+    if not path.is_dir():
+        skip_outside_ci(f"needs the recordings in {path}")
+    return path

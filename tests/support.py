@@ -1,0 +1,60 @@
+"""Configs, scenes and commands that many tests use."""
+
+import json
+import socket
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+
+from tracker import Tracker
+from tracker.config.schema import Config
+
+ROOT = Path(__file__).parent.parent
+TRACKERD = [sys.executable, "-m", "tracker"]
+
+
+def example(name):
+    return ROOT / "examples" / f"{name}.toml"
+
+
+def config(name, **changes):
+    """An example, with these keys of its sections replaced."""
+    document = tomllib.loads(example(name).read_text())
+    return Config.model_validate(document | {key: document.get(key, {}) | part for key, part in changes.items()})
+
+
+def tracker(name, **changes):
+    """One that does not learn, unless told to."""
+    return Tracker(config(name, **{"learning": {"enabled": False}} | changes))
+
+
+def trackerd(*arguments):
+    return subprocess.run([*TRACKERD, *map(str, arguments)], capture_output=True, text=True, timeout=300)
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wander(rng, targets, steps, density=0.05, start=0.0):
+    """Times (step, target) and positions (step, target, 2), by small steps of white acceleration."""
+    dt, parts = rng.uniform(0.2, 2.0, (steps, targets)), 20
+    small = np.repeat(dt / parts, parts, axis=0)[..., None]
+    kicks = np.sqrt(density * small) * rng.normal(size=(steps * parts, targets, 2))
+    velocity = rng.normal(0, 3, (targets, 2)) + kicks.cumsum(axis=0) - kicks / 2
+    return dt.cumsum(axis=0), start + (velocity * small).cumsum(axis=0)[parts - 1 :: parts]
+
+
+def holds(posterior, truth):
+    return np.hypot(posterior["mean"]["x"] - truth[0], posterior["mean"]["y"] - truth[1]) <= posterior["r95"]

@@ -1,0 +1,96 @@
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support import TRACKERD, example, holds, strict_json, trackerd
+
+
+def lines(text):
+    return [strict_json(line) for line in text.splitlines()]
+
+
+def test_replay_of_a_simulation_is_deterministic_and_honest(tmp_path):
+    fixes, truth = tmp_path / "fixes.jsonl", tmp_path / "truth.jsonl"
+    scene = ["--targets", 20, "--rate", 2, "--duration", 300, "--noise", 9, "--process-noise", 0.5]
+    assert trackerd("simulate", example("plane"), *scene, "-o", fixes, "--truth", truth).returncode == 0
+    assert trackerd("simulate", example("plane"), *scene).stdout == fixes.read_text()
+    first, second, fixed = (trackerd("replay", example("plane"), fixes, *more) for more in ([], [], ["--no-learning"]))
+    assert first.stdout == second.stdout
+    assert first.stderr.splitlines()[-1] == "trackerd: started=20 applied=11980"
+
+    def coverage(result):
+        pairs = list(zip(lines(result.stdout), lines(truth.read_text()), strict=True))[8000:]
+        return np.mean([holds(posterior, (true["x"], true["y"])) for posterior, true in pairs])
+
+    assert 0.92 <= coverage(first) <= 0.98
+    assert coverage(fixed) < 0.3
+
+
+@pytest.mark.parametrize("name", ["walk", "plane", "radar", "ships"])
+def test_simulated_targets_follow_the_configs_own_model(tmp_path, name):
+    fixes, truth = tmp_path / "fixes.jsonl", tmp_path / "truth.jsonl"
+    trackerd("simulate", example(name), "--targets", 50, "--duration", 100, "--seed", 3, "-o", fixes, "--truth", truth)
+    posteriors = lines(trackerd("replay", example(name), fixes, "--no-learning").stdout)
+    metres = {"x": 1, "y": 1, "lat": 111_132, "lon": 78_847}
+    held = [
+        np.linalg.norm([(p["mean"][axis] - true[axis]) * metres[axis] for axis in metres if axis in true]) <= p["r95"]
+        for p, true in zip(posteriors, lines(truth.read_text()), strict=True)
+    ]
+    assert (0.88 if name == "radar" else 0.92) <= np.mean(held) <= 0.98
+
+
+def test_replay_reads_files_in_order_and_names_the_lines_that_it_refuses(tmp_path):
+    one, two = tmp_path / "one.jsonl", tmp_path / "two.jsonl"
+    one.write_bytes(b'\xef\xbb\xbf{"id": "a", "t": 1, "x": 1}\r\n\r\ncaf\xe9\r\n{"id": "a", "t": 3, "x": 3}')
+    two.write_text(json.dumps({"id": "a", "t": [2, 3], "x": [2, 3]}))
+    result = trackerd("replay", example("walk"), one, two)
+    assert result.returncode == 0
+    assert lines(result.stdout)[-1]["mean"]["x"] == pytest.approx(2.428571)
+    assert f"{one}:3: not valid JSON" in result.stderr
+    assert "started=1 applied=1 replayed=1 duplicate=1 unreadable=1" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["replay", example("walk"), "absent.jsonl"], "does not exist"),
+        (["replay", example("walk"), "/dev/null"], "no usable observation"),
+        (["run", __file__], "not valid TOML"),
+        (["run", example("walk"), "--broker", "ftp://127.0.0.1"], "expected mqtt://"),
+        (["run", example("walk"), "--state-dir", __file__], "as the state directory"),
+        (["simulate", example("walk"), "--noise", "z=1"], "VALUE one of x"),
+        (["simulate", example("walk"), "--rate", "nan"], "not finite"),
+        (["frobnicate"], "No such command"),
+    ],
+)
+def test_an_error_is_one_line(arguments, cause):
+    result = trackerd(*arguments)
+    [line] = [line for line in result.stderr.splitlines() if "compiling" not in line]
+    assert result.returncode != 0
+    assert cause in line
+
+
+def test_a_closed_pipe_ends_a_command_quietly():
+    command = [*TRACKERD, "simulate", example("walk"), "--duration", "1e6"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert b"rror" not in process.stderr.read()
+
+
+def test_help_does_not_load_the_engine():
+    check = "import sys, tracker.cli.main; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_the_demo_tracks_better_than_its_sensor_and_learns_its_noise():
+    result = trackerd("demo", "--seconds", 5)
+    assert result.returncode == 0
+    assert not [line for line in result.stderr.splitlines() if "compiling" not in line]
+    raw, tracked = map(float, re.search(r"raw error (\S+) m, tracked error (\S+) m", result.stdout).groups())
+    assert tracked < 0.7 * raw
+    assert float(re.search(r"sensor, m +1 +(\S+)", result.stdout)[1]) == pytest.approx(8, rel=0.15)

@@ -1,0 +1,238 @@
+import asyncio
+import csv
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgpack
+import numpy as np
+import psutil
+import pytest
+
+from tests import oracles
+from tests.service import client, daemon, logged, service, until
+from tests.support import ROOT, TRACKERD, example, holds, trackerd, wander
+from tracker.bus.address import Address
+
+
+def variant(directory, name, more):
+    path = directory / f"{name}.toml"
+    path.write_text(example(name).read_text() + more)
+    return path
+
+
+def noisy_fixes(seed, targets, steps, noise):
+    rng = np.random.default_rng(seed)
+    t, path = wander(rng, targets, steps)
+    fixes = path + noise * rng.normal(size=path.shape)
+    return path, [
+        {"id": i, "t": t[k, i], "x": fixes[k, i, 0], "y": fixes[k, i, 1]} for k in range(steps) for i in range(targets)
+    ]
+
+
+async def test_walk_targets_end_on_the_conditioned_joint_gaussian(broker):
+    rng = np.random.default_rng(0)
+    t, x = rng.exponential(size=(600, 20)).cumsum(axis=0), rng.normal(size=(600, 20)).cumsum(axis=0)
+    messages = [{"id": i, "t": t[k, i].item(), "x": x[k, i].item()} for k in range(600) for i in range(20)]
+    messages[::2] = map(msgpack.packb, messages[::2])
+    async with service(broker, example("walk")) as (_, user):
+        await user.send_all(messages)
+        await until(lambda: all(user.last(f"posterior/{i}")["n"] == 600 for i in range(20)))
+    for i in range(20):
+        found = user.all(f"posterior/{i}")
+        assert [posterior["n"] for posterior in found] == list(range(1, 601))
+        last = found[-1]["mean"]["x"], found[-1]["cov"][0][0], sum(posterior["loglik"] for posterior in found)
+        assert last == pytest.approx(oracles.walk_posterior(t[:, i], x[:, i]), rel=1e-8)
+        assert user.all(f"event/{i}") == [{"event": "started", "id": str(i), "t": t[0, i]}]
+
+
+@pytest.mark.parametrize("noise", [6, 12])
+async def test_plane_learns_its_noise_and_its_radius_holds_the_truth(broker, noise):
+    path, messages = noisy_fixes(noise, 20, 600, noise)
+    async with service(broker, example("plane")) as (_, user):
+        await user.send_all(messages)
+        await until(lambda: all(user.last(f"posterior/{i}")["n"] == 600 for i in range(20)))
+    held = [holds(p, path[p["n"] - 1, i]) for i in range(20) for p in user.all(f"posterior/{i}") if p["n"] > 400]
+    print(f"coverage {np.mean(held):.3f}")
+    assert 0.92 <= np.mean(held) <= 0.98
+    model = user.last("model")
+    assert abs(model["params"]["sensors.fix.std"] - noise) < 4 * model["stderr"]["sensors.fix.std"] < 0.1 * noise
+
+
+async def test_a_burst_beyond_the_brokers_queue_is_not_lost_while_the_daemon_is_busy(mosquitto):
+    async with service(mosquitto.start(), example("walk")) as (process, user):
+        process.send_signal(signal.SIGSTOP)
+        await user.send_all([{"id": "a", "t": t, "x": 0} for t in range(5000)])
+        process.send_signal(signal.SIGCONT)
+        await until(lambda: user.last("posterior/a")["t"] == 4999)
+    assert user.last("posterior/a")["n"] == 5000
+
+
+async def test_bad_input_is_refused_with_a_reason_and_the_rest_goes_on(broker):
+    async with client(broker, "walk") as early:
+        await early.send({"x": 1}, "obs/old", retain=True)
+    async with service(broker, example("walk")) as (_, user):
+        for bad in b"\xc1", {"t": 1, "x": 1}, {"id": "a", "t": time.time() + 3e7, "x": 1}:
+            await user.send(bad)
+        await user.send([{"x": float("nan")}, {"x": 3}], "obs/a%2F%2B%23")
+        await until(lambda: user.heard["posterior/a%2F%2B%23"])
+    posterior = user.last("posterior/a%2F%2B%23")
+    assert (posterior["id"], posterior["t"]) == ("a/+#", pytest.approx(time.time(), abs=60))
+    assert user.last("rejected")["reason"] == "x must be finite, got nan"
+    refused = dict.fromkeys(["unreadable", "bad_id", "future", "bad_value", "bad_time"], 1)
+    assert user.last("rejected")["counts"] == refused | {"started": 1}
+
+
+async def test_output_can_be_msgpack_and_the_newest_is_retained(broker, tmp_path):
+    async with service(broker, variant(tmp_path, "radar", '[output]\nformat = "msgpack"')) as (_, user):
+        await user.send({"id": "a", "t": [1, 2], "range": 100, "bearing": 180})
+        await until(lambda: len(user.heard["posterior/a"]) == 2)
+        async with client(broker, "radar") as late:
+            await until(lambda: late.heard["posterior/a"] and late.heard["model"])
+    assert msgpack.unpackb(late.heard["posterior/a"][0])["n"] == 2
+    assert msgpack.unpackb(late.heard["model"][0])["params"]["sensors.radar.std.bearing"] == 0.5
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+async def test_a_signal_ends_in_offline_and_leaves_no_process(broker, number):
+    async with service(broker, example("plane")) as (process, user):
+        children = psutil.Process(process.pid).children()
+        process.send_signal(number)
+        await user.status(b"offline")
+        assert await process.wait() == (-number if number == signal.SIGKILL else 0)
+        assert b"Traceback" not in await process.stderr.read()
+    assert children
+    await until(lambda: all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in children))
+
+
+async def test_what_was_absorbed_goes_out_before_the_daemon_exits(mosquitto):
+    address = mosquitto.start()
+    async with service(address, example("walk")) as (process, user):
+        await user.send({"id": "a", "t": list(range(10_000)), "x": 0})
+        await until(lambda: user.heard["posterior/a"])
+        process.terminate()
+        await process.wait()
+    async with client(address, "walk") as late:
+        await until(lambda: late.last("posterior/a")["n"] == 10_000, seconds=5)
+
+
+async def test_learned_parameters_survive_a_restart(broker, tmp_path):
+    options = example("plane"), "--state-dir", tmp_path / "state"
+    async with service(broker, *options) as (_, user):
+        await user.send(noisy_fixes(0, 5, 200, 7)[1])
+        await until(lambda: user.last("model")["version"])
+        learned = user.last("model")
+    for more, expected in (["--no-learning"], 1), ([], learned["params"]["sensors.fix.std"]):
+        async with service(broker, *options, *more) as (_, user):
+            await user.send({"id": "new", "x": 0, "y": 0})
+            await until(
+                lambda: user.last("posterior/new")["model"] == user.last("model")["version"] and user.heard["event/new"]
+            )
+            assert user.last("posterior/new")["cov"][0][0] == pytest.approx(expected**2)
+    assert user.last("model") == learned
+
+
+async def test_a_learner_that_dies_is_replaced(broker):
+    messages = noisy_fixes(1, 5, 100, 7)[1]
+    async with service(broker, example("plane")) as (process, user):
+        [learner] = [
+            each for each in psutil.Process(process.pid).children() if "spawn_main" in " ".join(each.cmdline())
+        ]
+        learner.kill()
+        await user.send(messages[:250])
+        await logged(process, "starting another")
+        await user.send(messages[250:])
+        await until(lambda: user.last("model")["version"] and user.last("posterior/4")["n"] == 100)
+
+
+async def test_it_waits_for_the_broker_and_keeps_its_tracks_through_a_restart_of_it(mosquitto):
+    async with daemon(example("walk"), "--broker", mosquitto.address) as process:
+        await logged(process, "waiting for the broker")
+        for n in 1, 2:
+            async with client(mosquitto.start(), "walk") as user:
+                await user.status(b"online")
+                await user.send({"id": "a", "t": n, "x": 0})
+                await until(lambda n=n: user.last("posterior/a")["n"] == n)
+            mosquitto.stop()
+
+
+def test_a_refused_login_is_an_error(mosquitto):
+    result = trackerd("run", example("walk"), "--broker", mosquitto.start("allow_anonymous false"))
+    assert result.returncode == 1
+    assert "refused the login" in result.stderr
+
+
+async def test_with_no_broker_it_runs_its_own_which_others_can_share(tmp_path):
+    async with daemon(variant(tmp_path, "walk", "[service]\nembedded_port = 0")) as process:
+        address = Address.parse((await logged(process, "online at")).split()[3].rstrip(":"))
+        async with client(address, "walk") as user:
+            await user.send({"t": 1, "x": 1}, "obs/bus-7")
+            await until(lambda: user.heard["posterior/bus-7"])
+            # This one offers MQTT 5 first, and is handed the first one's retained messages as it connects.
+            async with service(address, example("plane")) as (_, second):
+                simulation = "simulate", example("plane"), "--broker", address, "--start", 0, "--targets", 2
+                assert (await asyncio.to_thread(trackerd, *simulation)).returncode == 0
+                await until(lambda: second.last("posterior/target-1")["n"] == 60)
+                await second.send(b"?")
+                await until(lambda: second.heard["rejected"])
+                assert second.last("rejected")["counts"] == {"started": 2, "applied": 118, "unreadable": 1}
+            process.terminate()
+            await user.status(b"offline")
+        assert await process.wait() == 0
+
+
+def test_a_port_in_use_is_an_error_with_the_remedy(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = trackerd("run", variant(tmp_path, "walk", f"[service]\nembedded_port = {taken.getsockname()[1]}"))
+    assert result.returncode == 1
+    assert "--broker mqtt://127.0.0.1:" in result.stderr
+
+
+def test_a_first_start_says_that_it_is_compiling_and_can_be_stopped(tmp_path):
+    command = [*TRACKERD, "run", variant(tmp_path, "plane", "[service]\nembedded_port = 0")]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    ) as process:
+        first = process.stderr.readline()
+        process.terminate()
+        assert b"compiling" in first
+        assert process.wait(timeout=20) == 0
+
+
+def solent_reports(recordings):
+    with (recordings / "solent_ais.csv").open(newline="") as file:
+        for time_, mmsi, *numbers in list(csv.reader(file))[1:]:
+            lat, lon, course, knots = map(float, numbers)
+            t = datetime.fromisoformat(time_).replace(tzinfo=UTC).timestamp()
+            known = {
+                "speed": knots * 1852 / 3600 if knots < 102 else None,
+                "course": course if course < 359.95 else None,
+            }
+            yield {"id": mmsi, "t": t, "lat": lat, "lon": lon} | known
+
+
+async def test_real_ships_are_tracked_through_the_broker(broker, recordings):
+    reports = list(solent_reports(recordings))
+    distinct = {json.dumps(report) for report in reports}
+    newest = {report["id"]: report for report in reports}
+    async with service(broker, example("ships")) as (_, user):
+        await user.send_all(reports)
+        await until(lambda: sum(user.last(f"posterior/{id}")["n"] for id in newest) == len(distinct))
+    assert len(newest) == 91
+    assert user.last("model")["version"] > 0
+    means = [(user.last(f"posterior/{id}")["mean"], report) for id, report in newest.items()]
+    misses = [np.hypot(mean["lat"] - fix["lat"], (mean["lon"] - fix["lon"]) * 0.63) * 111_195 for mean, fix in means]
+    assert np.quantile(misses, 0.9) < 30
+
+
+def test_ships_forecasts_can_be_scored_against_later_fixes(recordings):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = [sys.executable, recordings.parent / "accuracy.py", "ships"]
+    scores = json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | {"PATH": path}))
+    assert scores["coverage"] > 0.75

@@ -1,0 +1,34 @@
+import re
+import shlex
+
+import pytest
+
+from tests.support import ROOT, trackerd
+from tracker import Outcome
+from tracker.config import schema
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_snippets_and_file_commands_run(page, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    for snippet in blocks(page, "python"):
+        exec(snippet, {})
+    for line in re.findall(
+        r"^trackerd ((?:simulate|replay|smooth) [^>#\n]*)", "".join(blocks(page, "sh")), re.MULTILINE
+    ):
+        assert trackerd(*shlex.split(line)).returncode == 0
+
+
+def test_every_config_key_and_outcome_is_documented():
+    text = (ROOT / "docs" / "config.md").read_text()
+    keys = {key for section in schema.Section.__subclasses__() for key in section.model_fields}
+    assert not [key for key in keys if not re.search(rf"[`.]{key}[`.]", text)]
+    text = (ROOT / "docs" / "messages.md").read_text()
+    assert not [outcome for outcome in Outcome if f"`{outcome.name.lower()}`" not in text]

@@ -1,0 +1,117 @@
+import copy
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, special, stats
+
+from engine import elementary
+from engine.filters.weights import resample_systematic, reweigh
+from engine.radius import cloud_radius, gaussian_radius, gaussian_radius_table
+from engine.random import fill_normal
+from engine.structs import Matrix, Struct
+
+
+def callable_from_python(kernel):
+    return numba.njit(lambda *arguments: kernel(*arguments))
+
+
+resample = callable_from_python(resample_systematic)
+radius = callable_from_python(gaussian_radius)
+normal = callable_from_python(fill_normal)
+
+
+def test_elementary_functions_agree_with_numpy():
+    rng = np.random.default_rng(0)
+    exp, log, atan2, sin_cos = (
+        np.vectorize(callable_from_python(getattr(elementary, name))) for name in ("exp", "log", "atan2", "sin_cos")
+    )
+    x = np.append(rng.uniform(-700, 700, 5000), [0, -1e300, -np.inf, np.nan])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(exp(x), np.exp(x), rtol=2e-13)
+    x = np.append(10 ** rng.uniform(-300, 300, 5000), rng.uniform(0.5, 2, 5000))
+    np.testing.assert_allclose(log(x), np.log(x), rtol=1e-14, atol=1e-15)
+    y, x = np.hstack([rng.normal(size=(2, 5000)), [[0, 0, 0, 1, -1, 1], [0, 1, -1, 0, 0, 1]]])
+    np.testing.assert_allclose(atan2(y, x), np.arctan2(y, x), rtol=0, atol=1e-14)
+    x = rng.uniform(-3, 3, 5000)
+    np.testing.assert_allclose(sin_cos(x), [np.sin(2 * np.pi * x), np.cos(2 * np.pi * x)], rtol=0, atol=3e-14)
+
+
+def test_draws_are_independent_standard_normals():
+    draws = np.zeros((2, 4, 100_000))
+    for stream in range(2):
+        normal(draws[stream], 4, stream, draws.shape[2])
+    draws = draws.reshape(8, -1)
+    assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01
+    for moment in draws, draws**2:
+        np.testing.assert_allclose(np.corrcoef(np.vstack([moment[:, 1:], moment[:, :-1]])), np.eye(16), atol=0.015)
+
+
+@given(
+    st.lists(st.sampled_from([0.0, 1e-12, 0.1, 1.0, 7.0]), min_size=1, max_size=30).filter(any),
+    st.sampled_from([1e-10, 0.5, 1 - 2**-53]) | st.floats(0.01, 0.99),
+)
+def test_systematic_resampling_gives_each_particle_its_share(weights, draw):
+    weights = np.array(weights) / sum(weights)
+    ancestors = np.zeros(len(weights) + 1, np.int64)
+    resample(weights, draw, ancestors)
+    offspring = np.bincount(ancestors[:-1], minlength=len(weights))
+    assert len(offspring) == len(weights)
+    assert not offspring[weights == 0].any()
+    assert np.all(abs(offspring - len(weights) * weights) <= 1 + 1e-9)
+
+
+def test_reweighing_survives_likelihoods_that_underflow():
+    weights, log_likelihood = np.full(2, 0.5), stats.norm(0, [1, 2]).logpdf(100)
+    evidence = callable_from_python(reweigh)(weights, log_likelihood)
+    assert weights == pytest.approx([0, 1])
+    assert evidence == pytest.approx(special.logsumexp(log_likelihood, b=0.5))
+
+
+def mass_within(r, stds):
+    if len(stds) == 1:
+        return special.erf(r / stds[0] / np.sqrt(2))
+
+    def slab(x):
+        return stats.norm.pdf(x, scale=stds[0]) * mass_within(np.sqrt(r * r - x * x), stds[1:])
+
+    return 2 * integrate.quad(slab, 0, min(r, 9 * stds[0]), epsabs=1e-7)[0]
+
+
+@pytest.mark.parametrize("stds", [[3], [2, 2], [0.01, 5], [1, 3], [4, 4, 4], [0.1, 1, 2], [1, 1, 9]])
+def test_gaussian_radius_holds_95_percent(stds):
+    axes = len(stds)
+    rotation = np.linalg.qr(np.random.default_rng(1).normal(size=(axes, axes)))[0]
+    cov = np.pad(rotation * np.square(stds) @ rotation.T, (0, 2), constant_values=99)
+    r95 = radius(gaussian_radius_table(), cov.ravel(), axes + 2, axes)
+    assert mass_within(r95, stds) == pytest.approx(0.95, abs=1e-5)
+
+
+def test_cloud_radius_is_the_weighted_quantile():
+    rng = np.random.default_rng(2)
+    distances, weights = rng.lognormal(size=999), rng.dirichlet(np.ones(999))
+    expected = np.quantile(distances, 0.95, weights=weights, method="inverted_cdf")
+    assert callable_from_python(cloud_radius)(distances**2, weights) == pytest.approx(expected, rel=1e-5)
+
+
+class Scaled(Struct):
+    factor: float
+    table: Matrix
+
+
+def test_compiled_code_shares_a_structs_arrays_but_not_those_of_its_copy():
+    @numba.njit
+    def scale(struct):
+        struct.table[1, 2] *= struct.factor
+
+    original = Scaled(2.5, np.ones((2, 3)))
+    duplicate = copy.deepcopy(original)
+    scale(original), scale(duplicate), scale(duplicate)
+    assert (original.table.sum(), duplicate.table[1, 2]) == (7.5, 6.25)
+
+
+def test_a_struct_refuses_an_array_that_compiled_code_would_misread():
+    with pytest.raises(TypeError):
+        Scaled(1.0, np.ones((4, 4))[:, ::2])

@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import oracles
+from tests.support import config, tracker
+from tracker import Outcome
+from tracker.tracking import Tracking
+
+DAY = 86400
+VALUES = {
+    "walk": lambda k: {"x": k},
+    "plane": lambda k: {"x": k, "y": -k},
+    "radar": lambda k: {"range": 500 + k, "bearing": k / 10},
+    "ships": lambda k: {"lat": 50 + k / 1e4, "lon": 1, "speed": 3, "course": k},
+}
+
+
+@pytest.mark.parametrize("name", VALUES)
+@given(st.lists(st.integers(0, 10), min_size=1, max_size=9), st.randoms(), st.booleans())
+def test_shuffling_and_repeating_within_the_allowance_changes_nothing(name, times, random, batched):
+    times, ordered = np.sort(times), np.arange(len(times))
+    shuffled = np.array(random.sample([*ordered, *random.choices(ordered, k=4)], len(times) + 4))
+    tidy, untidy = (tracker(name, targets={"capacity": 1}) for _ in range(2))
+    tidy.update_many("a", times, **VALUES[name](ordered))
+    for rows in [shuffled] if batched else shuffled[:, None]:
+        untidy.update_many("a", times[rows], **VALUES[name](rows))
+    expected, found = tidy.posterior("a"), untidy.posterior("a")
+    assert (found.n, found.t) == (len(times), times[-1])
+    assert found.mean == pytest.approx(expected.mean, rel=1e-6, abs=1e-6)
+    np.testing.assert_allclose(found.cov, expected.cov, rtol=1e-6, atol=1e-6)
+
+
+def test_many_targets_each_late_by_a_different_amount():
+    rng, targets, steps = np.random.default_rng(0), 100, 90
+    t, x = rng.uniform(0.5, 1, (targets, steps)).cumsum(axis=1), rng.normal(size=(targets, steps))
+    arrival = np.argsort((t + rng.uniform(0, 4, t.shape)).ravel())
+    walk = tracker("walk")
+    outcomes = walk.update_many(arrival // steps, t.ravel()[arrival], x=x.ravel()[arrival])
+    assert set(outcomes) == {Outcome.STARTED, Outcome.APPLIED, Outcome.REPLAYED}
+    for target in range(targets):
+        posterior, (mean, variance, loglik) = walk.posterior(target), oracles.walk_posterior(t[target], x[target])
+        newest = loglik - oracles.walk_posterior(t[target, :-1], x[target, :-1])[2]
+        assert (posterior.mean["x"], posterior.cov[0, 0], posterior.loglik) == pytest.approx((mean, variance, newest))
+
+
+@pytest.mark.parametrize(
+    ("earlier", "t", "outcome"),
+    [
+        ([100], 90, Outcome.REPLAYED),
+        ([100], 89.9, Outcome.TOO_LATE),
+        (range(1, 9), 0.5, Outcome.REPLAYED),
+        (range(1, 10), 0.5, Outcome.TOO_LATE),
+        (range(20), 11.5, Outcome.REPLAYED),
+        (range(20), 10.5, Outcome.TOO_LATE),
+    ],
+)
+def test_the_allowance_is_ten_seconds_and_eight_observations(earlier, t, outcome):
+    walk = tracker("walk")
+    walk.update_many("a", earlier, x=0)
+    posterior = walk.update("a", t=t, x=1)
+    assert (posterior.outcome, posterior.t) == (outcome, max(earlier))
+    assert posterior.n == len(earlier) + (outcome == Outcome.REPLAYED)
+
+
+def test_the_same_reading_from_a_second_sensor_counts():
+    walk = tracker("walk")
+    posterior = [walk.update("a", t=1, x=1, sensor=name) for name in ("left", "right", "left")][-1]
+    assert (posterior.mean["x"], posterior.cov[0, 0], posterior.n) == pytest.approx((0.8, 0.4, 2))
+
+
+@pytest.mark.parametrize("name", ["walk", "radar"])
+def test_more_readings_of_one_instant_than_the_history_holds_count_once_each(name):
+    tracking = tracker(name)
+    for expected in Outcome.APPLIED, Outcome.DUPLICATE:
+        assert set(tracking.update_many("a", np.full(30, 5), **VALUES[name](np.arange(30)))[1:]) == {expected}
+    assert tracking.posterior("a").n == 30
+
+
+def test_a_held_reading_that_a_late_one_makes_impossible_is_dropped():
+    walk = tracker("walk", motion={"noise": 1e-100})
+    walk.update_many("a", [0, 2e-200, 3e-200], x=[0, 1e15, 1e15], std=[1, 1e-200, 1])
+    posterior = walk.update("a", t=1e-200, x=0, std=1e-200)
+    assert (posterior.n, posterior.t, posterior.mean["x"]) == (3, 3e-200, pytest.approx(0))
+
+
+def test_a_lone_stamp_months_ahead_is_refused_but_a_stream_may_move_on():
+    walk = tracker("walk")
+    outcomes = walk.update_many("a", np.array([0, 1, 365, 365, 2, 300, 301, 400, 500]) * DAY, x=0)
+    assert list(np.flatnonzero(outcomes == Outcome.FUTURE)) == [2, 3]
+
+
+def test_targets_past_the_capacity_are_refused_and_the_others_go_on():
+    outcomes = tracker("walk", targets={"capacity": 2}).update_many([1, 2, 3, 1], [0, 0, 0, 1], x=0)
+    assert list(outcomes) == [Outcome.STARTED, Outcome.STARTED, Outcome.AT_CAPACITY, Outcome.APPLIED]
+
+
+@pytest.mark.parametrize("name", ["plane", "radar"])
+def test_targets_can_move_to_another_bank_with_their_history(name):
+    old, new = tracker(name), tracker(name)
+    for t in range(12):
+        old.update_many(["a", "b", "c"], t, **VALUES[name](t))
+    new.update("other", t=0, **VALUES[name](0))
+    new._tracking.bank.restore(old._tracking.bank.export(np.array([2, 0])))
+    for id in "a", "c":
+        assert repr(new.update(id, t=8.5, **VALUES[name](1))) == repr(old.update(id, t=8.5, **VALUES[name](1)))
+
+
+def test_a_plane_target_takes_at_most_2_kib():
+    bank = Tracking(config("plane"), refits_inline=True).bank
+    arrays = bank.index, bank.tracks, bank.ties, bank.readings, bank.states
+    assert sum(array.nbytes for array in arrays) / 100_000 <= 2048
