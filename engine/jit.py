@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba import extending
-from numba.core import event
+from numba.core import codegen, compiler, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,8 +42,35 @@ def shared(function: Function) -> Function:
     return cast(Function, extending.register_jitable(**OPTIONS, forceinline=True)(function))
 
 
+class _Unoptimised(codegen.JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _KernelCompiler(compiler.Compiler):
+    """Stops at LLVM's code, which is then optimised once, in the entry that links it.
+
+    numba would optimise a kernel and emit its machine code again at each level of the calls above it,
+    which more than doubles the first start.
+    """
+
+    def compile_extra(self, function: Any) -> Any:
+        state = self.state
+        state.flags.no_compile = True
+        state.library = _Unoptimised(state.targetctx.codegen(), function.__qualname__)
+        result = super().compile_extra(function)
+        # The entry point serves only as a key, but has to be a built-in that is this result's alone.
+        result = result._replace(entry_point={}.update)
+        state.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        return result
+
+
 def _internal(function: Function, **options: Any) -> Function:
-    dispatcher = numba.njit(**OPTIONS | options, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": _KernelCompiler}
+    dispatcher = numba.njit(**OPTIONS | options)(function)
     # Left to itself, numba compiles a function again for each integer constant that is passed to it.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(numba.types.unliteral, args)), kws)
