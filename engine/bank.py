@@ -35,6 +35,7 @@ class Bank(Struct):
     """
 
     depth: int
+    late_observations: int
     lateness: float
     used: Integers
     index: Annotated[NDArray[np.int32], numba.int32[::1]]
@@ -46,10 +47,13 @@ class Bank(Struct):
     states: Matrix
 
     @staticmethod
-    def create(capacity: int, reading_size: int, state_size: int, late_observations: int, lateness: float) -> "Bank":
-        depth = late_observations + 1
+    def create(
+        capacity: int, reading_size: int, state_size: int, late_observations: int, lateness: float, lag: int
+    ) -> "Bank":
+        depth = max(late_observations, lag) + 1
         return Bank(
             depth=depth,
+            late_observations=late_observations,
             lateness=lateness,
             used=np.zeros(1, np.int64),
             index=np.zeros(1 << (2 * capacity - 1).bit_length(), np.int32),

@@ -1,14 +1,14 @@
-"""The engine's front door: absorb a batch of readings, and read posteriors back."""
+"""The engine's front door: absorb a batch of readings."""
 
 import numpy as np
 
-from engine import summary
-from engine.bank import NO_SLOT, Bank, ring_row, slot_of
+from engine.bank import NO_SLOT, Bank, slot_of
 from engine.block import Filter
-from engine.jit import entry, inline, kernel
-from engine.lanes import LANES, copy
+from engine.jit import entry, kernel
+from engine.lanes import LANES
 from engine.readings import Outcome
-from engine.screening import new_stream, screen
+from engine.reporting import FixedLag, report, report_smoothed
+from engine.screening import Limits, new_stream, screen
 from engine.structs import Codes, Integers, Matrix, Struct, Vector
 from engine.timeline import Insertions, insert
 
@@ -19,6 +19,9 @@ class Intake(Struct):
     """A bank, what is known of the stream that feeds it, and room to schedule one part of a batch."""
 
     bank: Bank
+    limits: Limits
+    horizons: Vector
+    """Seconds ahead of each estimate in a summary, rising from 0."""
     stream: Vector
     pending: Insertions
     slots: Integers
@@ -27,14 +30,17 @@ class Intake(Struct):
     order: Integers
 
     @staticmethod
-    def create(bank: Bank) -> "Intake":
-        return Intake(bank, new_stream(), Insertions.create(LANES), *np.zeros((4, _PART + 1), np.int64))
+    def create(bank: Bank, limits: Limits, horizons: Vector) -> "Intake":
+        return Intake(
+            bank, limits, horizons, new_stream(), Insertions.create(LANES), *np.zeros((4, _PART + 1), np.int64)
+        )
 
 
 @entry
 def absorb(
     intake: Intake,
     filter: Filter,
+    fixed_lag: FixedLag | None,
     keys: Integers,
     readings: Matrix,
     outcomes: Codes,
@@ -48,7 +54,7 @@ def absorb(
     `readings` is (field, row). Unless `summaries` is empty, each absorbed row gets there the posterior
     of its target just after it. `latest` is the last credible stamp, or NaN where no clock is read.
     """
-    screen(filter.model, intake.stream, readings, outcomes, start, stop, latest)
+    screen(intake.limits, intake.stream, keys, readings, outcomes, start, stop, latest)
     width, pending = len(filter.block.dt), intake.pending
     for base in range(start, stop, _PART):
         end = min(base + _PART, stop)
@@ -59,8 +65,11 @@ def absorb(
                 for lane in range(len(chosen)):
                     pending.row[lane], pending.slot[lane] = base + chosen[lane], intake.slots[chosen[lane]]
                 insert(intake.bank, filter, pending, readings, outcomes, len(chosen))
-                if len(summaries):
-                    _report(intake, filter, chosen, outcomes[base:], summaries[base:])
+                lanes = _keep_absorbed(intake, chosen, base, outcomes) if len(summaries) else 0
+                if lanes:
+                    report(intake.bank, filter, intake.horizons, pending.slot, pending.row, summaries, lanes)
+                    if fixed_lag is not None:
+                        report_smoothed(intake.bank, filter, fixed_lag, pending.slot, pending.row, summaries, lanes)
                 first += len(chosen)
 
 
@@ -93,38 +102,11 @@ def _schedule(intake: Intake, keys: Integers, outcomes: Codes) -> int:
 
 
 @kernel
-def _report(intake: Intake, filter: Filter, rows: Integers, outcomes: Codes, summaries: Matrix) -> None:
-    block, lanes = filter.block, 0
-    for row in rows:
-        if outcomes[row] <= Outcome.REPLAYED:
-            block.source[lanes] = _write_header(intake.bank, intake.slots[row], summaries[row])
-            block.destination[lanes] = row
+def _keep_absorbed(intake: Intake, chosen: Integers, base: int, outcomes: Codes) -> int:
+    """Refill `pending` with the chosen rows that were absorbed. Returns how many."""
+    lanes = 0
+    for row in chosen:
+        if outcomes[base + row] <= Outcome.REPLAYED:
+            intake.pending.row[lanes], intake.pending.slot[lanes] = base + row, intake.slots[row]
             lanes += 1
-    if lanes:
-        filter.summarise(intake.bank.states, summaries, lanes)
-
-
-@inline
-def _write_header(bank: Bank, slot: int, out: Vector) -> int:
-    """Returns the row of the target's newest state."""
-    track = bank.tracks[slot]
-    out[summary.TIME], out[summary.COUNT], out[summary.LOGLIK] = track["newest"], track["count"], track["loglik"]
-    return ring_row(bank, slot, track["count"] - 1)
-
-
-@entry
-def take_snapshot(bank: Bank, key: int, snapshot: Vector) -> bool:
-    """Copy a summary's header and then the target's state, so that it can be summarised later or never."""
-    slot = slot_of(bank, key, False)
-    if slot == NO_SLOT or not bank.tracks[slot]["count"]:
-        return False
-    state = bank.states[_write_header(bank, slot, snapshot)]
-    copy(snapshot[summary.HEADER :], state, len(state))
-    return True
-
-
-@entry
-def summarise_state(filter: Filter, states: Matrix, summaries: Matrix) -> None:
-    """Write the estimates of the one row of `states` into the one row of `summaries`."""
-    filter.block.source[0] = filter.block.destination[0] = 0
-    filter.summarise(states, summaries, 1)
+    return lanes

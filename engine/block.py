@@ -1,15 +1,19 @@
-"""One step for each of a block of targets: what the timeline hands to a filter."""
+"""One step for each of a block of targets: what a filter is handed, and what it must be able to do."""
 
 from typing import Protocol
 
 import numpy as np
 
 from engine.jit import kernel
-from engine.model import Model
-from engine.readings import VALUES, blank_readings
-from engine.structs import Codes, Integers, Matrix, Struct, Vector
+from engine.ladder import ticks_before
+from engine.lanes import copy, count_numbers
+from engine.model import Model, Sensor
+from engine.readings import TIME, VALUES, blank_readings
+from engine.structs import Codes, Cube, Integers, Matrix, Struct, Vector, present
+from engine.summary import Layout
+from engine.triangular import detach_unobserved
 
-NO_SOURCE = -1
+NO_SOURCE = NO_SENSOR = -1
 
 
 class Block(Struct):
@@ -18,50 +22,62 @@ class Block(Struct):
     key: Integers
     source: Integers
     """The row of the states to step from, or NO_SOURCE to start a track."""
+    later: Integers
     destination: Integers
     dt: Vector
+    loglik: Vector
     reading: Matrix
+    outcome: Codes
     value: Matrix
     variance: Matrix
     own_variance: Matrix
     """The part of `variance` that is the sensor's learned noise: zero where the reading states its own."""
-    loglik: Vector
-    outcome: Codes
 
     @staticmethod
-    def create(model: Model, lanes: int) -> "Block":
-        values = len(model.period)
-        key, source, destination = np.zeros((3, lanes), np.int64)
-        value, variance, own_variance = np.zeros((3, values, lanes))
+    def create(values: int, lanes: int) -> "Block":
+        key, source, later, destination = np.zeros((4, lanes), np.int64)
         dt, loglik = np.zeros((2, lanes))
         reading, outcome = blank_readings(values, lanes), np.zeros(lanes, np.uint8)
-        return Block(key, source, destination, dt, reading, value, variance, own_variance, loglik, outcome)
+        return Block(key, source, later, destination, dt, loglik, reading, outcome, *np.zeros((3, values, lanes)))
 
 
 class Filter(Protocol):
     """A struct with these members. To the rest of the engine a target's state is an opaque row of floats."""
 
     @property
-    def model(self) -> Model: ...
-    @property
     def block(self) -> Block: ...
     @property
     def state_size(self) -> int: ...
     @property
-    def horizons(self) -> Vector:
-        """Seconds ahead of each estimate in a summary, rising from 0."""
-
+    def layout(self) -> Layout: ...
     @property
     def exact(self) -> bool:
         """Whether observations of one instant give the same posterior in any order."""
 
-    def with_model(self, model: Model) -> "Filter": ...
+    @property
+    def chains(self) -> bool:
+        """Whether a lane may read what the lane before it writes."""
 
     def step(self, states: Matrix, n: int) -> None:
         """Absorb each lane's reading. Sets its outcome, and writes its destination only if that is APPLIED."""
 
-    def summarise(self, states: Matrix, summaries: Matrix, n: int) -> None:
-        """Describe each lane's source in the destination row of `summaries`, for as many horizons as fit."""
+    def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
+        """Revise each lane's source by the `later` row of `smoothed`, into the destination row of `smoothed`.
+
+        The later state is the next one, dt on, at the time of the lane's reading. A smoothed state has the form
+        of a filtered one.
+        """
+
+    def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
+        """Write an estimate of each lane's source, `horizon` seconds on, at this column of its destination row."""
+
+
+@kernel
+def round_steps(model: Model, block: Block, n: int) -> None:
+    """For a motion in discrete time, make each dt a whole number of its steps."""
+    if model.step:
+        for lane in range(n):
+            block.dt[lane] = model.step * ticks_before(block.reading[TIME, lane], block.dt[lane], model.step)
 
 
 @kernel
@@ -69,11 +85,9 @@ def interpret(model: Model, block: Block, n: int) -> None:
     """Fill in the block's values and variances from its readings."""
     count = len(block.value)
     for index in range(count):
-        given, stated = block.reading[VALUES + index], block.reading[VALUES + count + index]
-        value, variance, own_variance = block.value[index], block.variance[index], block.own_variance[index]
-        usual = model.noise[model.noise_of_value[index]]
-        for lane in range(n):
-            value[lane] = given[lane]
+        stated, usual = block.reading[VALUES + count + index], model.noise[model.noise_of_value[index]]
+        variance, own_variance = block.variance[index], block.own_variance[index]
+        copy(block.value[index], block.reading[VALUES + index], n)
         for lane in range(n):
             # Feeds send 0 or -1 for an unknown accuracy; no fix is perfect.
             std = stated[lane]
@@ -81,4 +95,41 @@ def interpret(model: Model, block: Block, n: int) -> None:
     for index in range(len(model.sensors)):
         sensor = model.sensors[index]
         first, stop = sensor.first, sensor.stop
-        sensor.convert(block.value[first:stop], block.variance[first:stop], block.own_variance[first:stop], n)
+        if sensor.convert is not None:
+            present(sensor.convert)(
+                block.value[first:stop], block.variance[first:stop], block.own_variance[first:stop], n
+            )
+
+
+@kernel
+def fill_noise(model: Model, block: Block, R: Cube, dense: bool, n: int) -> None:
+    """The diagonal of the values' noise covariance; if `dense`, all its lower triangle."""
+    for i in range(len(block.value)):
+        copy(R[i, i], block.variance[i], n)
+        for j in range(i if dense else 0):
+            for lane in range(n):
+                R[i, j, lane] = model.correlation[i, j] * np.sqrt(block.variance[i, lane] * block.variance[j, lane])
+    if dense:
+        detach_unobserved(R, block.value, n)
+
+
+@kernel
+def count_observed(block: Block, sensor: Sensor, first_lane: int, n: int) -> int:
+    count = 0
+    for index in range(sensor.first, sensor.stop):
+        count += count_numbers(block.value[index][first_lane:], n)
+    return count
+
+
+@kernel
+def find_locator(model: Model, block: Block, lane: int, must_fix: bool) -> int:
+    """A sensor whose part of the reading fixes a position; failing that, and if allowed, one that narrows it."""
+    found = NO_SENSOR
+    for index in range(len(model.sensors)):
+        sensor = model.sensors[index]
+        if sensor.locate is not None and count_observed(block, sensor, lane, 1) == sensor.stop - sensor.first:
+            if sensor.fixes_position:
+                return index
+            if found == NO_SENSOR and not must_fix:
+                found = index
+    return found

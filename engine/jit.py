@@ -114,7 +114,7 @@ class _CompileNotice(event.Listener):
     def on_start(self, started: Any) -> None:
         if not self.given and started.data["dispatcher"].py_func.__module__.startswith("engine."):
             self.given = True
-            log.warning("compiling the filters for this machine: up to a minute, and only this once")
+            log.warning("compiling for this machine: up to a minute, once for each kind of model and use")
 
     def on_end(self, ended: Any) -> None:
         pass

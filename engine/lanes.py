@@ -1,5 +1,7 @@
 """Arithmetic on rows of lanes. A lane is one target, window or particle; each call works on the first `n`."""
 
+import numpy as np
+
 from engine.jit import inline, reduction
 from engine.structs import Vector
 
@@ -64,3 +66,26 @@ def dot(a: Vector, b: Vector, n: int) -> float:
     for lane in range(n):
         result += a[lane] * b[lane]
     return result
+
+
+@inline
+def subtract_product(out: Vector, a: Vector, b: Vector, n: int) -> None:
+    """Where `a` is zero, `b` may be anything, NaN included."""
+    for lane in range(n):
+        product = a[lane] * b[lane]
+        out[lane] -= product if a[lane] else 0.0
+
+
+@reduction
+def count_numbers(a: Vector, n: int) -> int:
+    """How many lanes are not NaN."""
+    result = 0
+    for lane in range(n):
+        result += a[lane] == a[lane]
+    return result
+
+
+@inline
+def wrap(angle: float, period: float) -> float:
+    """The equivalent nearest to zero; with a period of 0, the number itself."""
+    return float(angle - period * np.floor(angle * (1 / period if period else 0.0) + 0.5))

@@ -4,43 +4,52 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.models.moving import Discretise
-from engine.models.sensing import LaneMap
-from engine.structs import Cube, Integers, Struct, Vector
-
-DIFFUSE = 1e16
-"""The start variance of a component about which nothing is known until it is observed."""
+from engine.jit import kernel
+from engine.lanes import copy, fill
+from engine.models.signatures import Convert, Discretise, LaneMap
+from engine.structs import Cube, Flags, Integers, Matrix, Struct, Vector
 
 
 class Sensor(Struct):
-    """Owns the model's values from `first` up to `stop`."""
+    """Owns the model's values from `first` up to `stop`. The rest is as `SensorModel` declares it."""
 
     first: int
     stop: int
     at: Vector
+    p: Vector
     observe: LaneMap
-    convert: LaneMap
-    locate: LaneMap
-    can_locate: bool
+    convert: Convert | None
+    locate: LaneMap | None
+    fixes_position: bool
 
 
 class Model(Struct):
     """The values of all sensors stand in one list; a reading leaves out those that it lacks."""
 
-    discretise: Discretise
+    size: int
     axes: int
+    """How many leading components of the state are its position."""
+    discretise: Discretise
+    move: LaneMap | None
+    motion_p: Vector
+    step: float
     start_mean: Vector
-    start_variance: Vector
+    start_covariance: Matrix
+    diffuse: Flags
+    """Components about which nothing is known at the start."""
     sensors: tuple[Sensor, ...]
-    lowest: Vector
-    highest: Vector
+    linear_sensors: bool
     period: Vector
     latitude: int
     """Where `lat` and then `lon` stand among the values; -1 for a model on a flat frame."""
+    correlation: Matrix
+    correlated: bool
+    dof: Vector
+    """For each value, the degrees of freedom of its Student's t noise; 0 for Gaussian noise."""
     noise: Vector
-    """What EM learns: the process noise density, then each measurement variance."""
+    """What EM learns: the process noise densities, then the measurement variances."""
+    noise_of_state: Integers
     noise_of_value: Integers
-    """For each value, the entry of `noise` that is its variance."""
 
     @property
     def geodetic(self) -> bool:
@@ -51,15 +60,31 @@ class Model(Struct):
 
     def transition(self, dt: Vector) -> tuple[Cube, Cube]:
         """F and Q for each step in `dt`, both (state, state, step)."""
-        F, Q = np.zeros((2, len(self.start_mean), len(self.start_mean), len(dt)))
-        self.discretise(dt, F, Q, len(dt))
-        return F, self.noise[0] * Q
+        F, Q = np.zeros((2, self.size, self.size, len(dt)))
+        self.discretise(dt, self.motion_p, F, Q, len(dt))
+        return F, self.noise[self.noise_of_state, None, None] * Q
 
-    def observe(self, states: Vector) -> Vector:
+    def observe(self, states: Matrix) -> Matrix:
         """Noiseless values (value, point) of states (state, point), from the sensors' usual places."""
         count = states.shape[1]
         values = np.zeros((len(self.period), count))
         for sensor in self.sensors:
             at = np.repeat(sensor.at[:, None], count, axis=1)
-            sensor.observe(np.ascontiguousarray(states), at, values[sensor.first : sensor.stop], count)
+            sensor.observe(np.ascontiguousarray(states), at, sensor.p, values[sensor.first : sensor.stop], count)
         return values
+
+
+@kernel
+def place_sensor(usual: Vector, given: Matrix, at: Matrix, n: int) -> None:
+    """Fill `at` with each reading's own position for the sensor, or else the usual one.
+
+    `given` has a lane for each of `at`, or one for them all.
+    """
+    for axis in range(3):
+        place, default = at[axis], usual[axis]
+        if given.shape[1] == 1:
+            fill(place, default if np.isnan(given[axis, 0]) else given[axis, 0], n)
+        else:
+            copy(place, given[axis], n)
+            for lane in range(n):
+                place[lane] = default if np.isnan(place[lane]) else place[lane]

@@ -23,15 +23,16 @@ class Outcome(IntEnum):
     REPLAYED = 2
     DUPLICATE = 3
     TOO_LATE = 4
-    FUTURE = 5
-    NO_FIX = 6
-    DIVERGED = 7
-    AT_CAPACITY = 8
-    NO_VALUES = 9
-    BAD_TIME = 10
-    BAD_VALUE = 11
-    BAD_ID = 12
-    UNREADABLE = 13
+    IMPOSSIBLE = 5
+    FUTURE = 6
+    NO_FIX = 7
+    DIVERGED = 8
+    AT_CAPACITY = 9
+    NO_VALUES = 10
+    BAD_TIME = 11
+    BAD_VALUE = 12
+    BAD_ID = 13
+    UNREADABLE = 14
 
 
 LAST_ABSORBED = int(Outcome.REPLAYED)

@@ -9,7 +9,7 @@ does this too, but needs the reference counting that kernels run without.
 import dataclasses
 from collections.abc import Iterator
 from functools import cache
-from typing import Annotated, Any, ClassVar, dataclass_transform, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Union, dataclass_transform, get_args, get_origin
 
 import numba
 import numpy as np
@@ -20,13 +20,14 @@ from numba.core.typing.templates import AttributeTemplate
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
-from engine.jit import OPTIONS
+from engine.jit import OPTIONS, Function
 
 Vector = Annotated[NDArray[np.float64], types.float64[::1]]
 Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 Cube = Annotated[NDArray[np.float64], types.float64[:, :, ::1]]
 Integers = Annotated[NDArray[np.int64], types.int64[::1]]
 Codes = Annotated[NDArray[np.uint8], types.uint8[::1]]
+Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
 Pattern = Annotated[NDArray[np.bool_], types.boolean[:, ::1]]
 
 _WORD = ir.IntType(64)
@@ -40,7 +41,7 @@ class _StructType(types.Type):
 
 @dataclass_transform(frozen_default=True)
 class Struct:
-    """Base class. Fields are numbers, annotated arrays and functions, structs, or tuples of structs.
+    """Base class. Fields are numbers, annotated arrays, annotated functions or None, structs, or tuples of structs.
 
     Methods marked `@kernel` can be called from compiled code.
     """
@@ -75,13 +76,17 @@ class Struct:
 def _numba_type(annotation: Any) -> Any:
     if get_origin(annotation) is Annotated:
         return annotation.__metadata__[0]
+    if get_origin(annotation) is Union:
+        return types.Optional(_numba_type(get_args(annotation)[0]))
     if get_origin(annotation) is tuple:
         return types.Array(get_args(annotation)[0]._numba_type_, 1, "C")
     return _SCALARS.get(annotation) or annotation._numba_type_
 
 
 def _words(value: Any, kind: Any, owned: list[NDArray[Any]]) -> Iterator[int]:
-    if isinstance(kind, types.Array):
+    if isinstance(kind, types.Optional):
+        yield from (0,) if value is None else _words(value, kind.type, owned)
+    elif isinstance(kind, types.Array):
         if isinstance(value, tuple):
             value = np.array([item._address for item in value], np.int64)
             owned.append(value)
@@ -136,15 +141,41 @@ def _load_field(context: Any, builder: Any, struct: _StructType, table: Any, nam
             strides.insert(0, builder.mul(strides[0], extent))
         populate_array(array, builder.inttoptr(word(0), array.data.type), shape, strides, size, meminfo=None)
         return array._getvalue()
+    if isinstance(kind, types.Optional):
+        optional = context.make_helper(builder, kind)
+        optional.valid = builder.icmp_unsigned("!=", word(0), _WORD(0))
+        optional.data = _function_at(context, builder, kind.type, word(0))
+        return optional._getvalue()
     if isinstance(kind, types.FunctionType):
-        function = cgutils.create_struct_proxy(kind)(context, builder)
-        function.jit_addr = builder.inttoptr(word(0), cgutils.voidptr_t)
-        return function._getvalue()
+        return _function_at(context, builder, kind, word(0))
     if isinstance(kind, _StructType):
         return builder.inttoptr(word(0), cgutils.voidptr_t)
     if kind == types.float64:
         return builder.bitcast(word(0), ir.DoubleType())
     return context.cast(builder, word(0), types.int64, kind)
+
+
+def _function_at(context: Any, builder: Any, kind: Any, address: Any) -> Any:
+    function = cgutils.create_struct_proxy(kind)(context, builder)
+    function.jit_addr = builder.inttoptr(address, cgutils.voidptr_t)
+    return function._getvalue()
+
+
+@extending.intrinsic
+def _present(typing: Any, optional: Any) -> Any:
+    def unwrap(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return context.make_helper(builder, optional, arguments[0]).data
+
+    return optional.type(optional), unwrap
+
+
+if TYPE_CHECKING:
+
+    def present(function: Function | None) -> Function:
+        """A function field that is known not to be None, in the form that compiled code can call."""
+
+else:
+    present = _present
 
 
 @cache

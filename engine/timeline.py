@@ -86,7 +86,7 @@ def _place_among_held(bank: Bank, slot: int, reading: Vector, exact: bool) -> tu
     if tied < after and _among_ties(bank, slot, own):
         return Outcome.DUPLICATE, number
 
-    earliest = max(track["count"] - bank.depth + 1, track["oldest"] + 1 if track["oldest"] else 0)
+    earliest = max(track["count"] - bank.late_observations, track["oldest"] + 1 if track["oldest"] else 0)
     if after < earliest or t < track["newest"] - bank.lateness:
         return Outcome.TOO_LATE, number
     return Outcome.REPLAYED if t < track["newest"] else Outcome.APPLIED, max(number, earliest)

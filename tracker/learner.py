@@ -67,10 +67,13 @@ def _serve(config: Config, pipe: Connection) -> None:
     logging.disable(logging.WARNING)
 
     from tracker.config.build import build_model
+    from tracker.config.filters import learns
     from tracker.learning import prepare, refit
 
     with suppress(EOFError, ConnectionError, ConfigError):
         named = build_model(config)
+        if not learns(config, named):
+            return
         prepare(named)
         os.nice(5)
         while True:

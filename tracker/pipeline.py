@@ -8,13 +8,12 @@ import numpy as np
 
 from engine import summary
 from engine.readings import LAST_ABSORBED, Outcome
-from engine.structs import Matrix
+from engine.structs import Codes, Matrix
 from tracker.config.schema import Config
 from tracker.errors import ObservationError
 from tracker.ingest.batches import Batch
 from tracker.ingest.messages import decode, split
 from tracker.publish.backlog import Backlog
-from tracker.publish.posteriors import describe
 from tracker.topics import Topics
 from tracker.tracking import Tracking
 
@@ -36,7 +35,7 @@ class Pipeline:
         self.config, self.topics = config, Topics(config.name)
         self.tracking = Tracking(config, refits_inline=refits_inline)
         self.backlog = Backlog(_BACKLOG)
-        self.events: deque[dict[str, Any]] = deque(maxlen=config.targets.capacity)
+        self.events: deque[dict[str, Any]] = deque(maxlen=len(self.tracking.bank.tracks))
         self._observations: list[dict[str, Any]] = []
         self._sources: list[str] = []
         self._refusals: list[Refusal] = []
@@ -76,17 +75,27 @@ class Pipeline:
 
     def advance(self, now: float = math.nan) -> list[Refusal]:
         """Absorb up to ROWS_AT_ONCE observations. With no `now`, nothing is judged by the clock."""
-        observations, sources = self._observations[:ROWS_AT_ONCE], self._sources[:ROWS_AT_ONCE]
-        del self._observations[:ROWS_AT_ONCE], self._sources[:ROWS_AT_ONCE]
-        refusals, self._refusals = self._refusals, []
-        reader = self.tracking.reader
-        batch = reader.read(observations)
-        summaries = np.zeros((len(observations), self.tracking.summary_size))
+        batch, sources = self.read()
+        summaries = np.zeros((len(sources), self.tracking.summary_size))
         for start, stop, version in self.tracking.absorb(batch, summaries, now + self.config.time.future_seconds):
             self._queue_results(batch, summaries, range(start, stop), version, now - self.config.time.stale_seconds)
-        self._counts += np.bincount(batch.outcomes, minlength=len(Outcome))
-        return refusals + [
-            Refusal(Outcome(batch.outcomes[row]), reader.reason(batch, row), sources[row], batch.ids[row])
+        self.count(batch.outcomes)
+        return self.refusals(batch, sources)
+
+    def read(self) -> tuple[Batch, list[str]]:
+        """Take up to ROWS_AT_ONCE observations as a batch, with the source of each."""
+        observations, sources = self._observations[:ROWS_AT_ONCE], self._sources[:ROWS_AT_ONCE]
+        del self._observations[:ROWS_AT_ONCE], self._sources[:ROWS_AT_ONCE]
+        return self.tracking.reader.read(observations), sources
+
+    def count(self, outcomes: Codes) -> None:
+        self._counts += np.bincount(outcomes, minlength=len(Outcome))
+
+    def refusals(self, batch: Batch, sources: list[str]) -> list[Refusal]:
+        """The batch's, after those of the messages that could not be read at all."""
+        unreadable, self._refusals = self._refusals, []
+        return unreadable + [
+            Refusal(Outcome(batch.outcomes[row]), self.tracking.reader.reason(batch, row), sources[row], batch.ids[row])
             for row in np.flatnonzero(batch.outcomes > LAST_ABSORBED).tolist()
         ]
 
@@ -94,7 +103,7 @@ class Pipeline:
         if not (waiting := self.backlog.take(most)):
             return []
         ids, versions, stale, summaries = zip(*waiting, strict=True)
-        posteriors = describe(self.tracking.named, self.tracking.filter.horizons, ids, versions, np.array(summaries))
+        posteriors = self.tracking.describer.posteriors(ids, versions, self.tracking.horizons, np.array(summaries))
         for posterior, is_stale in zip(posteriors, stale, strict=True):
             if is_stale:
                 posterior["stale"] = True
@@ -103,7 +112,7 @@ class Pipeline:
     def _queue_results(self, batch: Batch, summaries: Matrix, rows: range, version: int, stale_before: float) -> None:
         outcomes, times = (
             batch.outcomes[rows.start : rows.stop].tolist(),
-            summaries[rows.start : rows.stop, summary.TIME],
+            summaries[rows.start : rows.stop, summary.HEADER + summary.TIME],
         )
         results = list(zip(rows, outcomes, times.tolist(), strict=True))
         self.backlog.add(

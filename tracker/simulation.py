@@ -2,24 +2,25 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.model import DIFFUSE, Model
-from engine.models.sensors import speed_and_course
-from engine.structs import Matrix
-from tracker.config.build import NamedModel
+from engine.chain import Chain
+from engine.ladder import RADIX
+from engine.model import Model
+from engine.structs import Cube, Integers, Matrix, Vector
+from tracker.config.named import NamedModel
 from tracker.errors import TrackerError
-from tracker.publish.geodetic import GEODETIC_NAMES, travel
+from tracker.publish.geodetic import geodetic_names, to_geodetic, travel
 
 
 @dataclass(frozen=True)
 class Scene:
     targets: int = 10
     rate: float = 1.0
-    """Observations a second from each target, each at a random moment of its period."""
+    """Observations a second from each target: at a random moment of each period, unless time is discrete."""
     duration: float | None = None
     start: float = 0.0
     seed: int = 0
@@ -27,8 +28,6 @@ class Scene:
     """The side in metres of the square in which targets start, where the config does not say."""
     centre: tuple[float, float] = (45.0, -30.0)
     """That square's middle, for a geodetic model."""
-    parameters: Mapping[str, float] = field(default_factory=dict)
-    """True values of the noise, by config key, where they differ from the config's."""
 
 
 class Sighting(NamedTuple):
@@ -38,68 +37,134 @@ class Sighting(NamedTuple):
 
 def simulate(named: NamedModel, scene: Scene) -> Iterator[Sighting]:
     """Sightings in time order."""
-    model = named.model.with_noise(named.to_noise(named.to_parameters(named.model.noise) | dict(scene.parameters)))
-    rng, count = np.random.default_rng(scene.seed), scene.targets
-    states = model.start_mean[:, None] + np.sqrt(model.start_variance)[:, None] * rng.normal(
-        size=(len(named.states), count)
-    )
-    anywhere = model.start_variance >= DIFFUSE
-    states[anywhere] = scene.extent * rng.uniform(-0.5, 0.5, (anywhere.sum(), count))
-    places, before = np.tile(scene.centre, (count, 1)), None
-    noise = np.sqrt(model.noise[model.noise_of_value])[:, None]
-
-    for period in itertools.count() if scene.duration is None else range(max(1, round(scene.duration * scene.rate))):
-        elapsed = (period + rng.uniform(size=count)) / scene.rate
+    if not all(emission.draw for emission in named.emissions):
+        raise TrackerError("an emission of your own cannot be simulated, since it gives only a density")
+    rng, count, chain = np.random.default_rng(scene.seed), scene.targets, named.chain
+    labels = rng.choice(len(chain.start), count, p=chain.start) if chain else np.zeros(count, np.int64)
+    fleet = _Fleet(named, scene, rng) if named.models else None
+    even = bool(named.model.step) if fleet else bool(chain and chain.tick > 1e-6)
+    before = None
+    for period in itertools.count():
+        elapsed = (period + (np.zeros(count) if even else rng.uniform(size=count))) / scene.rate
+        if scene.duration is not None and period >= scene.duration * scene.rate:
+            return
+        t = scene.start + elapsed
         if before is not None:
-            states = _move(model, states, elapsed - before, rng)
-        before = elapsed
-        if model.geodetic:
-            places = _settle(states, places)
-        values = model.observe(states) + noise * rng.normal(size=(len(noise), count))
-        for kind, sensor in zip(named.sensors, model.sensors, strict=True):
+            labels = _switch(chain, labels, before, t, rng) if chain else labels
+            if fleet:
+                fleet.move(labels, before, t)
+        before = t
+        values = fleet.observe() if fleet else _emit(named, labels, rng)
+        truths = fleet.truths() if fleet else [{}] * count
+        for target in np.argsort(t, kind="stable").tolist():
+            if scene.duration is None or elapsed[target] < scene.duration:
+                head = {"id": f"target-{target}", "t": float(t[target])}
+                truth = head | truths[target] | ({"state": named.labels[labels[target]]} if chain else {})
+                yield from (Sighting(head | reading, truth) for reading in _readings(named, values[:, target].tolist()))
+
+
+def with_true_noise(named: NamedModel, stds: Mapping[str, float], process_noise: float | None) -> NamedModel:
+    """A value that is given no noise of its own takes that of one with which it shares a parameter."""
+
+    def changed(model: Model) -> Model:
+        noise, densities = model.noise.copy(), int(model.noise_of_value[0])
+        given = {index: stds[value.name] ** 2 for index, value in enumerate(named.values) if value.name in stds}
+        noise[model.noise_of_value[list(given)]] = list(given.values())
+        if process_noise is not None:
+            noise[0] = process_noise
+        variances = [given.get(index, usual) for index, usual in enumerate(noise[model.noise_of_value])]
+        return replace(
+            model, noise=np.append(noise[:densities], variances), noise_of_value=densities + np.arange(len(variances))
+        )
+
+    return replace(named, models=tuple(map(changed, named.models)))
+
+
+def _readings(named: NamedModel, numbers: list[float]) -> Iterator[dict[str, Any]]:
+    """One with all the values; or, where sensors share the names of theirs, one from each."""
+    shared = len(named.value_names) < len(named.values)
+    readings: dict[str, dict[str, Any]] = {}
+    for value, owner, number in zip(named.values, named.owners, numbers, strict=True):
+        reading = readings.setdefault(owner, {"sensor": owner}) if shared else readings.setdefault("", {})
+        reading[value.name] = value.symbols[int(number)] if value.symbols else int(number) if value.whole else number
+    yield from readings.values()
+
+
+def _ticks(before: Vector, t: Vector, tick: float) -> Vector:
+    return np.asarray(np.floor(t / tick + 0.5) - np.floor(before / tick + 0.5))
+
+
+def _switch(chain: Chain, labels: Integers, before: Vector, t: Vector, rng: np.random.Generator) -> Integers:
+    ticks, place = _ticks(before, t, chain.tick).astype(np.int64), 0
+    while ticks.any():
+        ticks, digits = np.divmod(ticks, RADIX)
+        cumulative = chain.backward[place + digits, labels].cumsum(axis=1)
+        labels, place = (cumulative[:, :-1] <= rng.uniform(size=(len(labels), 1))).sum(axis=1), place + RADIX
+    return labels
+
+
+def _emit(named: NamedModel, labels: Integers, rng: np.random.Generator) -> Matrix:
+    return np.vstack(
+        [np.transpose([each.draw(label, rng) for label in labels]) for each in named.emissions if each.draw]
+    )
+
+
+def _draw(covariances: Cube, rng: np.random.Generator) -> Matrix:
+    """One zero-mean point (component, target) for each covariance. Unlike Cholesky's, this root may be singular."""
+    variances, axes = np.linalg.eigh(covariances)
+    return np.asarray(np.einsum("nij,nj->in", axes, np.sqrt(variances.clip(0)) * rng.normal(size=variances.shape)))
+
+
+class _Fleet:
+    """The targets' continuous states, (component, target). On the Earth each is kept at zero offset from its place."""
+
+    def __init__(self, named: NamedModel, scene: Scene, rng: np.random.Generator) -> None:
+        self._named, self._rng, model, count = named, rng, named.model, scene.targets
+        self._states = model.start_mean[:, None] + _draw(np.tile(model.start_covariance, (count, 1, 1)), rng)
+        anywhere = model.diffuse & (np.arange(model.size) < max(model.axes, 1))
+        self._states[anywhere] = scene.extent * rng.uniform(-0.5, 0.5, (anywhere.sum(), count))
+        self._places = np.tile(scene.centre, (count, 1))
+        self._settle()
+
+    def move(self, modes: Integers, before: Vector, t: Vector) -> None:
+        for mode, model in enumerate(self._named.models):
+            chosen = modes == mode
+            dt = (model.step * _ticks(before, t, model.step) if model.step else t - before)[chosen]
+            self._states[:, chosen] = self._moved(model, np.ascontiguousarray(self._states[:, chosen]), dt)
+        self._settle()
+
+    def observe(self) -> Matrix:
+        model, rng, count = self._named.model, self._rng, self._states.shape[1]
+        noise = np.linalg.cholesky(model.correlation) @ rng.normal(size=(len(model.dof), count))
+        for index in np.flatnonzero(model.dof):
+            noise[index] = rng.standard_t(model.dof[index], count)
+        values = model.observe(self._states) + np.sqrt(model.noise[model.noise_of_value])[:, None] * noise
+        for kind, sensor in zip(self._named.sensors, model.sensors, strict=True):
             values[sensor.first : sensor.stop] = kind.report(values[sensor.first : sensor.stop])
-        truths, truth_names = states, named.states
         if model.geodetic:
             fixes = values[model.latitude : model.latitude + 2]
-            fixes[:] = travel(places, fixes.T)[0].T
-            truths = np.vstack([places.T, speed_and_course(states[2:])]) if len(states) > 2 else places.T
-            truth_names = GEODETIC_NAMES
-        for target in np.argsort(elapsed).tolist():
-            head = {"id": f"target-{target}", "t": scene.start + float(elapsed[target])}
-            yield Sighting(
-                head | dict(zip(named.value_names, values[:, target].tolist(), strict=True)),
-                head | dict(zip(truth_names, truths[:, target].tolist(), strict=False)),
+            fixes[:] = travel(self._places, fixes.T)[0].T
+        return np.asarray(values)
+
+    def truths(self) -> list[dict[str, float]]:
+        names, states = self._named.states, self._states.T
+        if self._named.geodetic:
+            names, states = (
+                geodetic_names(names),
+                to_geodetic(self._places, states, np.zeros((1, len(names), len(names))))[0],
             )
+        return [dict(zip(names, state, strict=True)) for state in states.tolist()]
 
+    def _moved(self, model: Model, states: Matrix, dt: Vector) -> Matrix:
+        F, Q = (np.moveaxis(matrices, -1, 0) for matrices in model.transition(dt))
+        moved = np.ascontiguousarray(np.einsum("nij,jn->in", F, states))
+        if model.move:
+            model.move(states, dt[None], model.motion_p, moved, len(dt))
+        return np.asarray(moved + _draw(Q, self._rng))
 
-def true_noise(named: NamedModel, settings: tuple[str, ...]) -> dict[str, float]:
-    """Parameters from settings such as `8`, for the first value's noise, and `bearing=2`."""
-    parameters = {}
-    for setting in settings:
-        name, _, number = setting.rpartition("=")
-        try:
-            index, std = named.value_names.index(name) if name else 0, float(number)
-        except ValueError:
-            index, std = 0, np.nan
-        if not 0 <= std < 1e15:
-            names = ", ".join(named.value_names)
-            raise TrackerError(f"--noise: expected STD or VALUE=STD with VALUE one of {names}, got {setting!r}")
-        parameters[named.parameters[named.model.noise_of_value[index]]] = std
-    return parameters
-
-
-def _move(model: Model, states: Matrix, dt: Matrix, rng: np.random.Generator) -> Matrix:
-    F, Q = (np.moveaxis(matrices, -1, 0) for matrices in model.transition(dt))
-    # Unlike Cholesky's, this root exists for a covariance that is singular.
-    variances, axes = np.linalg.eigh(Q)
-    draws = np.sqrt(variances.clip(0)) * rng.normal(size=variances.shape)
-    return np.asarray(np.einsum("nij,jn->in", F, states) + np.einsum("nij,nj->in", axes, draws))
-
-
-def _settle(states: Matrix, places: Matrix) -> Matrix:
-    """Carry each state to the place that it has reached, where its offset is zero again."""
-    places, rotations = travel(places, states[:2].T)
-    states[:2] = 0
-    if len(states) > 2:
-        states[2:] = np.einsum("nij,jn->in", rotations, states[2:])
-    return places
+    def _settle(self) -> None:
+        if self._named.geodetic:
+            self._places, rotations = travel(self._places, self._states[:2].T)
+            self._states[:2] = 0
+            for i in range(2, len(self._states) - 1, 2):
+                self._states[i : i + 2] = np.einsum("nij,jn->in", rotations, self._states[i : i + 2])

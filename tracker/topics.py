@@ -24,7 +24,7 @@ class Topics:
         self._root = root = f"tracker/{name}/"
         self.observations, self.model, self.rejected = root + "obs", root + "model", root + "rejected"
         self.status = root + "status"
-        self.inputs = [self.observations, self.observations + "/+"]
+        self.inputs = [self.observations + "/#"]
         self.all_posteriors = root + "posterior/+"
 
     def posterior(self, id: str) -> str:

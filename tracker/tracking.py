@@ -6,53 +6,54 @@ import numpy as np
 
 from engine.bank import Bank
 from engine.batch import Intake, absorb
+from engine.block import Filter
 from engine.learning.windows import record
 from engine.readings import reading_size
+from engine.reporting import FixedLag
+from engine.screening import Limits
 from engine.structs import Matrix
-from engine.summary import summary_size
-from tracker.config.build import build_filter, build_model
+from engine.summary import HEADER
+from tracker.config.build import build_model
+from tracker.config.filters import build_filter, learns
 from tracker.config.schema import Config
 from tracker.errors import ConfigError
 from tracker.ingest.batches import Batch, BatchReader
 from tracker.learning import Job, Parameters, Schedule, refit
+from tracker.publish.posteriors import Describer
 
 NO_SUMMARIES = np.zeros((0, 0))
+_USUAL_CAPACITY, _USUAL_MEMORY = 10_000, 2**31
 
 
 class Tracking:
     """With `refits_inline` it refits as it goes, reproducibly; without, its owner takes jobs and brings results."""
 
     def __init__(self, config: Config, *, refits_inline: bool) -> None:
-        self.named = build_model(config)
-        self.filter = build_filter(config, self.named.model)
-        self.parameters = Parameters(0, self.named.to_parameters(self.named.model.noise))
-        self.reader = BatchReader(self.named.values, config.targets.capacity)
-        self.summary_size = summary_size(len(self.named.states), len(self.filter.horizons))
-        try:
-            self.bank = Bank.create(
-                config.targets.capacity,
-                reading_size(len(self.named.values)),
-                self.filter.state_size,
-                config.time.late_observations,
-                config.time.late_seconds,
-            )
-        except MemoryError:
-            raise ConfigError(
-                f"targets.capacity: {config.targets.capacity:,} such targets do not fit in memory"
-            ) from None
-        self._intake = Intake.create(self.bank)
-        self._schedule = Schedule(self.bank, config.learning) if config.learns else None
+        self._config, lag = config, config.output.lag
+        self.named = named = build_model(config)
+        self._models = named.models
+        self.filter = build_filter(config, named, self._models, smoothing=lag > 0)
+        self.fixed_lag = FixedLag.create(self.filter, lag) if lag else None
+        self.parameters = Parameters(0, named.configured)
+        self.describer = Describer(named, self.filter.layout)
+        self.horizons = np.array([0.0, *sorted(set(config.output.horizons))])
+        self.summary_size = HEADER + (len(self.horizons) + bool(lag)) * self.filter.layout.width
+        self.limits = Limits.of(named.values)
+        self.bank = self._create_bank()
+        self.reader = BatchReader(named, len(self.bank.tracks))
+        self._intake = Intake.create(self.bank, self.limits, self.horizons)
+        self.schedule = Schedule(self.bank, config.learning) if learns(config, named) else None
         self._refits_inline = refits_inline
 
     def absorb(
         self, batch: Batch, summaries: Matrix = NO_SUMMARIES, latest: float = math.nan
     ) -> list[tuple[int, int, int]]:
         """Set the batch's outcomes, and its rows of `summaries`. Returns runs of (start, stop, model version)."""
-        schedule, start, count, runs = self._schedule, 0, len(batch.keys), []
+        schedule, start, count, runs = self.schedule, 0, len(batch.keys), []
         arrays = batch.keys, batch.readings, batch.outcomes
         while True:
             stop = min(count, start + schedule.rows_until_check) if schedule and self._refits_inline else count
-            absorb(self._intake, self.filter, *arrays, summaries, start, stop, latest)
+            absorb(self._intake, self.filter, self.fixed_lag, *arrays, summaries, start, stop, latest)
             runs.append((start, stop, self.parameters.version))
             if schedule:
                 record(schedule.windows, self.bank, *arrays, start, stop)
@@ -63,12 +64,33 @@ class Tracking:
             start = stop
 
     def take_job(self) -> Job | None:
-        return self._schedule.take_job(self.parameters) if self._schedule else None
+        return self.schedule.take_job(self.parameters) if self.schedule else None
 
     def adopt(self, parameters: Parameters) -> None:
         """Swap in a new filter. Targets' states carry over, and the old filter stays valid for whoever holds it."""
-        self.filter = self.filter.with_model(self.named.model.with_noise(self.named.to_noise(parameters.params)))
+        self._models = (self.named.model.with_noise(self.named.to_noise(parameters.params)),)
+        self.filter = build_filter(self._config, self.named, self._models, smoothing=self.fixed_lag is not None)
         self.parameters = parameters
+
+    def smoother(self) -> Filter:
+        """The current filter, in the form whose states can be smoothed."""
+        return build_filter(self._config, self.named, self._models, smoothing=True)
+
+    def _create_bank(self) -> Bank:
+        time, lag, sizes = (
+            self._config.time,
+            self._config.output.lag,
+            (reading_size(len(self.named.values)), self.filter.state_size),
+        )
+        each = 8 * sum(sizes) * (max(time.late_observations, lag) + 1)
+        capacity = self._config.targets.capacity or max(1, min(_USUAL_CAPACITY, _USUAL_MEMORY // each))
+        try:
+            return Bank.create(capacity, *sizes, time.late_observations, time.late_seconds, lag)
+        except (MemoryError, ValueError):
+            raise ConfigError(
+                f"targets.capacity: {capacity:,} targets of {each / 1000:,.0f} kB do not fit in memory; lower it, or"
+                " filter.particles, time.late_observations or output.lag"
+            ) from None
 
     def _count_towards_refit(self, schedule: Schedule, rows: int) -> None:
         schedule.rows_until_check -= rows

@@ -7,8 +7,11 @@ Holding one triangle keeps it symmetric by construction.
 import numpy as np
 
 from engine.jit import inline, kernel, shared
-from engine.lanes import LANES, add_product, add_scaled, copy, fill, rotate, set_product
+from engine.lanes import LANES, add_product, copy, fill, rotate, set_product, total
 from engine.structs import Cube, Matrix, Pattern, Struct, Vector
+
+DIFFUSE = 1e16
+"""What stands for an infinite variance."""
 
 
 @shared
@@ -21,6 +24,22 @@ def cell(size: int, i: int, j: int) -> int:
     """The row of the moments that holds covariance (i, j)."""
     high, low = max(i, j), min(i, j)
     return size + ((high * (high + 1)) >> 1) + low
+
+
+class Belief(Struct):
+    """A Gaussian in each lane. Rows of `state` after its moments are its owner's."""
+
+    size: int
+    state: Matrix
+    diffuse: int
+    """The row where a second set of moments holds the covariance's infinite part; 0 if there is none."""
+    scratch: Cube
+    rows: Matrix
+
+    @staticmethod
+    def create(size: int, state_size: int, diffuse: int) -> "Belief":
+        scratch, rows = np.zeros((size + 1, size, LANES)), np.zeros((6, LANES))
+        return Belief(size, np.zeros((state_size, LANES)), diffuse, scratch, rows)
 
 
 class Sparse(Struct):
@@ -82,19 +101,11 @@ def transform(moments: Matrix, F: Sparse, scratch: Cube, n: int) -> None:
 
 
 @kernel
-def add_covariance(moments: Matrix, factor: float, Q: Sparse, n: int) -> None:
-    """P ← P + factor · Q."""
-    size = len(Q.pattern)
-    for i in range(size):
-        for j in range(i + 1):
-            if Q.pattern[i, j]:
-                add_scaled(moments[cell(size, i, j)], factor, Q.entries[i, j], n)
-
-
-@kernel
 def turn(moments: Matrix, size: int, cosine: Vector, sine: Vector, spare: Vector, n: int) -> None:
-    """Rotate a state that is made of (east, north) pairs."""
-    for i in range(0, size, 2):
+    """Rotate a state that is made of (east, north) pairs, and perhaps one last component that does not turn."""
+    for i in range(0, size - 1, 2):
+        if size & 1:
+            rotate(moments[cell(size, size - 1, i)], moments[cell(size, size - 1, i + 1)], cosine, sine, n)
         rotate(moments[i], moments[i + 1], cosine, sine, n)
         for j in range(0, i + 1, 2):
             ee, ne = moments[cell(size, i, j)], moments[cell(size, i + 1, j)]
@@ -107,3 +118,31 @@ def turn(moments: Matrix, size: int, cosine: Vector, sine: Vector, spare: Vector
             rotate(en, nn, cosine, sine, n)
             rotate(ee, en, cosine, sine, n)
             rotate(ne, nn, cosine, sine, n)
+
+
+@kernel
+def transform_belief(belief: Belief, F: Sparse, n: int) -> None:
+    transform(belief.state, F, belief.scratch, n)
+    if is_diffuse(belief, n):
+        transform(belief.state[belief.diffuse :], F, belief.scratch, n)
+
+
+@kernel
+def is_diffuse(belief: Belief, n: int) -> bool:
+    """Whether any lane still has an infinite variance."""
+    variances = 0.0
+    for i in range(belief.size if belief.diffuse else 0):
+        variances += total(belief.state[belief.diffuse + cell(belief.size, i, i)], n)
+    return variances != 0
+
+
+@inline
+def load(state: Matrix, lane: int, row: Vector) -> None:
+    for i in range(len(state)):
+        state[i, lane] = row[i]
+
+
+@inline
+def store(state: Matrix, lane: int, row: Vector) -> None:
+    for i in range(len(state)):
+        row[i] = state[i, lane]

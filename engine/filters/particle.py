@@ -1,254 +1,297 @@
-"""The bootstrap particle filter (SISR), with a particle in each lane."""
+"""Sequential importance sampling with resampling (SISR), with a particle in each lane."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from engine.block import NO_SOURCE, Block, interpret
-from engine.elementary import LOG_TWO_PI
-from engine.filters.weights import resample_systematic, reweigh
-from engine.jit import inline, kernel
-from engine.lanes import add_product, add_scaled, copy, dot, fill, set_product
-from engine.model import DIFFUSE, Model, Sensor
+from engine.block import NO_SENSOR, NO_SOURCE, Block, find_locator, interpret, round_steps
+from engine.filters.backward import simulate_backward
+from engine.filters.cloud import (
+    Cloud,
+    discretise,
+    keep_all,
+    move,
+    pick,
+    recentre,
+    scatter,
+    set_kernel,
+    take_moments,
+    take_root,
+)
+from engine.filters.importance import Importance, add_likelihood, guide
+from engine.filters.weights import Resampling, effective_size, resample, reweigh
+from engine.jit import kernel
+from engine.lanes import add_product, add_scaled, copy, dot, fill
+from engine.model import Model, place_sensor
 from engine.radius import cloud_radius
-from engine.random import fill_normal, mix, mix_number, uniform
-from engine.readings import AT, Outcome, digest
-from engine.structs import Cube, Integers, Matrix, Struct, Vector
-from engine.summary import horizons_in, summary_size
+from engine.random import fill_normal, mix, mix_number
+from engine.readings import AT, TIME, VALUES, Outcome, digest
+from engine.structs import Matrix, Struct, Vector, present
+from engine.summary import EFFECTIVE_SIZE, MEAN, ORIGIN, RADIUS, Layout
 
-_CHUNK = 256
-_NO_SENSOR = -1
-_RESAMPLING = -1
-"""The substream of the resampling draw. Those from 0 up belong to the chunks."""
+# After the components, a state has a run of floats for each of these, and then its tail.
+_WEIGHTS, _FAMILIES, _ANCESTORS = range(3)
+_AGE, _BANDWIDTH, _ORIGIN, _TAIL = 0, 1, 2, 4
+
+# A particle's family is two labels in one float: its forebears at the last two renamings.
+_LABELS = 2.0**26
+_RENAME_EVERY = 10
+_COLLAPSE = 0.15
+_WIDER_KERNELS = 0.5, 0.8, 0.97
+_RESAMPLING, _START, _NOISE, _SENSOR = range(4)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    count: int
+    seed: int
+    scheme: Resampling
+    resample_below: float
+    """A share of `count`: 1 resamples at every step, and 0 never, which is SIS."""
+    guided: bool
+    regularised: bool
 
 
 class Particles(Struct):
-    """A state is the weighted cloud: a run of `count` floats for each component, then the weights.
-
-    It is resampled as the next step begins, so that summaries lose nothing to resampling.
-    """
+    """A state is the weighted cloud. It is resampled as the next step begins, which spares the summaries."""
 
     model: Model
     block: Block
-    horizons: Vector
-    size: int
-    count: int
-    seed: int
     state_size: int
+    layout: Layout
     exact: bool
-    cloud: Matrix
-    ancestors: Integers
-    per_particle: Matrix
-    F: Cube
-    Q: Cube
-    root: Matrix
-    # One chunk of particles, small enough to stay in the processor's first cache.
-    parents: Matrix
-    children: Matrix
-    normal: Matrix
-    at: Matrix
-    values: Matrix
+    chains: bool
+    seed: int
+    scheme: int
+    resample_below: float
+    guided: bool
+    bandwidth: float
+    keeps_ancestors: bool
+    cloud: Cloud
+    importance: Importance
+    weights: Vector
+    origins: Matrix
 
     @staticmethod
-    def create(model: Model, horizons: Vector, count: int, seed: int) -> "Particles":
-        size, values = len(model.start_mean), len(model.period)
+    def create(model: Model, sampling: Sampling, *, smoothing: bool) -> "Particles":
+        size, count = model.size, sampling.count
+        importance = Importance.create(model, count, sampling.guided)
         return Particles(
             model=model,
-            block=Block.create(model, 1),
-            horizons=horizons,
-            size=size,
-            count=count,
-            seed=seed,
-            state_size=(size + 1) * count,
+            block=importance.block,
+            state_size=(size + _ANCESTORS + smoothing) * count + _TAIL,
+            layout=Layout.create(size, errors=size),
             exact=False,
-            cloud=np.zeros((size + 1, count)),
-            ancestors=np.zeros(count + 1, np.int64),
-            per_particle=np.zeros((2, count)),
-            F=np.zeros((size, size, 1)),
-            Q=np.zeros((size, size, 1)),
-            root=np.zeros((size, size)),
-            parents=np.zeros((size, _CHUNK)),
-            children=np.zeros((size, _CHUNK)),
-            normal=np.zeros((size + 1, _CHUNK)),
-            at=np.zeros((3, _CHUNK)),
-            values=np.zeros((values, _CHUNK)),
+            chains=False,
+            seed=sampling.seed,
+            scheme=int(sampling.scheme),
+            resample_below=sampling.resample_below,
+            guided=sampling.guided,
+            # Half of Silverman's rule, as is usual where a cloud may have several modes.
+            bandwidth=sampling.regularised * (4 / (count * (size + 2))) ** (1 / (size + 4)) / 2,
+            keeps_ancestors=smoothing,
+            cloud=Cloud.create(model, count),
+            importance=importance,
+            weights=np.zeros(count),
+            origins=np.zeros((4, 1)),
         )
-
-    def with_model(self, model: Model) -> "Particles":
-        return Particles.create(model, self.horizons, self.count, self.seed)
 
     @kernel
     def step(self, states: Matrix, n: int) -> None:
-        block, size, count = self.block, self.size, self.count
-        interpret(self.model, block, n)
+        model, block, cloud, origin = self.model, self.block, self.cloud, self.origins[:2]
+        round_steps(model, block, n)
+        interpret(model, block, n)
         stream = mix(mix(mix(0, self.seed), block.key[0]), digest(block.reading[:, 0]))
-        starting, locator = block.source[0] == NO_SOURCE, _NO_SENSOR
-        source = states[max(block.source[0], 0)]
-        if not starting:
-            resample_systematic(source[size * count :], uniform(mix(stream, _RESAMPLING)), self.ancestors)
-            _discretise(self, block.dt[0])
-        elif self.model.start_variance[0] >= DIFFUSE:
-            locator = _find_locator(self)
-            if locator == _NO_SENSOR:
-                block.outcome[0] = Outcome.NO_FIX
-                return
+        starting, source, resampled = block.source[0] == NO_SOURCE, states[max(block.source[0], 0)], False
+        if starting:
+            fill(origin[:, 0], np.nan, 2)
+        else:
+            resampled = _choose_ancestors(self, source, mix(stream, _RESAMPLING))
+            move(cloud, source, block.dt[0])
+            copy(origin[:, 0], source[self.state_size - _TAIL + _ORIGIN :], 2)
+        if model.latitude >= 0:
+            recentre(cloud, origin, block.value[model.latitude :])
+        if starting and not _draw_start(self, stream):
+            block.outcome[0] = Outcome.NO_FIX
+            return
 
-        log_likelihood, weights = self.per_particle[0], self.cloud[size]
-        for first in range(0, count, _CHUNK):
-            lanes = min(_CHUNK, count - first)
-            fill_normal(self.normal, size, mix(stream, first), lanes)
-            if starting:
-                _draw_start(self, locator, lanes)
-            else:
-                _move(self, source, first, lanes)
-            _weigh(self, log_likelihood[first:], locator, lanes)
-            _keep_children(self, first, lanes)
-        fill(weights, 1 / count, count)
-        block.loglik[0] = reweigh(weights, log_likelihood)
+        bandwidth = self.bandwidth if resampled else 0.0
+        _propose(self, bandwidth, stream)
+        if self.guided and self.bandwidth:
+            # A reading far sharper than the gaps between particles leaves a few; wider kernels fill the gaps.
+            for wider in _WIDER_KERNELS:
+                if effective_size(self.weights) < _COLLAPSE * effective_size(cloud.weights):
+                    bandwidth = wider
+                    _propose(self, bandwidth, stream)
 
-        block.outcome[0] = Outcome.APPLIED if np.isfinite(block.loglik[0]) else Outcome.DIVERGED
+        loglik = block.loglik[0]
+        block.outcome[0] = (
+            Outcome.APPLIED if np.isfinite(loglik) else Outcome.IMPOSSIBLE if loglik < 0 else Outcome.DIVERGED
+        )
         if block.outcome[0] == Outcome.APPLIED:
-            for i in range(size + 1):
-                copy(states[block.destination[0]][i * count :], self.cloud[i], count)
+            _store(self, source, states[block.destination[0]], starting, resampled, bandwidth)
 
     @kernel
-    def summarise(self, states: Matrix, summaries: Matrix, n: int) -> None:
-        size, count, source = self.size, self.count, states[self.block.source[0]]
+    def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
+        block, cloud, size, count, tail = (
+            self.block,
+            self.cloud,
+            self.model.size,
+            self.cloud.count,
+            self.state_size - _TAIL,
+        )
+        source, later, out = states[block.source[0]], smoothed[block.later[0]], smoothed[block.destination[0]]
+        round_steps(self.model, block, n)
+        keep_all(cloud, source)
+        move(cloud, source, block.dt[0])
+        if self.model.latitude >= 0:
+            copy(self.origins[:2, 0], source[tail + _ORIGIN :], 2)
+            copy(self.origins[2:, 0], later[tail + _ORIGIN :], 2)
+            recentre(cloud, self.origins[:2], self.origins[2:])
+        set_kernel(cloud, later[tail + _BANDWIDTH])
+        stream = mix_number(mix_number(self.seed, later[0]), block.reading[TIME, 0])
+        simulate_backward(cloud, later, later[(size + _ANCESTORS) * count :], stream, self.weights)
+        copy(out, source, self.state_size)
+        copy(out[size * count :], self.weights, count)
+
+    @kernel
+    def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
+        cloud, size, count = self.cloud, self.model.size, self.cloud.count
+        source, estimate = states[self.block.source[0]], summaries[self.block.destination[0]][column:]
+        keep_all(cloud, source)
+        if horizon:
+            move(cloud, source, horizon)
+            set_kernel(cloud, 0.0)
+            fill_normal(cloud.normal, size, mix_number(mix_number(self.seed, horizon), source[0]), count)
+            scatter(cloud, cloud.centres, cloud.points)
+        else:
+            for i in range(size):
+                copy(cloud.points[i], source[i * count :], count)
+        take_moments(cloud, cloud.points)
+
+        squared_distances = cloud.spare[0][:count]
+        fill(squared_distances, 0.0, count)
+        for i in range(size):
+            estimate[MEAN + i] = cloud.mean[i]
+            copy(estimate[self.layout.cov + i * size :], cloud.covariance[i], size)
+            if i < self.model.axes:
+                add_product(squared_distances, cloud.centres[i], cloud.centres[i], count)
+        estimate[RADIUS] = cloud_radius(squared_distances, cloud.weights)
+        estimate[EFFECTIVE_SIZE] = effective_size(cloud.weights)
+        copy(estimate[ORIGIN:], source[self.state_size - _TAIL + _ORIGIN :], 2)
+        if not horizon:
+            _estimate_errors(cloud, source[(size + _FAMILIES) * count :], estimate[self.layout.errors :])
+
+
+@kernel
+def _choose_ancestors(particles: Particles, source: Vector, stream: int) -> bool:
+    """Returns whether it resampled."""
+    cloud, count = particles.cloud, particles.cloud.count
+    weights = source[particles.model.size * count :][:count]
+    if particles.resample_below < 1 and effective_size(weights) >= particles.resample_below * count:
+        keep_all(cloud, source)
+        return False
+    resample(particles.scheme, weights, stream, cloud.ancestors, cloud.spare)
+    fill(cloud.weights, 1 / count, count)
+    return True
+
+
+@kernel
+def _draw_start(particles: Particles, stream: int) -> bool:
+    """Particles from the start law. A diffuse position is drawn from a reading plus its noise, which uses that up."""
+    model, block, cloud, count = particles.model, particles.block, particles.cloud, particles.cloud.count
+    for i in range(model.size):
+        fill(cloud.centres[i], model.start_mean[i], count)
+        for j in range(i + 1):
+            cloud.noise[i, j, 0] = model.start_covariance[i, j] + (i == j and model.diffuse[i])
+    take_root(cloud)
+    fill_normal(cloud.normal, model.size, mix(stream, _START), count)
+    scatter(cloud, cloud.centres, cloud.moved)
+    fill(cloud.weights, 1 / count, count)
+    discretise(cloud, 0.0)
+    if not model.diffuse[0]:
+        return True
+    number = find_locator(model, block, 0, False)
+    if number == NO_SENSOR:
+        return False
+    sensor, at = model.sensors[number], particles.importance.at
+    values = particles.importance.residuals[sensor.first : sensor.stop]
+    fill_normal(cloud.normal, len(values), mix(stream, _SENSOR), count)
+    for i in range(len(values)):
+        fill(values[i], block.value[sensor.first + i, 0], count)
+        add_scaled(values[i], math.sqrt(block.variance[sensor.first + i, 0]), cloud.normal[i], count)
+        block.value[sensor.first + i, 0] = np.nan
+    place_sensor(sensor.at, block.reading[AT:VALUES], at, count)
+    present(sensor.locate)(values, at, sensor.p, cloud.moved, count)
+    return True
+
+
+@kernel
+def _propose(particles: Particles, bandwidth: float, stream: int) -> None:
+    """Draw the next cloud from the moved one, and weigh it."""
+    cloud, importance = particles.cloud, particles.importance
+    set_kernel(cloud, bandwidth)
+    fill_normal(cloud.normal, particles.model.size, mix(stream, _NOISE), cloud.count)
+    fill(importance.log_weights, 0.0, cloud.count)
+    if particles.guided:
+        guide(importance, cloud)
+    scatter(cloud, cloud.centres, cloud.points)
+    add_likelihood(importance, cloud.points)
+    copy(particles.weights, cloud.weights, cloud.count)
+    particles.block.loglik[0] = reweigh(particles.weights, importance.log_weights)
+
+
+@kernel
+def _store(
+    particles: Particles, source: Vector, out: Vector, starting: bool, resampled: bool, bandwidth: float
+) -> None:
+    cloud, size, count, tail = (
+        particles.cloud,
+        particles.model.size,
+        particles.cloud.count,
+        particles.state_size - _TAIL,
+    )
+    families, age = cloud.spare[0], 0.0 if starting else source[tail + _AGE] + resampled
+    if starting:
         for i in range(count):
-            self.ancestors[i] = i
-        for horizon in range(horizons_in(summaries, size)):
-            if horizon:
-                _discretise(self, self.horizons[horizon])
-                stream = mix_number(mix(self.seed, horizon), source[0])
-                for first in range(0, count, _CHUNK):
-                    lanes = min(_CHUNK, count - first)
-                    fill_normal(self.normal, size, mix(stream, first), lanes)
-                    _move(self, source, first, lanes)
-                    _keep_children(self, first, lanes)
-            else:
-                for i in range(size):
-                    copy(self.cloud[i], source[i * count :], count)
-            _describe(self, source[size * count :], summaries[self.block.destination[0]][summary_size(size, horizon) :])
-
-
-@kernel
-def _discretise(particles: Particles, dt: float) -> None:
-    """F, and the Cholesky root of the process covariance, which is singular when dt is 0."""
-    Q, root, density = particles.Q, particles.root, particles.model.noise[0]
-    particles.block.dt[0] = dt
-    particles.model.discretise(particles.block.dt, particles.F, Q, 1)
-    for i in range(particles.size):
-        for j in range(i + 1):
-            rest = density * Q[i, j, 0] - dot(root[i], root[j], j)
-            if i == j:
-                root[i, i] = math.sqrt(max(rest, 0.0))
-            else:
-                root[i, j] = rest / root[j, j] if root[j, j] > 0 else 0.0
-
-
-@kernel
-def _move(particles: Particles, source: Vector, first: int, n: int) -> None:
-    """children = F · their ancestors + root · normal."""
-    size, ancestors = particles.size, particles.ancestors[first:]
+            families[i] = i * (_LABELS + 1)
+    else:
+        pick(families, source[(size + _FAMILIES) * count :], cloud.ancestors, count)
+    if age == _RENAME_EVERY:
+        age = 0.0
+        for i in range(count):
+            families[i] = (families[i] - _LABELS * np.floor(families[i] / _LABELS)) * _LABELS + i
     for i in range(size):
-        parents, component = particles.parents[i], source[i * particles.count :]
-        for lane in range(n):
-            parents[lane] = component[np.uint64(ancestors[lane])]
-    for i in range(size):
-        children = particles.children[i]
-        fill(children, 0.0, n)
-        for j in range(size):
-            if particles.F[i, j, 0]:
-                add_scaled(children, particles.F[i, j, 0], particles.parents[j], n)
-            if particles.root[i, j]:
-                add_scaled(children, particles.root[i, j], particles.normal[j], n)
+        copy(out[i * count :], cloud.points[i], count)
+    copy(out[(size + _WEIGHTS) * count :], particles.weights, count)
+    copy(out[(size + _FAMILIES) * count :], families, count)
+    if particles.keeps_ancestors:
+        for i in range(count):
+            out[(size + _ANCESTORS) * count + i] = cloud.ancestors[i]
+    out[tail + _AGE], out[tail + _BANDWIDTH] = age, bandwidth
+    copy(out[tail + _ORIGIN :], particles.origins[:, 0], 2)
 
 
 @kernel
-def _keep_children(particles: Particles, first: int, n: int) -> None:
-    for i in range(particles.size):
-        copy(particles.cloud[i][first:], particles.children[i], n)
+def _estimate_errors(cloud: Cloud, families: Vector, errors: Vector) -> None:
+    """The standard error of each mean, from the spread between families (Olsson and Douc 2019).
 
-
-@kernel
-def _find_locator(particles: Particles) -> int:
-    """The first sensor whose part of the reading fixes a position."""
-    for index in range(len(particles.model.sensors)):
-        sensor = particles.model.sensors[index]
-        if sensor.can_locate and _observed(particles.block, sensor) == sensor.stop - sensor.first:
-            return index
-    return _NO_SENSOR
-
-
-@inline
-def _observed(block: Block, sensor: Sensor) -> int:
-    count = 0
-    for index in range(sensor.first, sensor.stop):
-        count += not np.isnan(block.value[index, 0])
-    return count
-
-
-@kernel
-def _draw_start(particles: Particles, locator: int, n: int) -> None:
-    """Children from the start law; with a locator, their positions are those of its reading plus noise."""
-    model, block = particles.model, particles.block
-    for i in range(particles.size):
-        fill(particles.children[i], model.start_mean[i], n)
-        add_scaled(particles.children[i], math.sqrt(model.start_variance[i]), particles.normal[i], n)
-    if locator != _NO_SENSOR:
-        sensor = model.sensors[locator]
-        values = particles.values[sensor.first : sensor.stop]
-        for i in range(len(values)):
-            fill(values[i], block.value[sensor.first + i, 0], n)
-            add_scaled(values[i], math.sqrt(block.variance[sensor.first + i, 0]), particles.normal[i], n)
-        _place_sensor(particles, sensor, n)
-        sensor.locate(values, particles.at, particles.children, n)
-
-
-@kernel
-def _place_sensor(particles: Particles, sensor: Sensor, n: int) -> None:
-    for axis in range(3):
-        given = particles.block.reading[AT + axis, 0]
-        fill(particles.at[axis], sensor.at[axis] if np.isnan(given) else given, n)
-
-
-@kernel
-def _weigh(particles: Particles, log_likelihood: Vector, spent: int, n: int) -> None:
-    """The log density of the reading at each child, leaving out the sensor that was `spent` on placing them."""
-    model, block = particles.model, particles.block
-    fill(log_likelihood, 0.0, n)
-    for number in range(len(model.sensors)):
-        sensor = model.sensors[number]
-        if number == spent or not _observed(block, sensor):
-            continue
-        _place_sensor(particles, sensor, n)
-        sensor.observe(particles.children, particles.at, particles.values[sensor.first : sensor.stop], n)
-        for index in range(sensor.first, sensor.stop):
-            value, variance, period = block.value[index, 0], block.variance[index, 0], model.period[index]
-            if np.isnan(value):
-                continue
-            predicted, frequency = particles.values[index], 1 / period if period else 0.0
-            peak, curvature = -(LOG_TWO_PI + math.log(variance)) / 2, 1 / (2 * variance)
-            for lane in range(n):
-                residual = value - predicted[lane]
-                residual -= period * np.floor(residual * frequency + 0.5)
-                log_likelihood[lane] += peak - curvature * residual * residual
-
-
-@kernel
-def _describe(particles: Particles, weights: Vector, estimate: Vector) -> None:
-    """Mean, covariance and radius of the scratch cloud, which this centres."""
-    cloud, size, count = particles.cloud, particles.size, particles.count
-    weighted, squared_distances = particles.per_particle[0], particles.per_particle[1]
-    fill(squared_distances, 0.0, count)
-    for i in range(size):
-        component = cloud[i]
-        mean = estimate[i] = dot(component, weights, count)
-        for lane in range(count):
-            component[lane] -= mean
-        set_product(weighted, component, weights, count)
-        for j in range(i + 1):
-            estimate[size + i * size + j] = estimate[size + j * size + i] = dot(weighted, cloud[j], count)
-        if i < particles.model.axes:
-            add_product(squared_distances, component, component, count)
-    estimate[size + size * size] = cloud_radius(squared_distances, weights)
+    Particles with one forebear 10 to 20 resamplings ago err together; taking them as independent would
+    understate the error several times over.
+    """
+    count, sums, labels = cloud.count, cloud.spare[0], cloud.ancestors
+    fill(sums, 0.0, count)
+    for i in range(count):
+        labels[i] = int(families[i] / _LABELS)
+        sums[np.uint64(labels[i])] += cloud.weights[i]
+    independent = 1 - dot(sums, sums, count)
+    for component in range(cloud.model.size):
+        fill(sums, 0.0, count)
+        for i in range(count):
+            sums[np.uint64(labels[i])] += cloud.weights[i] * cloud.centres[component, i]
+        # One family has no spread to show, and is worth about one draw.
+        variance = cloud.covariance[component, component]
+        errors[component] = math.sqrt(
+            min(dot(sums, sums, count) / independent, variance) if independent > 0.05 else variance
+        )

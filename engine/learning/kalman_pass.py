@@ -8,9 +8,11 @@ no length and unobserved values need no special care.
 import numpy as np
 
 from engine import earth
-from engine.filters.kalman import GAIN, PRECISION, RESIDUAL, Kalman, advance
+from engine.filters.conditioning import GAIN, PRECISION, RESIDUAL
+from engine.filters.gaussian import Gaussian, advance
 from engine.filters.moments import Sparse, cell, moments_size, transform, turn
 from engine.jit import entry, kernel
+from engine.ladder import ticks_at
 from engine.lanes import LANES, add_product, add_scaled, copy, dot, fill, set_product, set_scaled, total
 from engine.readings import TIME
 from engine.structs import Cube, Matrix, Struct, Vector
@@ -35,33 +37,36 @@ class Trace(Struct):
     F_transposed: Sparse
 
     @staticmethod
-    def create(kalman: Kalman, windows: list[Matrix]) -> "Trace":
-        steps, lanes, values = max(map(len, windows)), len(windows), len(kalman.updates)
+    def create(kalman: Gaussian, windows: list[Matrix]) -> "Trace":
+        steps, lanes, values = max(map(len, windows)), len(windows), len(kalman.evidence.records)
         readings, dt = np.full((steps, windows[0].shape[1], lanes), np.nan), np.zeros((steps, lanes))
         for lane, window in enumerate(windows):
             # A short window is padded with steps of no length that observe nothing.
             readings[: len(window), :, lane], dt[1 : len(window), lane] = window, np.diff(window[:, TIME])
+            if step := kalman.model.step:
+                dt[1 : len(window), lane] = step * np.diff([ticks_at(t, step) for t in window[:, TIME]])
+            readings[len(window) :, TIME, lane] = window[-1, TIME]
         return Trace(
             readings=readings,
             dt=dt,
             surprise=np.zeros((steps, lanes)),
-            updates=np.zeros((steps * values, GAIN + kalman.size, lanes)),
+            updates=np.zeros((steps * values, GAIN + kalman.model.size, lanes)),
             own_variance=np.zeros((steps, values, lanes)),
             rotation=np.zeros((steps, 2, lanes)),
-            adjoint=np.zeros((moments_size(kalman.size), LANES)),
-            F_transposed=Sparse.like(kalman.F.pattern.T.astype(float)),
+            adjoint=np.zeros((moments_size(kalman.model.size), LANES)),
+            F_transposed=Sparse.like(kalman.dynamics.F.pattern.T.astype(float)),
         )
 
 
 @entry
-def forward(kalman: Kalman, trace: Trace, gate: float, before: Matrix) -> float:
+def forward(kalman: Gaussian, trace: Trace, gate: float, before: Matrix) -> float:
     """Filter the windows and return their log-likelihood.
 
     An observation whose surprise passes `gate` is undone, with `before` as scratch; such a pass serves
     only to find outliers.
     """
-    block, state, n, loglik = kalman.block, kalman.state, trace.dt.shape[1], 0.0
-    values = len(kalman.updates)
+    block, state, n, loglik = kalman.block, kalman.belief.state, trace.dt.shape[1], 0.0
+    values = len(kalman.evidence.records)
     for i in range(kalman.state_size):
         fill(state[i], kalman.start[i], n)
     fill(block.dt, 0.0, n)
@@ -79,7 +84,7 @@ def forward(kalman: Kalman, trace: Trace, gate: float, before: Matrix) -> float:
         surprise = trace.surprise[step]
         fill(surprise, 0.0, n)
         for index in range(values):
-            record = kalman.updates[index]
+            record = kalman.evidence.records[index]
             for row in range(len(record)):
                 copy(trace.updates[step * values + index, row], record[row], n)
             copy(trace.own_variance[step, index], block.own_variance[index], n)
@@ -96,25 +101,25 @@ def forward(kalman: Kalman, trace: Trace, gate: float, before: Matrix) -> float:
 
 
 @entry
-def backward(kalman: Kalman, trace: Trace, sums: Matrix) -> None:
+def backward(kalman: Gaussian, trace: Trace, sums: Matrix) -> None:
     """After an ungated forward pass, add to `sums`, which is (statistic, entry of the model's noise)."""
-    model, adjoint, n, values = kalman.model, trace.adjoint, trace.dt.shape[1], len(kalman.updates)
+    model, adjoint, n, values = kalman.model, trace.adjoint, trace.dt.shape[1], len(kalman.evidence.records)
     for row in range(len(adjoint)):
         fill(adjoint[row], 0.0, n)
     for step in range(len(trace.dt) - 1, -1, -1):
         for index in range(values - 1, -1, -1):
             _undo_update(kalman, trace, step, index, sums[:, model.noise_of_value[index]])
         if model.latitude >= 0:
-            turn(adjoint, kalman.size, trace.rotation[step, 0], trace.rotation[step, 1], kalman.rows[0], n)
-        _undo_prediction(kalman, trace, step, sums[:, 0])
+            turn(adjoint, kalman.model.size, trace.rotation[step, 0], trace.rotation[step, 1], kalman.belief.rows[0], n)
+        _undo_prediction(kalman, trace, step, sums)
 
 
 @kernel
-def _undo_update(kalman: Kalman, trace: Trace, step: int, index: int, sums: Vector) -> None:
+def _undo_update(kalman: Gaussian, trace: Trace, step: int, index: int, sums: Vector) -> None:
     """With u = e/s - k·r and D = 1/s + kᵀNk: r ← r + h u and N ← N - h(Nk)ᵀ - (Nk)hᵀ + D h hᵀ."""
-    adjoint, size, n = trace.adjoint, kalman.size, trace.dt.shape[1]
-    record, own_variance = trace.updates[step * len(kalman.updates) + index], trace.own_variance[step, index]
-    gain, Nk, u, D = record[GAIN:], kalman.scratch[0], kalman.rows[0], kalman.rows[1]
+    adjoint, size, n = trace.adjoint, kalman.model.size, trace.dt.shape[1]
+    record, own_variance = trace.updates[step * len(kalman.evidence.records) + index], trace.own_variance[step, index]
+    gain, Nk, u, D = record[GAIN:], kalman.belief.scratch[0], kalman.belief.rows[0], kalman.belief.rows[1]
     fill(u, 0.0, n)
     copy(D, record[PRECISION], n)
     for i in range(size):
@@ -129,7 +134,7 @@ def _undo_update(kalman: Kalman, trace: Trace, step: int, index: int, sums: Vect
         sums[EXPECTED] += own_variance[lane] * D[lane]
         sums[COMPONENTS] += own_variance[lane] * record[PRECISION, lane] > 0
 
-    h, sees = kalman.H.entries[index], kalman.H.pattern[index]
+    h, sees = kalman.evidence.H.entries[index], kalman.evidence.H.pattern[index]
     for i in range(size):
         if sees[i]:
             add_product(adjoint[i], h[i], u, n)
@@ -141,20 +146,21 @@ def _undo_update(kalman: Kalman, trace: Trace, step: int, index: int, sums: Vect
 
 
 @kernel
-def _undo_prediction(kalman: Kalman, trace: Trace, step: int, sums: Vector) -> None:
+def _undo_prediction(kalman: Gaussian, trace: Trace, step: int, sums: Matrix) -> None:
     """r ← Fᵀr and N ← FᵀNF."""
-    adjoint, size, dt, products = trace.adjoint, kalman.size, trace.dt[step], kalman.rows[0]
-    F, Q, n = kalman.F, kalman.Q, len(dt)
-    kalman.model.discretise(dt, F.entries, Q.entries, n)
+    adjoint, size, dt, products = trace.adjoint, kalman.model.size, trace.dt[step], kalman.belief.rows[0]
+    F, Q, n = kalman.dynamics.F, kalman.dynamics.Q, len(dt)
+    kalman.model.discretise(dt, kalman.model.motion_p, F.entries, Q.entries, n)
     for i in range(size):
+        index = kalman.model.noise_of_state[i]
+        for lane in range(n):
+            sums[COMPONENTS, index] += Q.entries[i, i, lane] > 0
         for j in range(size):
             if F.pattern[i, j]:
                 copy(trace.F_transposed.entries[j, i], F.entries[i, j], n)
             if Q.pattern[i, j] and j <= i:
-                weight = kalman.model.noise[0] * (1 if i == j else 2)
+                weight = kalman.model.noise[index] * (1 if i == j else 2)
                 set_product(products, adjoint[i], adjoint[j], n)
-                sums[SHOWN] += weight * dot(products, Q.entries[i, j], n)
-                sums[EXPECTED] += weight * dot(adjoint[cell(size, i, j)], Q.entries[i, j], n)
-    for lane in range(n):
-        sums[COMPONENTS] += size * (dt[lane] > 0)
-    transform(adjoint, trace.F_transposed, kalman.scratch, n)
+                sums[SHOWN, index] += weight * dot(products, Q.entries[i, j], n)
+                sums[EXPECTED, index] += weight * dot(adjoint[cell(size, i, j)], Q.entries[i, j], n)
+    transform(adjoint, trace.F_transposed, kalman.belief.scratch, n)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.filters.kalman import Kalman
+from engine.filters.gaussian import Gaussian
 from engine.lanes import LANES
 from engine.learning.kalman_pass import Trace, backward, forward
-from engine.model import DIFFUSE, Model
+from engine.model import Model
 from engine.readings import VALUES
 from engine.structs import Matrix, Vector
 
@@ -20,11 +20,11 @@ class WindowLikelihood:
     """Windows are independent, and each starts in the middle of a track: anywhere, at almost any speed."""
 
     def __init__(self, model: Model, windows: list[Matrix]) -> None:
-        variance = np.minimum(_WIDENING * np.maximum(model.start_variance, 1), DIFFUSE)
-        variance[: model.axes] = DIFFUSE
+        diffuse = model.diffuse | (np.arange(model.size) < model.axes)
+        wide = np.diag(_WIDENING * np.maximum(np.diag(model.start_covariance), 1) * ~diffuse)
         # The copy of the noise is this object's own, and is overwritten for each evaluation.
-        self._kalman = Kalman.create(replace(model.with_noise(model.noise), start_variance=variance), np.zeros(1))
-        self._before = np.zeros_like(self._kalman.state)
+        self._kalman = Gaussian.create(replace(model.with_noise(model.noise), start_covariance=wide, diffuse=diffuse))
+        self._before = np.zeros_like(self._kalman.belief.state)
         by_length = sorted(windows, key=len)
         self._traces = [Trace.create(self._kalman, by_length[i : i + LANES]) for i in range(0, len(windows), LANES)]
         self.outliers = self._remove_outliers()
@@ -52,8 +52,8 @@ class WindowLikelihood:
             surprise = np.concatenate([trace.surprise[_observed(trace)] for trace in self._traces])
             surprise = np.nan_to_num(surprise, nan=np.inf, posinf=np.inf)
             typical = float(np.quantile(surprise, _GATE_QUANTILE, method="lower"))
-            # Never tighter than the running model would set it: targets at rest must not shut out moving ones.
-            next_gate = _GATE_FACTOR * max(typical, len(self._kalman.updates))
+            # Never tighter than the model itself would set it, however still most targets are.
+            next_gate = _GATE_FACTOR * max(typical, len(self._kalman.model.period))
             if surprise.max() <= next_gate or next_gate > gate / 2:
                 break
             gate = next_gate

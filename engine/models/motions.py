@@ -1,35 +1,149 @@
-"""The catalogue of motions."""
+"""The catalogue of motions. A state lists the position on each axis, then the velocity on each, then the rest."""
 
-from engine.jit import entry
-from engine.lanes import copy, fill
-from engine.models.moving import MotionModel
-from engine.structs import Cube, Vector
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from engine.elementary import sin_cos
+from engine.jit import entry, kernel
+from engine.lanes import copy, fill, set_product
+from engine.models.declarations import MotionModel
+from engine.structs import Cube, Matrix, Vector
+
+_FACTORIALS = 1.0, 1.0, 2.0
 
 
-@entry
-def random_walk(dt: Vector, F: Cube, Q: Cube, n: int) -> None:
-    for x in range(len(F)):
-        fill(F[x, x], 1.0, n)
-        copy(Q[x, x], dt, n)
+def _names(axes: int, *prefixes: str) -> tuple[str, ...]:
+    return tuple(prefix + axis for prefix in prefixes for axis in "xyz"[:axes])
 
 
-@entry
-def constant_velocity(dt: Vector, F: Cube, Q: Cube, n: int) -> None:
-    """White acceleration, integrated exactly over the step."""
-    axes = len(F) // 2
-    for x in range(axes):
-        v = x + axes
-        fill(F[x, x], 1.0, n)
-        fill(F[v, v], 1.0, n)
-        copy(F[x, v], dt, n)
-        copy(Q[v, v], dt, n)
+@kernel
+def _set_power(out: Vector, factor: float, dt: Vector, exponent: int, n: int) -> None:
+    fill(out, factor, n)
+    for _ in range(exponent):
         for lane in range(n):
-            Q[x, v, lane] = dt[lane] ** 2 * (1 / 2)
-            Q[x, x, lane] = dt[lane] ** 3 * (1 / 3)
-        copy(Q[v, x], Q[x, v], n)
+            out[lane] *= dt[lane]
 
 
-MOTIONS = {
-    "random_walk": MotionModel(random_walk, ("",)),
-    "constant_velocity": MotionModel(constant_velocity, ("", "v")),
+@kernel
+def _repeat_on_each_axis(F: Cube, Q: Cube, axes: int, groups: int, n: int) -> None:
+    """From the upper triangles on the first axis."""
+    for i in range(0, groups * axes, axes):
+        for j in range(i, groups * axes, axes):
+            for axis in range(axes):
+                if axis:
+                    copy(F[i + axis, j + axis], F[i, j], n)
+                    copy(Q[i + axis, j + axis], Q[i, j], n)
+                if j > i:
+                    copy(Q[j + axis, i + axis], Q[i, j], n)
+
+
+@kernel
+def _integrate_white_noise(dt: Vector, axes: int, order: int, F: Cube, Q: Cube, n: int) -> None:
+    """The position's derivative of this order is a Brownian motion."""
+    for i in range(order + 1):
+        for j in range(i, order + 1):
+            exponent = 2 * order + 1 - i - j
+            divisor = _FACTORIALS[order - i] * _FACTORIALS[order - j] * exponent
+            _set_power(F[i * axes, j * axes], 1 / _FACTORIALS[j - i], dt, j - i, n)
+            _set_power(Q[i * axes, j * axes], 1 / divisor, dt, exponent, n)
+    _repeat_on_each_axis(F, Q, axes, order + 1, n)
+
+
+@entry
+def kinematic(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
+    _integrate_white_noise(dt, int(p[0]), int(p[1]), F, Q, n)
+
+
+def _kinematic_model(axes: int, *prefixes: str) -> MotionModel:
+    states = _names(axes, *prefixes)
+    return MotionModel(states, kinematic, np.array([axes, len(prefixes) - 1.0]), ("noise",) * len(states))
+
+
+def random_walk(axes: int) -> MotionModel:
+    return _kinematic_model(axes, "")
+
+
+def constant_velocity(axes: int) -> MotionModel:
+    return _kinematic_model(axes, "", "v")
+
+
+def constant_acceleration(axes: int) -> MotionModel:
+    return _kinematic_model(axes, "", "v", "a")
+
+
+@entry
+def _damped(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
+    v, tau = int(p[0]), p[1]
+    for lane in range(n):
+        lost = -math.expm1(-dt[lane] / tau)
+        # dt/τ - lost - lost²/2 is the tail of the series of -log(1 - lost), and cancels when that is small.
+        tail = dt[lane] / tau - lost - lost * lost / 2
+        if lost < 0.05:
+            tail = 0.0
+            for k in range(14, 2, -1):
+                tail = tail * lost + 1 / k
+            tail *= lost**3
+        F[0, 0, lane], F[0, v, lane], F[v, v, lane] = 1.0, tau * lost, 1 - lost
+        Q[0, 0, lane], Q[0, v, lane], Q[v, v, lane] = tau**3 * tail, (tau * lost) ** 2 / 2, tau * lost * (1 - lost / 2)
+    _repeat_on_each_axis(F, Q, v, 2, n)
+
+
+def damped_velocity(axes: int, time_constant: float) -> MotionModel:
+    """The velocity is an Ornstein-Uhlenbeck process."""
+    return MotionModel(_names(axes, "", "v"), _damped, np.array([axes, time_constant], float), ("noise",) * 2 * axes)
+
+
+@entry
+def _turning_noise(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
+    axes = int(p[0])
+    _integrate_white_noise(dt, axes, 1, F, Q, n)
+    copy(Q[2 * axes, 2 * axes], dt, n)
+
+
+@entry
+def _turn(x: Matrix, dt: Matrix, p: Vector, out: Matrix, n: int) -> None:
+    v = int(p[0])
+    for i in range(2 * v + 1):
+        copy(out[i], x[i], n)
+    turns = out[v]
+    set_product(turns, x[2 * v], dt[0], n)
+    for lane in range(n):
+        # The chord of the arc points half way through the turn, and is shorter by the sinc of that angle.
+        half = turns[lane] / 720
+        sine, cosine = sin_cos(half)
+        chord = dt[0, lane] * (sine / (2 * math.pi * half) if abs(half) > 1e-10 else 1.0)
+        east = cosine * x[v, lane] + sine * x[v + 1, lane]
+        north = cosine * x[v + 1, lane] - sine * x[v, lane]
+        out[0, lane] += chord * east
+        out[1, lane] += chord * north
+        out[v, lane], out[v + 1, lane] = cosine * east + sine * north, cosine * north - sine * east
+    if v == 3:
+        for lane in range(n):
+            out[2, lane] += dt[0, lane] * x[5, lane]
+
+
+def coordinated_turn(axes: int) -> MotionModel:
+    """A level turn at `turn` degrees a second, clockwise; the height moves at constant velocity."""
+    if axes < 2:
+        raise ValueError("needs 2 or 3 dimensions")
+    noises = ("noise",) * 2 * axes + ("turn_noise",)
+    return MotionModel((*_names(axes, "", "v"), "turn"), _turning_noise, np.array([float(axes)]), noises, _turn)
+
+
+@entry
+def independent_noise(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
+    """For a motion that gives only its mean: each component gains variance in proportion to the time."""
+    for i in range(len(Q)):
+        copy(Q[i, i], dt, n)
+
+
+# Each takes the number of axes; its other arguments are keys of the config.
+MOTIONS: dict[str, Callable[..., MotionModel]] = {
+    "random_walk": random_walk,
+    "constant_velocity": constant_velocity,
+    "constant_acceleration": constant_acceleration,
+    "damped_velocity": damped_velocity,
+    "coordinated_turn": coordinated_turn,
 }

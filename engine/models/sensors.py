@@ -1,56 +1,55 @@
-"""The catalogue of sensors. Angles are degrees clockwise from north (+y)."""
+"""The catalogue of sensors. Angles are degrees clockwise from north (+y).
+
+Those that look from a place begin their parameters with the number of axes, and the height at which a target
+of fewer than three moves.
+"""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from engine.elementary import atan2, sin_cos
-from engine.jit import entry
+from engine.elementary import atan2, exp, log, sin_cos
+from engine.jit import entry, inline
 from engine.lanes import copy
-from engine.models.sensing import SensorModel, Value, lifted
+from engine.models.declarations import SensorModel, Value
+from engine.models.linear import linear_sensor
+from engine.models.signatures import LaneMap, lifted
 from engine.structs import Matrix, Vector
+
+Triple = tuple[float, float, float]
+
+LATITUDE = Value("lat", "m", -90, 90)
+
+_DECIBEL = 10 / math.log(10)
+_NEAREST = 0.1
+"""Metres within which signal strength rises no further."""
 
 
 @entry
-def _leading_rows(points: Matrix, at: Matrix, out: Matrix, n: int) -> None:
-    for row in range(min(len(points), len(out))):
-        copy(out[row], points[row], n)
+def _leading_rows(values: Matrix, at: Matrix, p: Vector, out: Matrix, n: int) -> None:
+    for row in range(len(values)):
+        copy(out[row], values[row], n)
+
+
+def _fix(values: tuple[Value, ...]) -> SensorModel:
+    return replace(linear_sensor(values, np.eye(len(values))), locate=_leading_rows, fixes_position=True)
 
 
 def position(axes: int) -> SensorModel:
-    values = tuple(Value(name, "m") for name in "xyz"[:axes])
-    return SensorModel(values, _leading_rows, linear=True, locate=_leading_rows)
+    return _fix(tuple(Value(name, "m") for name in "xyz"[:axes]))
 
 
 def lat_lon(axes: int) -> SensorModel:
     """A fix on the Earth. `engine.earth` turns it into metres east and north before a filter sees it."""
-    values = Value("lat", "m", -90, 90), Value("lon", "m", -180, 360)
-    return SensorModel(values, _leading_rows, linear=True, needs_axes=2)
+    if axes != 2:
+        raise ValueError("needs 2 dimensions")
+    return _fix((LATITUDE, Value("lon", "m", -180, 360)))
 
 
-def _range_bearing(x: Vector, at: Vector) -> tuple[float, float]:
-    east, north = x[0] - at[0], x[1] - at[1]
-    return math.sqrt(east * east + north * north), math.degrees(atan2(east, north))
-
-
-def _range_bearing_position(values: Vector, at: Vector) -> tuple[float, float]:
-    sine, cosine = sin_cos(values[1] / 360)
-    return at[0] + values[0] * sine, at[1] + values[0] * cosine
-
-
-_RANGE_BEARING = SensorModel(
-    (Value("range", "m"), Value("bearing", "degrees", period=360)),
-    lifted(_range_bearing),
-    linear=False,
-    locate=lifted(_range_bearing_position),
-    report=lambda values: np.array([values[0], values[1] % 360]),
-    needs_axes=2,
-)
-
-
-def _velocity(x: Vector, at: Vector) -> tuple[float, float]:
-    return x[2], x[3]
+def velocity(axes: int) -> SensorModel:
+    return linear_sensor(tuple(Value(f"v{name}", "m/s") for name in "xyz"[:axes]), np.eye(axes, 2 * axes, axes))
 
 
 @entry
@@ -71,24 +70,159 @@ def _velocity_from_speed_course(values: Matrix, variance: Matrix, own_variance: 
 
 
 def speed_and_course(velocity: Matrix) -> Matrix:
-    """From (east, north) along the first axis."""
+    """From east and north, the first two rows; any others are kept."""
+    east, north, *rest = velocity
     # The second modulo folds the 360 that a tiny negative angle rounds to.
-    return np.array([np.hypot(*velocity), np.degrees(np.arctan2(*velocity)) % 360 % 360])
+    return np.array([np.hypot(east, north), np.degrees(np.arctan2(east, north)) % 360 % 360, *rest])
 
 
-_SPEED_COURSE = SensorModel(
-    (Value("speed", "m/s", lowest=0), Value("course", "degrees")),
-    lifted(_velocity),
-    linear=True,
-    convert=_velocity_from_speed_course,
-    report=speed_and_course,
-    needs_velocity=True,
-    needs_axes=2,
-)
+def speed_course(axes: int) -> SensorModel:
+    _need_a_plane(axes)
+    values = Value("speed", "m/s", lowest=0), Value("course", "degrees"), Value("climb", "m/s")
+    return replace(velocity(axes), values=values[:axes], convert=_velocity_from_speed_course, report=speed_and_course)
 
-SENSORS: dict[str, Callable[[int], SensorModel]] = {
+
+def _need_a_plane(axes: int) -> None:
+    if axes < 2:
+        raise ValueError("needs 2 or 3 dimensions")
+
+
+def _looking(values: tuple[Value, ...], observe: LaneMap, locate: LaneMap | None, *p: float) -> SensorModel:
+    def report(rows: Matrix) -> Matrix:
+        return np.array([row % value.period if value.period else row for value, row in zip(values, rows, strict=True)])
+
+    return SensorModel(values, observe, np.array(p, float), locate=locate, report=report, uses_at=True)
+
+
+@inline
+def _offset(x: Vector, at: Vector | Triple, p: Vector) -> Triple:
+    last = int(p[0]) - 1
+    y, z = x[min(1, last)], x[last]
+    return x[0] - at[0], (y if last else 0.0) - at[1], (z if last == 2 else p[1]) - at[2]
+
+
+@inline
+def _length(vector: Triple) -> float:
+    return math.sqrt(vector[0] * vector[0] + vector[1] * vector[1] + vector[2] * vector[2])
+
+
+@inline
+def _place_on_sphere(distance: float, at: Vector, p: Vector, point: Vector) -> None:
+    """Turn standard normal draws into a point at this distance, in a uniformly random direction."""
+    axes, drawn = int(p[0]), 0.0
+    across = (0.0 if axes > 1 else at[1] ** 2) + (0.0 if axes > 2 else (p[1] - at[2]) ** 2)
+    for axis in range(axes):
+        drawn += point[axis] ** 2
+    scale = math.sqrt(max(distance * distance - across, 0.0) / drawn)
+    for axis in range(axes):
+        point[axis] = at[axis] + scale * point[axis]
+
+
+@lifted
+def _range(x: Vector, at: Vector, p: Vector) -> tuple[float]:
+    return (_length(_offset(x, at, p)),)
+
+
+@entry
+def _somewhere_at_range(values: Matrix, at: Matrix, p: Vector, out: Matrix, n: int) -> None:
+    for lane in range(n):
+        _place_on_sphere(values[0, lane], at[:, lane], p, out[:, lane])
+
+
+def range_only(axes: int, height: float = 0.0) -> SensorModel:
+    return _looking((Value("range", "m"),), _range, _somewhere_at_range, axes, height)
+
+
+@lifted
+def _bearing(x: Vector, at: Vector, p: Vector) -> tuple[float]:
+    return (math.degrees(atan2(x[0] - at[0], x[1] - at[1])),)
+
+
+@entry
+def _somewhere_on_bearing(values: Matrix, at: Matrix, p: Vector, out: Matrix, n: int) -> None:
+    for lane in range(n):
+        sine, cosine = sin_cos(values[0, lane] / 360)
+        distance = p[2] * math.sqrt(math.erfc(out[0, lane] / math.sqrt(2)) / 2)
+        out[0, lane], out[1, lane] = at[0, lane] + distance * sine, at[1, lane] + distance * cosine
+
+
+_BEARING = Value("bearing", "degrees", period=360)
+
+
+def bearing(axes: int, reach: float = 0.0) -> SensorModel:
+    """With a `reach`, on a plane, a track can start anywhere up to that far along its first bearing."""
+    _need_a_plane(axes)
+    return _looking((_BEARING,), _bearing, _somewhere_on_bearing if reach and axes == 2 else None, axes, 0, reach)
+
+
+@lifted
+def _polar(x: Vector, at: Vector, p: Vector) -> tuple[float, float]:
+    offset = _offset(x, at, p)
+    return _length(offset), math.degrees(atan2(offset[0], offset[1]))
+
+
+@lifted
+def _from_polar(values: Vector, at: Vector, p: Vector) -> tuple[float, float]:
+    sine, cosine = sin_cos(values[1] / 360)
+    level = math.sqrt(max(values[0] ** 2 - (p[1] - at[2]) ** 2, 0.0))
+    return at[0] + level * sine, at[1] + level * cosine
+
+
+@lifted
+def _spherical(x: Vector, at: Vector, p: Vector) -> Triple:
+    east, north, up = offset = _offset(x, at, p)
+    return _length(offset), math.degrees(atan2(east, north)), math.degrees(atan2(up, _length((east, north, 0.0))))
+
+
+@lifted
+def _from_spherical(values: Vector, at: Vector, p: Vector) -> Triple:
+    (sine, cosine), (up, level) = sin_cos(values[1] / 360), sin_cos(values[2] / 360)
+    return at[0] + values[0] * level * sine, at[1] + values[0] * level * cosine, at[2] + values[0] * up
+
+
+def range_bearing(axes: int, height: float = 0.0) -> SensorModel:
+    _need_a_plane(axes)
+    values = Value("range", "m"), _BEARING, Value("elevation", "degrees")
+    functions = (_polar, _from_polar) if axes == 2 else (_spherical, _from_spherical)
+    return replace(_looking(values[:axes], *functions, axes, height), fixes_position=True)
+
+
+@lifted
+def _time_difference(x: Vector, at: Vector, p: Vector) -> tuple[float]:
+    return ((_length(_offset(x, at, p)) - _length(_offset(x, (p[3], p[4], p[5]), p))) / p[2],)
+
+
+def tdoa(axes: int, reference: list[float], wave_speed: float = 299_792_458.0, height: float = 0.0) -> SensorModel:
+    """Seconds by which a signal reaches the sensor after it reaches the reference receiver."""
+    return _looking((Value("tdoa", "s"),), _time_difference, None, axes, height, wave_speed, *reference, 0, 0)
+
+
+@lifted
+def _signal_strength(x: Vector, at: Vector, p: Vector) -> tuple[float]:
+    return (p[2] - p[3] * _DECIBEL * log(max(_length(_offset(x, at, p)), _NEAREST)),)
+
+
+@entry
+def _somewhere_at_strength(values: Matrix, at: Matrix, p: Vector, out: Matrix, n: int) -> None:
+    for lane in range(n):
+        _place_on_sphere(exp(min((p[2] - values[0, lane]) / (p[3] * _DECIBEL), 300.0)), at[:, lane], p, out[:, lane])
+
+
+def rssi(axes: int, power: float, exponent: float = 2.0, height: float = 0.0) -> SensorModel:
+    """The log-distance law: `power` dBm at 1 m, less 10 times `exponent` dB for each tenfold distance."""
+    return _looking((Value("rssi", "dB"),), _signal_strength, _somewhere_at_strength, axes, height, power, exponent)
+
+
+# Each takes the number of axes; its other arguments are keys of the config.
+SENSORS: dict[str, Callable[..., SensorModel]] = {
     "position": position,
     "lat_lon": lat_lon,
-    "range_bearing": lambda axes: _RANGE_BEARING,
-    "speed_course": lambda axes: _SPEED_COURSE,
+    "velocity": velocity,
+    "speed_course": speed_course,
+    "range": range_only,
+    "bearing": bearing,
+    "range_bearing": range_bearing,
+    "tdoa": tdoa,
+    "rssi": rssi,
 }
+NEED_VELOCITY = "velocity", "speed_course"

@@ -1,9 +1,12 @@
 """Where a broker is."""
 
+import socket
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
-from tracker.errors import ConfigError
+from tracker.errors import TrackerError
+
+LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,19 @@ class Address:
         except ValueError:
             pass
         # The text itself is left out, since it may hold a password.
-        raise ConfigError("broker: expected mqtt://HOST, mqtt://HOST:PORT or mqtt://USER:PASSWORD@HOST:PORT")
+        raise TrackerError("broker: expected mqtt://HOST, mqtt://HOST:PORT or mqtt://USER:PASSWORD@HOST:PORT")
 
     def __str__(self) -> str:
         return f"mqtt://[{self.host}]:{self.port}" if ":" in self.host else f"mqtt://{self.host}:{self.port}"
+
+
+def usable_port(port: int) -> int:
+    """The port for the embedded broker, if it is free; for 0, any that is."""
+    try:
+        with socket.create_server((LOOPBACK, port)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError:
+        raise TrackerError(
+            f"the embedded broker cannot listen on port {port}; if a broker is there already, pass"
+            f" --broker {Address(LOOPBACK, port)}, or else set service.embedded_port"
+        ) from None

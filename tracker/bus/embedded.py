@@ -2,41 +2,44 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from amqtt.broker import Broker
 
-from tracker.bus.address import Address
-from tracker.errors import TrackerError
+from tracker.bus.address import LOOPBACK, Address, usable_port
 
-_LOOPBACK = "127.0.0.1"
+
+class _Broker(Broker):  # type: ignore[misc]
+    async def _publish_retained_messages_for_subscription(self, subscription: tuple[str, int], session: Any) -> None:
+        # amqtt sends a new client the retained messages of everyone's subscriptions. A one-shot publisher then
+        # closes its socket on unread data, and the reset takes its own message with it.
+        if any(subscriber is session for subscriber, _ in self._subscriptions.get(subscription[0], ())):
+            await super()._publish_retained_messages_for_subscription(subscription, session)
+
+    async def stream_connected(self, *arguments: Any, **keywords: Any) -> None:
+        # A client that hangs up in the handshake would otherwise be logged with a traceback.
+        with suppress(OSError, EOFError):
+            await super().stream_connected(*arguments, **keywords)
 
 
 @asynccontextmanager
 async def embedded_broker(port: int) -> AsyncIterator[Address]:
     """amqtt on loopback; port 0 is any free one."""
-    try:
-        with socket.create_server((_LOOPBACK, port)) as probe:
-            port = probe.getsockname()[1]
-    except OSError:
-        raise TrackerError(
-            f"the embedded broker cannot listen on port {port}; if a broker is there already, pass"
-            f" --broker {Address(_LOOPBACK, port)}, or else set service.embedded_port"
-        ) from None
+    port = usable_port(port)
     # amqtt logs a warning or a traceback for every client that leaves abruptly or offers MQTT 5.
     logging.getLogger("amqtt").setLevel(logging.CRITICAL)
     logging.getLogger("transitions").setLevel(logging.CRITICAL)
-    broker = Broker(
+    broker = _Broker(
         {
-            "listeners": {"default": {"type": "tcp", "bind": f"{_LOOPBACK}:{port}"}},
+            "listeners": {"default": {"type": "tcp", "bind": f"{LOOPBACK}:{port}"}},
             "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
         }
     )
     await broker.start()
     try:
-        yield Address(_LOOPBACK, port, may_speak_5=False)
+        yield Address(LOOPBACK, port, may_speak_5=False)
         # amqtt acknowledges a message before it passes it on, and drops what is queued when it stops.
         await asyncio.sleep(0.2)
     finally:

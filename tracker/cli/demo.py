@@ -33,15 +33,18 @@ async def _show(seconds: float | None, daemon: "Daemon", address: Address) -> No
     from tracker.bus.clients import connect, publish_on_time
     from tracker.cli.demo_view import DemoView
     from tracker.publish.encoding import ENCODERS
-    from tracker.simulation import Scene, simulate
+    from tracker.simulation import Scene, simulate, with_true_noise
 
     await daemon.online.wait()
     topics = daemon.pipeline.topics
     view = DemoView(_TRUE_NOISE, f"{address}  {topics.all_posteriors}")
 
     def observations() -> Iterator[dict[str, Any]]:
-        scene = Scene(_TARGETS, _RATE, start=time.time(), extent=200, parameters=_TRUE_NOISE)
-        for sighting in simulate(daemon.pipeline.tracking.named, scene):
+        scene = Scene(_TARGETS, _RATE, start=time.time(), extent=200)
+        true = with_true_noise(
+            daemon.pipeline.tracking.named, {"x": _TRUE_NOISE["sensors.fix.std"]}, _TRUE_NOISE["motion.noise"]
+        )
+        for sighting in simulate(true, scene):
             view.expect(sighting)
             yield sighting.observation
 

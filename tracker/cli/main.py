@@ -4,11 +4,14 @@ import logging
 import math
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from tracker.errors import TrackerError
+
+if TYPE_CHECKING:
+    from tracker.config.schema import Config
 
 
 class _Number(click.FloatRange):
@@ -25,6 +28,14 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _POSITIVE = _Number(min=0, min_open=True)
 _config = click.argument("config", type=_FILE)
 _no_learning = click.option("--no-learning", is_flag=True, help="Keep the config's noise as it is.")
+
+
+def _load(path: Path, no_learning: bool = False) -> "Config":
+    from tracker.config.load import load_config, naming
+
+    config = load_config(path, learning=not no_learning)
+    click.get_current_context().with_resource(naming(path))
+    return config
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -52,9 +63,7 @@ def run(config: Path, broker: str | None, state_dir: Path | None, no_learning: b
     from tracker.cli.serve import exit_on_signal, serve
 
     exit_on_signal()
-    from tracker.config.load import load_config
-
-    loaded = load_config(config, learning=not no_learning)
+    loaded = _load(config, no_learning)
     if state_dir is None and loaded.service.state_dir:
         state_dir = config.parent / Path(loaded.service.state_dir).expanduser()
     serve(loaded, loaded.service.broker if broker is None else broker, state_dir)
@@ -66,12 +75,22 @@ def run(config: Path, broker: str | None, state_dir: Path | None, no_learning: b
 @_no_learning
 def replay(config: Path, files: tuple[Path, ...], no_learning: bool) -> None:
     """Track the observations in JSON Lines files, and print each posterior."""
-    from tracker.config.load import load_config
+    loaded = _load(config, no_learning)
+    from tracker import recordings
 
-    loaded = load_config(config, learning=not no_learning)
-    from tracker import replay
+    recordings.replay(loaded, files, sys.stdout.buffer)
 
-    replay.replay(loaded, files, sys.stdout.buffer)
+
+@trackerd.command()
+@_config
+@click.argument("files", type=_FILE, nargs=-1, required=True)
+@_no_learning
+def smooth(config: Path, files: tuple[Path, ...], no_learning: bool) -> None:
+    """Print each target's state at each of its times, given all its observations in JSON Lines files."""
+    loaded = _load(config, no_learning)
+    from tracker import recordings
+
+    recordings.smooth(loaded, files, sys.stdout.buffer)
 
 
 @trackerd.command()
@@ -89,14 +108,14 @@ def replay(config: Path, files: tuple[Path, ...], no_learning: bool) -> None:
 @click.option(
     "--start", type=_Number(min=0), help="First stamp; 0 in a file and now on a broker. The past is sent at once."
 )
-@click.option("--broker", metavar="URL", help="Publish to this broker, in real time, and write no observations.")
-@click.option("--output", "-o", type=click.File("wb"), default="-", help="Write the observations here as JSON Lines.")
+@click.option("--broker", metavar="URL", help="Publish to this broker, in real time.")
+@click.option("--output", "-o", type=click.File("wb"), help="Write the observations here, and not to stdout.")
 @click.option("--truth", type=click.File("wb"), help="Write the true states here as JSON Lines.")
-def simulate(config: Path, broker: str | None, output: BinaryIO, truth: BinaryIO | None, **scene: Any) -> None:
+def simulate(config: Path, broker: str | None, output: BinaryIO | None, truth: BinaryIO | None, **scene: Any) -> None:
     """Draw targets from a config's own model."""
     from tracker.cli.simulate import run_simulation
 
-    run_simulation(config, broker, output, truth, **scene)
+    run_simulation(_load(config), broker, output or (None if broker else sys.stdout.buffer), truth, **scene)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tracker.bus.address import Address
+from tracker.bus.address import Address, usable_port
 
 if TYPE_CHECKING:
     from tracker.config.schema import Config
@@ -37,12 +37,13 @@ def serve(config: "Config", broker: str | None, state_dir: Path | None, companio
     from tracker.learner import Learner
 
     address = None if broker is None else Address.parse(broker)
-    learner = Learner(config) if config.learns else None
+    port = config.service.embedded_port if address else usable_port(config.service.embedded_port)
+    learner = Learner(config) if config.may_learn else None
 
     from tracker.daemon import Daemon
 
     daemon = Daemon(config, learner, state_dir)
-    asyncio.run(_serve(daemon, _broker(address, config.service.embedded_port), companion))
+    asyncio.run(_serve(daemon, _broker(address, port), companion))
 
 
 def _broker(address: Address | None, embedded_port: int) -> AbstractAsyncContextManager[Address]:

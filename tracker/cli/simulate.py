@@ -1,40 +1,43 @@
 """`trackerd simulate`."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from tracker.bus.address import Address
 from tracker.bus.clients import connect, publish_on_time
-from tracker.config.build import PROCESS_NOISE, build_model
-from tracker.config.load import load_config
+from tracker.config.build import build_model
+from tracker.config.named import NamedModel
+from tracker.config.schema import Config
+from tracker.errors import TrackerError
 from tracker.publish.encoding import ENCODERS, json_lines
-from tracker.simulation import Scene, simulate, true_noise
+from tracker.simulation import Scene, simulate, with_true_noise
 from tracker.topics import Topics
 
 
 def run_simulation(
-    path: Path,
+    config: Config,
     broker: str | None,
-    output: BinaryIO,
+    output: BinaryIO | None,
     truth: BinaryIO | None,
     noise: tuple[str, ...],
     process_noise: float | None,
     start: float | None,
     **scene: Any,
 ) -> None:
-    config = load_config(path)
-    named = build_model(config)
-    parameters = true_noise(named, noise) | ({} if process_noise is None else {PROCESS_NOISE: process_noise})
+    named = _with_true_noise(build_model(config), noise, process_noise)
     if start is None:
         start = 0.0 if broker is None else time.time()
 
     def observations() -> Iterator[dict[str, Any]]:
-        for sighting in simulate(named, Scene(start=start, parameters=parameters, **scene)):
-            if truth:
-                truth.write(json_lines([sighting.truth]))
+        last = None
+        for sighting in simulate(named, Scene(start=start, **scene)):
+            if truth and sighting.truth is not last:
+                truth.write(json_lines([last := sighting.truth]))
+            if output:
+                output.write(json_lines([sighting.observation]))
             yield sighting.observation
 
     async def publish(address: Address) -> None:
@@ -44,7 +47,31 @@ def run_simulation(
             )
 
     if broker is None:
-        output.writelines(json_lines([observation]) for observation in observations())
-        output.flush()
+        for _ in observations():
+            pass
     else:
         asyncio.run(publish(Address.parse(broker)))
+    if output:
+        output.flush()
+
+
+def _with_true_noise(named: NamedModel, settings: tuple[str, ...], process_noise: float | None) -> NamedModel:
+    """A setting is STD for the first value, or VALUE=STD."""
+    if not settings and process_noise is None:
+        return named
+    if not named.models or (process_noise is not None and len(named.models) > 1):
+        raise TrackerError("--noise needs a model with a motion, and --process-noise one with no modes")
+    stds = {}
+    for setting in settings:
+        name, _, number = setting.rpartition("=")
+        name = name or named.value_names[0]
+        try:
+            stds[name] = float(number)
+        except ValueError:
+            stds[name] = math.nan
+        if name not in named.value_names or not 0 <= stds[name] < 1e15:
+            names = ", ".join(named.value_names)
+            raise TrackerError(f"--noise: expected STD or VALUE=STD with VALUE one of {names}, got {setting!r}")
+        if name == "course":
+            raise TrackerError("--noise: the course's noise follows from that of the velocity; set speed=STD")
+    return with_true_noise(named, stds, process_noise)

@@ -2,6 +2,9 @@
 
 import os
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from inspect import isclass
 from pathlib import Path
 from typing import get_args
 
@@ -15,7 +18,8 @@ from tracker.errors import ConfigError
 def load_config(path: str | os.PathLike[str], *, learning: bool = True) -> Config:
     """`learning=False` turns learning off whatever the file says."""
     try:
-        config = Config.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        config = Config.model_validate(document, context=Path(path).parent)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -25,6 +29,15 @@ def load_config(path: str | os.PathLike[str], *, learning: bool = True) -> Confi
     except ValidationError as error:
         raise ConfigError(f"{path}: {_describe(error)}") from None
     return config if learning else config.without_learning()
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put the file's name before the mistakes that show only when its model is built."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
 
 
 def _describe(error: ValidationError) -> str:
@@ -37,7 +50,7 @@ def _describe(error: ValidationError) -> str:
 
 
 def _names_type(part: str) -> bool:
-    return "[" in part or part.startswith("constrained-")
+    return "[" in part or part.startswith("constrained-") or part in ("float", "int", "str")
 
 
 def _expectation(details: list[ErrorDetails]) -> str:
@@ -60,5 +73,4 @@ def _section_at(location: tuple[int | str, ...]) -> type[BaseModel]:
     if not location:
         return Config
     annotation = Config.model_fields[str(location[0])].annotation
-    section: type[BaseModel] = (get_args(annotation) or [annotation])[-1]  # type: ignore[assignment]
-    return section
+    return next(each for each in (annotation, *get_args(annotation)) if isclass(each) and issubclass(each, BaseModel))

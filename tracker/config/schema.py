@@ -1,8 +1,9 @@
 """The keys of a config file. `docs/config.md` explains them."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 from pydantic_core import PydanticCustomError
 
 
@@ -12,48 +13,109 @@ def _squarable(noise: float) -> float:
     return noise
 
 
+def _model_name(name: str, info: ValidationInfo) -> str:
+    """A name from the catalogue in any case, or FILE:FUNCTION with the file taken from the config's folder."""
+    file, colon, function = name.rpartition(":")
+    return f"{Path(info.context or '', file).resolve()}:{function}" if colon else name.lower()
+
+
 Positive = Annotated[float, Field(gt=0, le=1e15)]
 Noise = Annotated[Positive, AfterValidator(_squarable)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=64)]
 AnyCase = BeforeValidator(lambda choice: choice.lower() if isinstance(choice, str) else choice)
+Density = Annotated[float, Field(ge=0, le=1e15)]
+ModelName = Annotated[str, AfterValidator(_model_name)]
+Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=64)]], Field(min_length=1, max_length=256)]
+Place = Annotated[list[float], Field(min_length=1, max_length=3)]
+Rows = list[list[float]]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
-class Motion(Section):
-    model: Annotated[str, AnyCase]
-    dimensions: int = Field(default=2, ge=1, le=3)
-    noise: Noise
+class Mode(Section):
+    """Which keys apply depends on the model."""
+
+    model: ModelName | None = None
+    noise: Noise | list[Density] | None = None
+    turn_noise: Noise | None = None
+    time_constant: Positive | None = None
+    states: Names | None = None
+    transition: Rows | None = None
+    covariance: Rows | None = None
+    step: Positive | None = None
+    drift: Rows | None = None
+    diffusion: Rows | None = None
+    parameters: dict[str, float] | None = None
+
+
+class Motion(Mode):
+    model: ModelName
+    dimensions: int | None = Field(default=None, ge=1, le=3)
+
+
+class Chain(Section):
+    states: Names | None = None
+    start: list[Density] | None = None
+    transition: Rows | None = None
+    step: Positive | None = None
+    rates: Rows | None = None
+    dwell: Positive | list[Positive] | None = None
 
 
 class Start(Section):
     position: list[float] | None = None
     position_variance: Positive | None = None
-    velocity_variance: Positive = 100.0
+    velocity_variance: Positive | None = None
+    acceleration_variance: Positive | None = None
+    turn_variance: Positive | None = None
+    mean: list[float] | None = None
+    variance: list[Annotated[float, Field(ge=0, allow_inf_nan=True)]] | None = None
+    covariance: Rows | None = None
 
 
 class Sensor(Section):
-    model: Annotated[str, AnyCase]
-    std: Noise | list[Noise]
-    at: list[float] = Field(default=[0.0, 0.0], min_length=1, max_length=3)
+    """Which keys apply depends on the model."""
+
+    model: ModelName
+    std: Noise | list[Noise] | list[list[Noise]] | None = None
+    covariance: Rows | list[Rows] | None = None
+    dof: float | None = Field(default=None, ge=1, le=1000)
+    at: Place | None = None
+    height: float | None = None
+    reach: Positive | None = None
+    reference: Place | None = None
+    wave_speed: Positive | None = None
+    power: float | None = None
+    exponent: Positive | None = None
+    values: Names | None = None
+    matrix: Rows | None = None
+    mean: list[float] | Rows | None = None
+    rate: list[Density] | list[list[Density]] | None = None
+    symbols: list[str | int] | None = Field(default=None, min_length=1)
+    probabilities: Rows | None = None
+    parameters: dict[str, float | list[float]] | None = None
 
 
 class Filter(Section):
-    kind: Annotated[Literal["kalman", "particle"], AnyCase] = "kalman"
+    kind: Annotated[Literal["kalman", "ekf", "ukf", "particle", "hmm"], AnyCase] | None = None
     particles: int = Field(default=1000, ge=2, le=10_000_000)
     seed: int = Field(default=0, ge=0, lt=2**63)
+    proposal: Annotated[Literal["guided", "bootstrap"], AnyCase] = "guided"
+    resampling: Annotated[Literal["systematic", "stratified", "multinomial", "residual"], AnyCase] = "systematic"
+    resample_below: float = Field(default=0.5, ge=0, le=1)
+    regularise: bool = True
 
 
 class Learning(Section):
     enabled: bool | None = None
-    window: int = Field(default=500, ge=10, le=100_000)
+    window: int = Field(default=500, ge=32, le=100_000)
     targets: int = Field(default=32, ge=1, le=1024)
 
 
 class Targets(Section):
-    capacity: int = Field(default=10_000, ge=1, le=100_000_000)
+    capacity: int | None = Field(default=None, ge=1, le=100_000_000)
 
 
 class Time(Section):
@@ -66,6 +128,7 @@ class Time(Section):
 class Output(Section):
     format: Annotated[Literal["json", "msgpack"], AnyCase] = "json"
     horizons: list[Positive] = Field(default=[], max_length=32)
+    lag: int = Field(default=0, ge=0, le=1000)
 
 
 class Service(Section):
@@ -76,7 +139,9 @@ class Service(Section):
 
 class Config(Section):
     name: Name
-    motion: Motion
+    motion: Motion | None = None
+    modes: dict[Name, Mode] = Field(default={}, max_length=16)
+    chain: Chain = Chain()
     sensors: dict[Name, Sensor] = Field(min_length=1)
     start: Start = Start()
     filter: Filter = Filter()
@@ -87,8 +152,10 @@ class Config(Section):
     service: Service = Service()
 
     @property
-    def learns(self) -> bool:
-        return self.filter.kind == "kalman" if self.learning.enabled is None else self.learning.enabled
+    def may_learn(self) -> bool:
+        """Whether it does also depends on the models, which are not built yet."""
+        gaussian = self.motion is not None and not self.modes and self.filter.kind != "particle"
+        return gaussian and self.learning.enabled is not False
 
     def without_learning(self) -> "Config":
         return self.model_copy(update={"learning": self.learning.model_copy(update={"enabled": False})})

@@ -1,7 +1,5 @@
 """A batch from the library's arguments: arrays, lists, or scalars that hold for every row."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,34 +7,30 @@ import numpy as np
 from engine.readings import AT, SENSOR, TIME, VALUES
 from tracker.errors import ObservationError
 from tracker.ingest.batches import Batch, BatchReader
-from tracker.ingest.fields import read_sensor, spread_std
+from tracker.ingest.fields import epoch_seconds, read_sensor
 
 
 def read_arrays(reader: BatchReader, ids: Any, t: Any, values: dict[str, Any], sensor: Any, at: Any, std: Any) -> Batch:
-    """NaN is an unobserved value here, as it is in numpy and pandas."""
+    """NaN, or a mask, is an unobserved value here, as it is in numpy and pandas."""
     count = len(ids) if _is_column(ids) else len(t) if _is_column(t) else 1
     batch = Batch.blank(len(reader.values), count)
     if _kind(ids) == "i":
-        batch.keys[:] = ids
+        batch.keys[:] = _checked("ids", ids, count)
     else:
         reader.read_ids(batch, _as_list("ids", ids, count))
 
-    def put(name: str, place: int, column: Any, read: Callable[[list[Any]], None] | None = None) -> None:
-        if _kind(column) in ("f", "i", "u"):
-            batch.readings[place] = _checked(name, column, count)
-        elif read:
-            read(_as_list(name, column, count))
-        elif column is not None:
-            reader.read_numbers(batch, place, name, [nan_as_none(each) for each in _as_list(name, column, count)])
-
     if _kind(t) == "M":
-        t = (np.asarray(t, "datetime64[ns]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    put("t", TIME, t, partial(reader.read_times, batch))
+        t = epoch_seconds(t)
+    if _is_numeric(t):
+        batch.readings[TIME] = _numbers("t", t, count)
+    else:
+        reader.read_times(batch, _as_list("t", t, count))
     for index, value in enumerate(reader.values):
-        put(value.name, VALUES + index, values.get(value.name))
-    if std is not None:
-        for index, stated in enumerate(spread_std(std, reader.values, [each.name in values for each in reader.values])):
-            put("std", VALUES + len(reader.values) + index, stated)
+        column = values.get(value.name)
+        if _is_numeric(column) and not value.symbols:
+            batch.readings[VALUES + index] = _numbers(value.name, column, count)
+        elif column is not None:
+            reader.read_values(batch, index, _as_list(value.name, column, count))
     if _is_column(sensor):
         reader.read_sensors(batch, _as_list("sensor", sensor, count))
     try:
@@ -49,6 +43,14 @@ def read_arrays(reader: BatchReader, ids: Any, t: Any, values: dict[str, Any], s
         raise ObservationError(
             "sensor must be a name or one for each row, and at a position of up to three numbers or one for each row"
         ) from None
+    reader.route(batch)
+    if isinstance(std, dict):
+        columns = {name: _as_list("std", column, count) for name, column in std.items()}
+        reader.read_stds(batch, [{name: column[row] for name, column in columns.items()} for row in range(count)])
+    elif _is_numeric(std):
+        reader.spread_stds(batch, np.broadcast_to(_numbers("std", std, count), count))
+    elif std is not None:
+        reader.read_stds(batch, _as_list("std", std, count))
     return batch
 
 
@@ -58,6 +60,16 @@ def nan_as_none(given: Any) -> Any:
 
 def _kind(column: Any) -> str:
     return getattr(getattr(column, "dtype", None), "kind", "")
+
+
+def _is_numeric(column: Any) -> bool:
+    return _kind(column) in ("f", "i", "u") or type(column) in (int, float)
+
+
+def _numbers(name: str, column: Any, count: int) -> Any:
+    return (
+        column.astype(float).filled(np.nan) if isinstance(_checked(name, column, count), np.ma.MaskedArray) else column
+    )
 
 
 def _is_column(given: Any) -> bool:
@@ -72,5 +84,7 @@ def _checked(name: str, column: Any, count: int) -> Any:
 
 def _as_list(name: str, column: Any, count: int) -> list[Any]:
     if not _is_column(_checked(name, column, count)):
-        return [column] * count
-    return column.tolist() if hasattr(column, "tolist") else list(column)
+        return [nan_as_none(column)] * count
+    if _kind(column) in ("U", "i"):
+        return list(column.tolist())
+    return [nan_as_none(each) for each in (column.tolist() if hasattr(column, "tolist") else column)]

@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from engine.models.sensing import LARGEST_VALUE, Value
+from engine.models.declarations import LARGEST_VALUE
 from engine.readings import AT, SENSOR, TIME, VALUES, Outcome, blank_readings
 from engine.screening import LARGEST_TIME
 from engine.structs import Codes, Integers, Matrix, Vector
-from tracker.ingest.fields import read_at, read_number, read_sensor, read_time, spread_std
+from tracker.config.named import NamedModel
+from tracker.ingest.fields import read_at, read_number, read_sensor, read_time, read_value
 from tracker.ingest.ids import Keys, id_text
 
 _PLAIN_NUMBERS = {float, int, type(None)}
 _REASONS = {
     Outcome.DUPLICATE: "the same id, sensor, t and values were absorbed before",
-    Outcome.TOO_LATE: "t is further behind the target's newest than time.late_seconds and late_observations allow",
-    Outcome.FUTURE: "t is far in the future",
+    Outcome.TOO_LATE: "t = {t:.15g} is behind the target's newest by more than the config's [time] allows",
+    Outcome.IMPOSSIBLE: "the model gives this observation no chance at all; the track is unchanged",
+    Outcome.FUTURE: "t = {t:.15g} is far in the future",
     Outcome.NO_FIX: "a track starts at an observation that fixes its position, and this one does not",
     Outcome.DIVERGED: "the filter's numbers would not stay finite; the track is unchanged",
     Outcome.AT_CAPACITY: "there is no room for another target; raise targets.capacity",
@@ -38,8 +40,13 @@ class Batch:
 
     @staticmethod
     def blank(values: int, count: int) -> "Batch":
+        return Batch.of(blank_readings(values, count), 0)
+
+    @staticmethod
+    def of(readings: Matrix, keys: Integers | int) -> "Batch":
+        count = readings.shape[1]
         return Batch(
-            np.zeros(count, np.int64), blank_readings(values, count), np.full(count, Outcome.APPLIED, np.uint8)
+            np.full(count, keys, np.int64), np.ascontiguousarray(readings), np.full(count, Outcome.APPLIED, np.uint8)
         )
 
     def refuse(self, row: int, outcome: Outcome, reason: str) -> None:
@@ -50,8 +57,12 @@ class Batch:
 class BatchReader:
     """Checks types, a column at a time. Ranges are the engine's to check."""
 
-    def __init__(self, values: Sequence[Value], capacity: int) -> None:
-        self.values = values
+    def __init__(self, named: NamedModel, capacity: int) -> None:
+        self._named, self.values = named, named.values
+        self._stated = VALUES + len(self.values)
+        by_name = {name: [i for i, value in enumerate(self.values) if value.name == name] for name in named.value_names}
+        self._shared = [indices for indices in by_name.values() if len(indices) > 1]
+        self._units = np.unique([value.noise_unit for value in self.values], return_inverse=True)[1]
         self.keys = Keys(2 * capacity)
 
     def read(self, observations: Sequence[dict[str, Any]]) -> Batch:
@@ -62,17 +73,15 @@ class BatchReader:
         self.read_ids(batch, column("id"))
         self.read_times(batch, column("t"))
         for index, value in enumerate(self.values):
-            self.read_numbers(batch, VALUES + index, value.name, column(value.name))
+            self.read_values(batch, index, column(value.name))
         given = set().union(*observations)
         if "sensor" in given:
             self.read_sensors(batch, column("sensor"))
         if "at" in given:
             batch.readings[AT:VALUES] = np.transpose(_each(batch, read_at, column("at"), [math.nan] * 3))
+        self.route(batch)
         if "std" in given:
-            present = (~np.isnan(batch.readings[VALUES : VALUES + len(self.values)])).T.tolist()
-            spread = (spread_std(std, self.values, there) for std, there in zip(column("std"), present, strict=True))
-            for index, stated in enumerate(zip(*spread, strict=True)):
-                self.read_numbers(batch, VALUES + len(self.values) + index, "std", stated)
+            self.read_stds(batch, column("std"))
         return batch
 
     def read_ids(self, batch: Batch, ids: Sequence[Any]) -> None:
@@ -90,9 +99,46 @@ class BatchReader:
         if not _copy_plain(batch.readings[TIME], times) or None in times:
             batch.readings[TIME] = _each(batch, read_time, times, math.nan, Outcome.BAD_TIME)
 
-    def read_numbers(self, batch: Batch, place: int, name: str, numbers: Sequence[Any]) -> None:
-        if not _copy_plain(batch.readings[place], numbers):
-            batch.readings[place] = _each(batch, partial(read_number, name), numbers, math.nan)
+    def read_values(self, batch: Batch, index: int, column: Sequence[Any]) -> None:
+        value = self.values[index]
+        if value.symbols or not _copy_plain(batch.readings[VALUES + index], column):
+            batch.readings[VALUES + index] = _each(batch, partial(read_value, value), column, math.nan)
+
+    def route(self, batch: Batch) -> None:
+        """Where several sensors report a value of one name, keep it only for the one that the row names."""
+        for indices in self._shared:
+            owners, places = [self._named.owners[index] for index in indices], VALUES + np.array(indices)
+            named = np.array([batch.readings[SENSOR] == read_sensor(owner) for owner in owners])
+            for row in np.flatnonzero(~named.any(axis=0) & ~np.isnan(batch.readings[places[0]])).tolist():
+                reason = (
+                    f"sensor must be one of {', '.join(owners):.200}, which all report {self.values[indices[0]].name}"
+                )
+                batch.refuse(row, Outcome.BAD_VALUE, reason)
+            batch.readings[places] = np.where(named, batch.readings[places], np.nan)
+
+    def read_stds(self, batch: Batch, column: Sequence[Any]) -> None:
+        """After the values. Each is a number, or a map by value name."""
+        lone = np.full(len(column), np.nan)
+        if not _copy_plain(lone, column):
+            numbers = [None if isinstance(std, dict) else std for std in column]
+            lone[:] = _each(batch, partial(read_number, "std"), numbers, math.nan)
+            maps = [std if isinstance(std, dict) else {} for std in column]
+            batch.readings[self._stated :] = np.transpose(
+                _each(batch, self._read_map, maps, [math.nan] * len(self.values))
+            )
+        self.spread_stds(batch, lone)
+
+    def spread_stds(self, batch: Batch, lone: Vector) -> None:
+        """A row's lone number is for its values in the unit of the first one present."""
+        first = np.isnan(batch.readings[VALUES : self._stated]).argmin(axis=0)
+        np.copyto(
+            batch.readings[self._stated :], lone, where=(self._units[:, None] == self._units[first]) & ~np.isnan(lone)
+        )
+
+    def _read_map(self, stds: dict[Any, Any]) -> list[float]:
+        for name in stds.keys() - self._named.value_names:
+            raise ValueError(f"std names {name!r:.40}; expected {', '.join(self._named.value_names)}")
+        return [read_number("std", stds.get(value.name)) for value in self.values]
 
     def read_sensors(self, batch: Batch, sensors: Sequence[Any]) -> None:
         batch.readings[SENSOR] = _each(batch, read_sensor, sensors, math.nan)
@@ -103,7 +149,7 @@ class BatchReader:
         if row in batch.reasons:
             return batch.reasons[row]
         if outcome == Outcome.NO_VALUES:
-            return f"none of the values {', '.join(value.name for value in self.values)} is given"
+            return f"none of the values {', '.join(self._named.value_names)} is given"
         if outcome == Outcome.BAD_TIME:
             hint = "; is it in milliseconds?" if reading[TIME] >= LARGEST_TIME else ""
             return f"t must be epoch seconds from 0 to {LARGEST_TIME:g}, got {reading[TIME]:.15g}{hint}"
@@ -111,8 +157,12 @@ class BatchReader:
             for value, given in zip(self.values, reading[VALUES:], strict=False):
                 if given < value.lowest or given > value.highest:
                     return f"{value.name} must be from {value.lowest:g} to {value.highest:g}, got {given:g}"
+                if value.whole and given % 1 > 0:
+                    return f"{value.name} must be a whole number, got {given:g}"
             return f"at and std must be no larger than {LARGEST_VALUE:g}"
-        return _REASONS[outcome]
+        if outcome == Outcome.DIVERGED and (fault := self._named.latest_fault()):
+            return fault
+        return _REASONS[outcome].format(t=reading[TIME])
 
 
 def _copy_plain(out: Vector, column: Sequence[Any]) -> bool:

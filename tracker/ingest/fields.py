@@ -3,13 +3,11 @@
 import math
 import numbers
 import zlib
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-
-from engine.models.sensing import Value
+from engine.models.declarations import Value
 
 
 def read_number(name: str, given: Any) -> float:
@@ -36,9 +34,15 @@ def read_time(given: Any) -> float:
             given = datetime.fromisoformat(given)
         except ValueError:
             raise ValueError(f"t must be epoch seconds as a number, or ISO 8601, got {given!r:.40}") from None
+    if isinstance(given, np.datetime64):
+        return float(epoch_seconds(given))
     if isinstance(given, datetime):
         return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
     return read_number("t", given)
+
+
+def epoch_seconds(dates: Any) -> Any:
+    return (np.asarray(dates, "datetime64[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
 def read_sensor(given: Any) -> float:
@@ -58,9 +62,15 @@ def read_at(given: Any) -> list[float]:
     return [read_number("at", x) for x in given] + [0.0] * (3 - len(given))
 
 
-def spread_std(given: Any, values: Sequence[Value], present: Sequence[bool]) -> list[Any]:
-    """The stated noise of each value. A lone number is for those in the unit of the first one present."""
-    if isinstance(given, dict):
-        return [given.get(value.name) for value in values]
-    unit = next((value.noise_unit for value, there in zip(values, present, strict=True) if there), None)
-    return [given if value.noise_unit == unit else None for value in values]
+def read_value(value: Value, given: Any) -> float:
+    """A category's symbol becomes its index."""
+    if given is None or not value.symbols:
+        return read_number(value.name, given)
+    text = str(given).lower() if isinstance(given, bool) else str(int(given) if _is_whole(given) else given)
+    if text not in value.symbols:
+        raise ValueError(f"{value.name} must be one of {', '.join(value.symbols):.200}, got {given!r:.40}")
+    return value.symbols.index(text)
+
+
+def _is_whole(given: Any) -> bool:
+    return isinstance(given, float) and given.is_integer()

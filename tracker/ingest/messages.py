@@ -1,5 +1,7 @@
 """From a payload to one map for each observation in it."""
 
+import codecs
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +25,7 @@ def decode(payload: bytes) -> Any:
         raise ObservationError(f"the message is larger than {LARGEST_MESSAGE >> 20} MiB")
     packed = payload[0] in _MSGPACK_STARTS
     try:
-        return msgpack.unpackb(payload, timestamp=1) if packed else from_json(payload)
+        return msgpack.unpackb(payload, timestamp=1) if packed else from_json(payload.removeprefix(codecs.BOM_UTF8))
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         raise ObservationError(f"not valid {'msgpack' if packed else 'JSON'}: {error or 'malformed'}") from None
 
@@ -45,7 +47,7 @@ def _rows_of_columns(message: dict[Any, Any], value_names: Sequence[str]) -> lis
     _check_length(count)
     columns = {name: message[name] for name in ("id", "t", "sensor", "at", "std", *value_names) if name in message}
     if isinstance(std := columns.get("std"), dict):
-        columns["std"] = _transpose({name: std.get(name) for name in value_names}, count)
+        columns["std"] = _transpose(dict(itertools.islice(std.items(), len(value_names) + 1)), count) or None
     # A flat list of numbers is one position, whatever the length of the batch.
     if isinstance(at := columns.get("at"), list) and not any(isinstance(each, list | None) for each in at):
         columns["at"] = [at] * count
@@ -55,7 +57,7 @@ def _rows_of_columns(message: dict[Any, Any], value_names: Sequence[str]) -> lis
 def _transpose(columns: dict[str, Any], count: int) -> list[Any]:
     for name, column in columns.items():
         if isinstance(column, list) and len(column) != count:
-            raise ObservationError(f"the lists differ in length: {name} has {len(column)} entries, not {count}")
+            raise ObservationError(f"the lists differ in length: {name!s:.40} has {len(column)} entries, not {count}")
     lists = (column if isinstance(column, list) else [column] * count for column in columns.values())
     return [dict(zip(columns, row, strict=False)) for row in zip(*lists, strict=True)]
 

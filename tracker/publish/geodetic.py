@@ -11,7 +11,11 @@ from engine.structs import Cube, Matrix
 if TYPE_CHECKING:
     from pyproj import Geod
 
-GEODETIC_NAMES = ("lat", "lon", "speed", "course")
+_NAMES = {"x": "lat", "y": "lon", "vx": "speed", "vy": "course"}
+
+
+def geodetic_names(states: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(_NAMES.get(state, state) for state in states)
 
 
 @cache
@@ -34,16 +38,16 @@ def travel(origins: Matrix, offsets: Matrix) -> tuple[Matrix, Matrix]:
     return np.column_stack([lat, lon]), np.array([[cosine, sine], [-sine, cosine]]).transpose(2, 0, 1)
 
 
-def to_geodetic(origins: Matrix, means: Cube, covariances: Cube) -> tuple[Cube, Cube]:
-    """Means (row, horizon, state) as GEODETIC_NAMES, and covariances in east and north at each mean."""
-    rows, horizons, size = means.shape
-    places, rotations = travel(np.repeat(origins, horizons, axis=0), means[..., :2].reshape(-1, 2))
-    turn = np.zeros((rows, horizons, size, size))
-    for i in range(0, size, 2):
-        turn[..., i : i + 2, i : i + 2] = rotations.reshape(rows, horizons, 2, 2)
+def to_geodetic(origins: Matrix, means: Matrix, covariances: Cube) -> tuple[Matrix, Cube]:
+    """Means (row, state) under their geodetic names, and covariances in east and north at each mean."""
+    size = means.shape[1]
+    places, rotations = travel(origins, means[:, :2])
+    turn = np.tile(np.eye(size), (len(means), 1, 1))
+    for i in range(0, size - 1, 2):
+        turn[:, i : i + 2, i : i + 2] = rotations
     result = (turn @ means[..., None])[..., 0]
-    result[..., :2] = places.reshape(rows, horizons, 2)
+    result[:, :2] = places
     if size > 2:
-        result[..., 2:] = speed_and_course(result[..., 2:].T).T
+        result[:, 2:] = speed_and_course(result[:, 2:].T).T
     turned = turn @ covariances @ turn.swapaxes(-1, -2)
     return result, (turned + turned.swapaxes(-1, -2)) / 2

@@ -1,52 +1,113 @@
 """From rows of summaries to the contract's posteriors."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from engine import summary
 from engine.structs import Matrix, Vector
-from tracker.config.build import NamedModel
-from tracker.publish.geodetic import GEODETIC_NAMES, to_geodetic
+from engine.summary import Layout
+from tracker.config.named import NamedModel
+from tracker.publish.geodetic import geodetic_names, to_geodetic
+
+Columns = dict[str, list[Any]]
 
 
-def describe(
-    named: NamedModel, horizons: Vector, ids: Sequence[str], versions: Sequence[int], summaries: Matrix
-) -> list[dict[str, Any]]:
-    """One posterior for each row, with as many predictions as the rows hold."""
-    means, covariances, radii = summary.split_estimates(summaries, len(named.states))
-    names = named.states
-    if named.model.geodetic:
-        names = GEODETIC_NAMES[: len(names)]
-        means, covariances = to_geodetic(summaries[:, summary.ORIGIN : summary.HEADER], means, covariances)
+class Describer:
+    def __init__(self, named: NamedModel, layout: Layout) -> None:
+        self._named, self._layout = named, layout
+        self.mean_names = geodetic_names(named.states) if named.geodetic else named.states
 
-    def estimates(horizon: int) -> Any:
-        named_means = [dict(zip(names, mean, strict=False)) for mean in means[:, horizon].tolist()]
-        return named_means, covariances[:, horizon].tolist(), radii[:, horizon].tolist()
-
-    times, logliks = summaries[:, summary.TIME].tolist(), summaries[:, summary.LOGLIK].tolist()
-    counts = summaries[:, summary.COUNT].astype(np.int64).tolist()
-    posteriors = [
-        {
-            "id": id,
-            "t": t,
-            "n": n,
-            "status": "tracking",
-            "model": version,
-            "loglik": loglik,
-            "mean": mean,
-            "cov": cov,
-            "r95": r95,
+    def posteriors(
+        self, ids: Sequence[str], versions: Sequence[int], horizons: Vector, summaries: Matrix
+    ) -> list[dict[str, Any]]:
+        """One for each row. An estimate beyond those of the horizons is the smoothed one."""
+        estimates = summaries[:, summary.HEADER :].reshape(len(summaries), -1, self._layout.width)
+        columns: Columns = {
+            "id": list(ids),
+            "t": estimates[:, 0, summary.TIME].tolist(),
+            "n": summaries[:, summary.COUNT].astype(np.int64).tolist(),
+            "status": ["tracking"] * len(ids),
+            "model": list(versions),
+            "loglik": summaries[:, summary.LOGLIK].tolist(),
+            **self.present(estimates[:, 0]),
         }
-        for id, t, n, version, loglik, mean, cov, r95 in zip(
-            ids, times, counts, versions, logliks, *estimates(0), strict=True
-        )
-    ]
-    ahead = [
-        [{"dt": dt, "mean": mean, "cov": cov, "r95": r95} for mean, cov, r95 in zip(*estimates(horizon), strict=True)]
-        for horizon, dt in enumerate(horizons[1 : radii.shape[1]].tolist(), 1)
-    ]
-    for posterior, predictions in zip(posteriors, zip(*ahead, strict=True), strict=False):
-        posterior["predictions"] = predictions
-    return posteriors
+        if ahead := [
+            rows(self.forecast(dt, estimates[:, index])) for index, dt in enumerate(horizons.tolist()) if index
+        ]:
+            columns["predictions"] = list(zip(*ahead, strict=True))
+        posteriors = rows(columns)
+        if estimates.shape[1] > len(horizons):
+            for posterior, smoothed in zip(posteriors, rows(self.smoothed(estimates[:, -1])), strict=True):
+                if not math.isnan(smoothed["t"]):
+                    posterior["smoothed"] = smoothed
+        return posteriors
+
+    def present(self, estimates: Matrix) -> Columns:
+        layout, columns = self._layout, self._columns(estimates)
+        if layout.width > layout.errors:
+            columns["mc_error"] = _maps(self._named.states, estimates[:, layout.errors :])
+        return columns
+
+    def forecast(self, dt: float, estimates: Matrix) -> Columns:
+        columns = {"dt": [dt] * len(estimates), **self._columns(estimates)}
+        columns.pop("ess", None)
+        if observations := self._next_observations(estimates[:, self._layout.probs : self._layout.errors]):
+            columns["observation"] = rows(observations)
+        return columns
+
+    def smoothed(self, estimates: Matrix) -> Columns:
+        return {"t": estimates[:, summary.TIME].tolist(), **self._columns(estimates)}
+
+    def arrays(self, estimates: Matrix) -> dict[str, NDArray[np.float64]]:
+        """Those of `mean`, `cov`, `r95`, `probs` and `ess` that the model has, each with a row an estimate."""
+        named, layout, result = self._named, self._layout, {}
+        if size := len(named.states):
+            mean, cov = (
+                estimates[:, summary.MEAN : layout.cov],
+                estimates[:, layout.cov : layout.probs].reshape(-1, size, size),
+            )
+            origins = estimates[:, summary.ORIGIN : summary.MEAN]
+            result["mean"], result["cov"] = to_geodetic(origins, mean, cov) if named.geodetic else (mean, cov)
+            if named.model.axes:
+                result["r95"] = estimates[:, summary.RADIUS]
+        if named.labels:
+            result["probs"] = estimates[:, layout.probs : layout.errors]
+        if layout.width > layout.errors:
+            result["ess"] = estimates[:, summary.EFFECTIVE_SIZE]
+        return result
+
+    def _columns(self, estimates: Matrix) -> Columns:
+        names = {"mean": self.mean_names, "probs": self._named.labels}
+        return {
+            key: _maps(names[key], array) if key in names else array.tolist()
+            for key, array in self.arrays(estimates).items()
+        }
+
+    def _next_observations(self, probs: Matrix) -> Columns:
+        """By value: the mean and variance of an HMM's observation, or the chance of each of its symbols."""
+        columns: Columns = {}
+        owners = iter(self._named.owners)
+        for emission in self._named.emissions:
+            for index, value in enumerate(emission.values):
+                owner, shared = next(owners), len(self._named.value_names) < len(self._named.values)
+                name = f"{owner}.{value.name}" if shared else value.name
+                if value.symbols:
+                    columns[name] = _maps(value.symbols, probs @ np.exp(emission.p))
+                elif emission.moments:
+                    means, variances = (moment[:, index] for moment in emission.moments)
+                    mean = probs @ means
+                    variance = (probs * (variances + (means - mean[:, None]) ** 2)).sum(axis=1)
+                    columns[name] = _maps(("mean", "variance"), np.column_stack([mean, variance]))
+        return columns
+
+
+def rows(columns: Columns) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=False)) for row in zip(*columns.values(), strict=True)]
+
+
+def _maps(names: Sequence[str], numbers: Matrix) -> list[dict[str, float]]:
+    return [dict(zip(names, row, strict=False)) for row in numbers.tolist()]

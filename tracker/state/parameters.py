@@ -68,5 +68,7 @@ class ParameterStore:
         log.warning("%s %s; kept as %s, and starting from the config's noise", self._path, why, aside.name)
 
 
-def _usable(params: dict[str, float], configured: dict[str, float]) -> bool:
-    return params.keys() == configured.keys() and all(0 < value < 1e100 for value in params.values())
+def _usable(params: dict[str, Any], configured: dict[str, Any]) -> bool:
+    return params.keys() == configured.keys() and all(
+        isinstance(value, float) and 0 < value < 1e100 for value in params.values()
+    )

@@ -1,0 +1,67 @@
+"""A finite Markov chain: the states of an HMM, or the modes of an IMM."""
+
+import numpy as np
+
+from engine.jit import inline, reduction
+from engine.ladder import DIGIT_BITS, FINE_TICK, RADIX, build_ladder
+from engine.lanes import copy
+from engine.structs import Cube, Matrix, Struct, Vector
+
+
+class Chain(Struct):
+    start: Vector
+    tick: float
+    backward: Cube
+    """The ladder of transition matrices, (rung, from, to)."""
+    forward: Cube
+    """Their transposes."""
+    spare: Vector
+
+    @staticmethod
+    def from_transition(start: Vector, transition: Matrix, step: float) -> "Chain":
+        return _chain(start, step, build_ladder(np.eye(len(start)), _then, {1.0: transition}.get))
+
+    @staticmethod
+    def from_rates(start: Vector, rates: Matrix) -> "Chain":
+        """`rates` is a generator: each row sums to zero."""
+        from scipy.linalg import expm
+
+        linked = np.linalg.matrix_power((rates != 0) | np.eye(len(start), dtype=bool), len(start))
+
+        def direct(ticks: float) -> Matrix | None:
+            exponent = rates * ticks * FINE_TICK
+            # Rounding must neither open a transition that cannot happen nor give one a negative chance.
+            return expm(exponent).clip(0) * linked if ticks == 1 or abs(exponent).max() <= 1 else None
+
+        return _chain(start, FINE_TICK, build_ladder(np.eye(len(start)), _then, direct))
+
+
+def _then(first: Matrix, second: Matrix) -> Matrix:
+    product = first @ second
+    return np.asarray(product / product.sum(axis=1, keepdims=True))
+
+
+def _chain(start: Vector, tick: float, ladder: Cube) -> Chain:
+    return Chain(start, tick, ladder, np.ascontiguousarray(ladder.swapaxes(1, 2)), np.zeros(len(start)))
+
+
+@inline
+def climb(ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector) -> None:
+    """out = (the ladder's matrix for this many ticks) · vector."""
+    _multiply(ladder[ticks & (RADIX - 1)], vector, out)
+    place, rest = 0, ticks
+    while rest >= RADIX:
+        place, rest = place + RADIX, rest >> DIGIT_BITS
+        digit = rest & (RADIX - 1)
+        if digit:
+            copy(spare, out, len(spare))
+            _multiply(ladder[place + digit], spare, out)
+
+
+@reduction
+def _multiply(matrix: Matrix, vector: Vector, out: Vector) -> None:
+    for i in range(len(matrix)):
+        result = 0.0
+        for j in range(len(matrix)):
+            result += matrix[i, j] * vector[j]
+        out[i] = result

@@ -1,0 +1,59 @@
+"""One step of smoothing a cloud, in time linear in its size (Bunch and Godsill 2013)."""
+
+import math
+
+from engine.filters.cloud import Cloud, pick
+from engine.filters.weights import Resampling, resample
+from engine.jit import inline, kernel
+from engine.lanes import add_scaled, fill, set_scaled
+from engine.random import mix, uniform
+from engine.structs import Matrix, Vector
+
+_ROUNDS = 4
+
+
+@kernel
+def simulate_backward(cloud: Cloud, later: Vector, ancestors: Vector, stream: int, weights: Vector) -> None:
+    """Write the smoothed weights of the cloud's particles, whose kernels must be set.
+
+    Paths drawn from the later cloud go back to their true ancestors. A few Metropolis steps then let each
+    change to another that could have led there, without which all paths would soon merge into one.
+    """
+    size, count, current, candidates = cloud.model.size, cloud.count, cloud.normal[0], cloud.ancestors
+    resample(Resampling.SYSTEMATIC.value, later[size * count :][:count], mix(stream, 0), cloud.ancestors, cloud.spare)
+    pick(current, ancestors, cloud.ancestors, count)
+    movable = True
+    for i in range(size):
+        pick(cloud.points[i], later[i * count :], cloud.ancestors, count)
+        movable &= cloud.root[i, i] > 0
+    resample(Resampling.SYSTEMATIC.value, cloud.weights, mix(stream, 1), candidates, cloud.spare)
+    if movable:
+        _whiten(cloud, cloud.points)
+        _whiten(cloud, cloud.centres)
+    fill(weights, 0.0, count)
+    for path in range(count):
+        chosen, substream = int(current[path]), mix(stream, 2 + path)
+        distance = _squared_distance(cloud, path, chosen)
+        for attempt in range(_ROUNDS if movable else 0):
+            bits = mix(substream, attempt)
+            candidate = candidates[int(uniform(bits) * count)]
+            proposed = _squared_distance(cloud, path, candidate)
+            if proposed < distance + 50 and uniform(bits >> 32) < math.exp((distance - proposed) / 2):
+                chosen, distance = candidate, proposed
+        weights[chosen] += 1 / count
+
+
+@kernel
+def _whiten(cloud: Cloud, points: Matrix) -> None:
+    for i in range(cloud.model.size):
+        for j in range(i):
+            add_scaled(points[i], -cloud.root[i, j], points[j], cloud.count)
+        set_scaled(points[i], 1 / cloud.root[i, i], points[i], cloud.count)
+
+
+@inline
+def _squared_distance(cloud: Cloud, path: int, particle: int) -> float:
+    result = 0.0
+    for i in range(cloud.model.size):
+        result += (cloud.points[i, path] - cloud.centres[i, particle]) ** 2
+    return result

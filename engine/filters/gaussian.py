@@ -1,0 +1,228 @@
+"""The Kalman filter, the EKF and the UKF, with a target in each lane and a time step of its own for each."""
+
+import numpy as np
+
+from engine import earth
+from engine.block import NO_SOURCE, Block, fill_noise, interpret, round_steps
+from engine.filters.conditioning import Evidence, condition
+from engine.filters.dynamics import Dynamics, predict, retrodict
+from engine.filters.moments import DIFFUSE, Belief, cell, load, moments_size, store, turn
+from engine.filters.observing import Observer, linearise_sensors
+from engine.jit import inline, kernel
+from engine.lanes import LANES, add_scaled, copy, fill, set_product, total
+from engine.model import Model
+from engine.radius import gaussian_radius, gaussian_radius_table
+from engine.readings import Outcome
+from engine.structs import Matrix, Struct, Vector
+from engine.summary import MEAN, ORIGIN, RADIUS, Layout
+
+
+class Gaussian(Struct):
+    """A state is its moments, then, where needed, its infinite moments, the noise that it assumed, its origin."""
+
+    model: Model
+    block: Block
+    state_size: int
+    layout: Layout
+    exact: bool
+    chains: bool
+    start: Vector
+    assumed: int
+    origin: int
+    belief: Belief
+    dynamics: Dynamics
+    observer: Observer
+    evidence: Evidence
+    shift: Matrix
+    radius_table: Matrix
+
+    @staticmethod
+    def create(
+        model: Model, *, unscented: bool = False, exact_start: bool = True, mode_in: Block | None = None
+    ) -> "Gaussian":
+        """Without `exact_start`, DIFFUSE stands in for infinity. That halves a state, and is as good where each value
+        observes one component. As one mode of several, the filter works on their block and keeps no noise.
+        """
+        size, block = model.size, mode_in or Block.create(len(model.period), LANES)
+        lower, infinite = np.tril_indices(size), np.diag(model.diffuse.astype(float))
+        apart = exact_start and bool(model.diffuse.any())
+        parts = [model.start_mean, (model.start_covariance + (0 if apart else DIFFUSE) * infinite)[lower]]
+        parts += [np.zeros(size), infinite[lower]] if apart else []
+        assumed = sum(map(len, parts))
+        parts += [np.full(0 if mode_in else len(model.noise), np.inf)]
+        origin = sum(map(len, parts))
+        start = np.concatenate([*parts, np.full(2 * model.geodetic, np.nan)])
+        belief = Belief.create(size, len(start), moments_size(size) if apart else 0)
+        dense = model.correlated or (unscented and not model.linear_sensors)
+        observer = Observer.create(model, unscented)
+        varying = dense or not model.linear_sensors
+        return Gaussian(
+            model=model,
+            block=block,
+            state_size=len(start),
+            layout=Layout.create(size),
+            exact=model.linear_sensors and not model.dof.any(),
+            chains=False,
+            start=start,
+            assumed=assumed,
+            origin=origin,
+            belief=belief,
+            dynamics=Dynamics.create(model, belief, unscented),
+            observer=observer,
+            evidence=Evidence.create(
+                block.value, np.ones_like(observer.H) if varying else observer.H, dense, model.dof
+            ),
+            shift=np.zeros((4, LANES)),
+            radius_table=gaussian_radius_table(),
+        )
+
+    @kernel
+    def step(self, states: Matrix, n: int) -> None:
+        block = self.block
+        gather(self, states, 0, n)
+        advance(self, n)
+        _note_noise_used(self, n)
+        for lane in range(n):
+            if block.outcome[lane] == Outcome.APPLIED:
+                store(self.belief.state, lane, states[block.destination[lane]])
+
+    @kernel
+    def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
+        gather(self, states, 0, n)
+        revise(self, smoothed, 0, n)
+        for lane in range(n):
+            store(self.belief.state, lane, smoothed[self.block.destination[lane]])
+
+    @kernel
+    def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
+        gather(self, states, 0, n)
+        if horizon:
+            fill(self.block.dt, horizon, n)
+            predict(self.dynamics, self.belief, self.block.dt, n)
+        for lane in range(n):
+            estimate = summaries[self.block.destination[lane]][column:]
+            write_moments(self, lane, estimate)
+            if self.model.axes:
+                cov = estimate[self.layout.cov :]
+                estimate[RADIUS] = gaussian_radius(self.radius_table, cov, self.model.size, self.model.axes)
+
+
+@kernel
+def gather(gaussian: Gaussian, states: Matrix, column: int, n: int) -> None:
+    for lane in range(n):
+        row = gaussian.block.source[lane]
+        load(gaussian.belief.state, lane, gaussian.start if row == NO_SOURCE else states[row][column:])
+    if gaussian.origin > gaussian.assumed:
+        _allow_for_more_noise(gaussian, n)
+
+
+@kernel
+def _allow_for_more_noise(gaussian: Gaussian, n: int) -> None:
+    """Widen the states that were computed before a refit found more noise.
+
+    A filter's error covariance is linear in the true variances, so the largest of their ratios bounds it.
+    Without this, a track would stay too sure of itself for as long as the old filter's memory.
+    """
+    noise, state, factor, size = (
+        gaussian.model.noise,
+        gaussian.belief.state,
+        gaussian.belief.rows[0],
+        gaussian.model.size,
+    )
+    fill(factor, 1.0, n)
+    for index in range(len(noise)):
+        assumed, current = state[gaussian.assumed + index], noise[index]
+        for lane in range(n):
+            factor[lane] = max(factor[lane], current / assumed[lane])
+            assumed[lane] = max(assumed[lane], current)
+    if total(factor, n) > n:
+        for row in range(size, moments_size(size)):
+            set_product(state[row], state[row], factor, n)
+
+
+@kernel
+def _note_noise_used(gaussian: Gaussian, n: int) -> None:
+    """A noise that has never entered a track stays infinite there, so that no refit of it widens the track."""
+    model, block, state = gaussian.model, gaussian.block, gaussian.belief.state
+    for index in range(model.noise_of_value[0]):
+        assumed, current = state[gaussian.assumed + index], model.noise[index]
+        for lane in range(n):
+            assumed[lane] = current if block.dt[lane] else assumed[lane]
+    for value in range(len(block.value)):
+        index = model.noise_of_value[value]
+        assumed, current, z, own = (
+            state[gaussian.assumed + index],
+            model.noise[index],
+            block.value[value],
+            block.own_variance[value],
+        )
+        for lane in range(n):
+            assumed[lane] = current if own[lane] and not np.isnan(z[lane]) else assumed[lane]
+
+
+@kernel
+def advance(gaussian: Gaussian, n: int) -> None:
+    """Take the lanes' states through the block's time steps and readings, and set its likelihoods and outcomes.
+
+    Tracking, each mode of an IMM, and EM all call this.
+    """
+    model, block, belief, evidence = gaussian.model, gaussian.block, gaussian.belief, gaussian.evidence
+    round_steps(model, block, n)
+    interpret(model, block, n)
+    predict(gaussian.dynamics, belief, block.dt, n)
+    for lane in range(n):
+        block.outcome[lane] = Outcome.APPLIED
+    if model.latitude >= 0:
+        _recentre(gaussian, belief, block.value[model.latitude :], n)
+        for lane in range(n):
+            if np.isnan(belief.state[gaussian.origin, lane]):
+                block.outcome[lane] = Outcome.NO_FIX
+    fill_noise(model, block, evidence.R, evidence.dense, n)
+    if evidence.dense or not model.linear_sensors:
+        linearise_sensors(gaussian.observer, model, block, belief, evidence, n)
+    fill(block.loglik, 0.0, n)
+    condition(belief, evidence, block.loglik, n)
+    for i in range(model.size):
+        # Zero times anything but a finite number is NaN.
+        add_scaled(block.loglik, 0.0, belief.state[i], n)
+        add_scaled(block.loglik, 0.0, belief.state[cell(model.size, i, i)], n)
+    for lane in range(n):
+        if block.outcome[lane] == Outcome.APPLIED and not np.isfinite(block.loglik[lane]):
+            block.outcome[lane] = Outcome.DIVERGED
+
+
+@kernel
+def _recentre(gaussian: Gaussian, belief: Belief, fix: Matrix, n: int) -> None:
+    state, shift = belief.state, gaussian.shift
+    earth.recentre(state[gaussian.origin :], fix, shift, n)
+    add_scaled(state[0], -1.0, shift[earth.EAST], n)
+    add_scaled(state[1], -1.0, shift[earth.NORTH], n)
+    turn(state, belief.size, shift[earth.COS], shift[earth.SIN], belief.rows[0], n)
+
+
+@kernel
+def revise(gaussian: Gaussian, smoothed: Matrix, column: int, n: int) -> None:
+    """Smooth the lanes' states by the block's later rows."""
+    block, later = gaussian.block, gaussian.dynamics.later
+    for lane in range(n):
+        load(later.state, lane, smoothed[block.later[lane]][column:])
+    if gaussian.model.latitude >= 0:
+        earlier_origin = later.rows[1:3]
+        for i in range(2):
+            copy(earlier_origin[i], gaussian.belief.state[gaussian.origin + i], n)
+        _recentre(gaussian, later, earlier_origin, n)
+    round_steps(gaussian.model, block, n)
+    retrodict(gaussian.dynamics, gaussian.belief, block.dt, n)
+
+
+@inline
+def write_moments(gaussian: Gaussian, lane: int, estimate: Vector) -> None:
+    size, state, diffuse = gaussian.model.size, gaussian.belief.state, gaussian.belief.diffuse
+    for i in range(size):
+        estimate[MEAN + i] = state[i, lane]
+        for j in range(size):
+            row = cell(size, i, j)
+            infinite = state[diffuse + row, lane] if diffuse else 0.0
+            estimate[gaussian.layout.cov + i * size + j] = state[row, lane] + DIFFUSE * infinite
+    for i in range(gaussian.state_size - gaussian.origin):
+        estimate[ORIGIN + i] = state[gaussian.origin + i, lane]

@@ -1,0 +1,219 @@
+"""The interacting multiple model filter: a Gaussian for each mode of motion, mixed before every step."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from engine.block import NO_SOURCE, Block
+from engine.chain import Chain, climb
+from engine.filters.dynamics import predict
+from engine.filters.gaussian import Gaussian, advance, gather, revise, write_moments
+from engine.filters.moments import DIFFUSE, cell, store
+from engine.filters.weights import reweigh
+from engine.jit import kernel
+from engine.ladder import ticks_at, ticks_before
+from engine.lanes import LANES, add_product, add_scaled, copy, fill, set_scaled
+from engine.model import Model
+from engine.radius import cloud_radius, standard_cloud
+from engine.readings import TIME, Outcome
+from engine.structs import Cube, Matrix, Struct, Vector
+from engine.summary import MEAN, RADIUS, Layout
+from engine.triangular import factor
+
+
+class Imm(Struct):
+    """A state is each mode's Gaussian state, then the modes' probabilities."""
+
+    modes: tuple[Gaussian, ...]
+    chain: Chain
+    block: Block
+    state_size: int
+    layout: Layout
+    exact: bool
+    chains: bool
+    probs: Matrix
+    """(lane, mode), as are the log-likelihoods."""
+    logliks: Matrix
+    weights: Cube
+    """(into mode, from mode, lane)."""
+    held: Cube
+    unit: Matrix
+    root: Cube
+    standard: Matrix
+    cloud: Matrix
+
+    @staticmethod
+    def create(models: Sequence[Model], chain: Chain, *, unscented: bool) -> "Imm":
+        count, block = len(models), Block.create(len(models[0].period), LANES)
+        modes = tuple(Gaussian.create(model, unscented=unscented, mode_in=block) for model in models)
+        standard = standard_cloud(models[0].axes)
+        return Imm(
+            modes=modes,
+            chain=chain,
+            block=block,
+            state_size=count * (modes[0].state_size + 1),
+            layout=Layout.create(models[0].size, count),
+            exact=False,
+            chains=False,
+            probs=np.zeros((LANES, count)),
+            logliks=np.zeros((LANES, count)),
+            weights=np.zeros((count, count, LANES)),
+            held=np.zeros((count, modes[0].state_size, LANES)),
+            unit=np.eye(count + 1, count),
+            root=np.zeros((3 * count, 3, LANES)),
+            standard=standard,
+            cloud=np.zeros((3, count * standard.shape[1])),
+        )
+
+    @kernel
+    def step(self, states: Matrix, n: int) -> None:
+        block = self.block
+        _gather(self, states, n)
+        _switch_since_last(self, n)
+        for number in range(len(self.modes)):
+            advance(self.modes[number], n)
+            copy(self.logliks[:, number], block.loglik, n)
+        for lane in range(n):
+            block.loglik[lane] = reweigh(self.probs[lane], self.logliks[lane])
+            if block.outcome[lane] == Outcome.APPLIED and not np.isfinite(block.loglik[lane]):
+                block.outcome[lane] = Outcome.DIVERGED
+            if block.outcome[lane] == Outcome.APPLIED:
+                _store(self, lane, states[block.destination[lane]])
+
+    @kernel
+    def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
+        """Kim's approximation: given the next mode, later observations say nothing more about this one."""
+        count, width = len(self.modes), self.modes[0].state_size
+        _gather(self, states, n)
+        _switch_since_last(self, n)
+        for number in range(count):
+            revise(self.modes[number], smoothed, number * width, n)
+        for lane in range(n):
+            later, weights = smoothed[self.block.later[lane]][count * width :], self.weights[:, :, lane]
+            for i in range(count):
+                for j in range(i + 1):
+                    weights[i, j], weights[j, i] = weights[j, i] * later[j], weights[i, j] * later[i]
+        _mix(self, count, n)
+        for lane in range(n):
+            _store(self, lane, smoothed[self.block.destination[lane]])
+
+    @kernel
+    def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
+        count, first = len(self.modes), self.modes[0]
+        _gather(self, states, n)
+        if horizon:
+            for lane in range(n):
+                _weigh_switches(self, lane, int(ticks_at(horizon, self.chain.tick)))
+            _mix(self, count, n)
+            fill(self.block.dt, horizon, n)
+            for number in range(count):
+                predict(self.modes[number].dynamics, self.modes[number].belief, self.block.dt, n)
+        for number in range(count):
+            copy(self.weights[0, number], self.probs[:, number], n)
+            for lane in range(n):
+                summaries[self.block.destination[lane], column + self.layout.probs + number] = self.probs[lane, number]
+        _factor_positions(self, n)
+        _mix(self, 1, n)
+        for lane in range(n):
+            estimate = summaries[self.block.destination[lane]][column:]
+            write_moments(first, lane, estimate)
+            if first.model.axes:
+                estimate[RADIUS] = _mixture_radius(self, lane, estimate)
+
+
+@kernel
+def _gather(imm: Imm, states: Matrix, n: int) -> None:
+    count, width = len(imm.modes), imm.modes[0].state_size
+    for number in range(count):
+        gather(imm.modes[number], states, number * width, n)
+    for lane in range(n):
+        row = imm.block.source[lane]
+        copy(imm.probs[lane], imm.chain.start if row == NO_SOURCE else states[row][count * width :], count)
+
+
+@kernel
+def _store(imm: Imm, lane: int, row: Vector) -> None:
+    count, width = len(imm.modes), imm.modes[0].state_size
+    for number in range(count):
+        store(imm.modes[number].belief.state, lane, row[number * width :])
+    copy(row[count * width :], imm.probs[lane], count)
+
+
+@kernel
+def _switch_since_last(imm: Imm, n: int) -> None:
+    block = imm.block
+    for lane in range(n):
+        _weigh_switches(imm, lane, ticks_before(block.reading[TIME, lane], block.dt[lane], imm.chain.tick))
+    _mix(imm, len(imm.modes), n)
+
+
+@kernel
+def _weigh_switches(imm: Imm, lane: int, ticks: int) -> None:
+    """The joint probability of each mode now and each mode after this many ticks."""
+    count = len(imm.modes)
+    for before in range(count):
+        climb(imm.chain.forward, ticks, imm.unit[before], imm.unit[count], imm.chain.spare)
+        set_scaled(imm.weights[:, before, lane], imm.probs[lane, before], imm.unit[count], count)
+
+
+@kernel
+def _mix(imm: Imm, made: int, n: int) -> None:
+    """Normalise the first `made` rows of the weights, whose sums become the probabilities, and make those modes
+    the Gaussians that match the mixtures. A mode of no probability stays as it is.
+    """
+    count, size, moments = len(imm.modes), imm.modes[0].model.size, imm.modes[0].assumed
+    for number in range(count):
+        for row in range(moments):
+            copy(imm.held[number, row], imm.modes[number].belief.state[row], n)
+    for into in range(made):
+        state, gaps, weights = imm.modes[into].belief.state, imm.modes[into].belief.scratch[0], imm.weights[into]
+        for lane in range(n):
+            mass = 0.0
+            for number in range(count):
+                mass += weights[number, lane]
+            imm.probs[lane, into] = mass
+            for number in range(count):
+                weights[number, lane] = weights[number, lane] / mass if mass > 0 else 1.0 * (number == into)
+        for row in range(moments):
+            fill(state[row], 0.0, n)
+            for number in range(count):
+                add_product(state[row], weights[number], imm.held[number, row], n)
+        for number in range(count):
+            for i in range(size):
+                copy(gaps[i], imm.held[number, i], n)
+                add_scaled(gaps[i], -1.0, state[i], n)
+                for j in range(i + 1):
+                    P = state[cell(size, i, j)]
+                    for lane in range(n):
+                        P[lane] += weights[number, lane] * gaps[i, lane] * gaps[j, lane]
+
+
+@kernel
+def _factor_positions(imm: Imm, n: int) -> None:
+    for number in range(len(imm.modes)):
+        belief, axes, root = imm.modes[number].belief, imm.modes[number].model.axes, imm.root[3 * number :]
+        for i in range(axes):
+            for j in range(i + 1):
+                copy(root[i, j], belief.state[cell(belief.size, i, j)], n)
+            if belief.diffuse:
+                add_scaled(root[i, i], DIFFUSE, belief.state[belief.diffuse + cell(belief.size, i, i)], n)
+        factor(root, axes, n)
+
+
+@kernel
+def _mixture_radius(imm: Imm, lane: int, estimate: Vector) -> float:
+    """Of the modes themselves, each stood in for by a fixed cloud of points."""
+    axes, points = imm.modes[0].model.axes, imm.standard.shape[1]
+    squared, weights, offsets = imm.cloud[0], imm.cloud[1], imm.cloud[2]
+    fill(squared, 0.0, len(squared))
+    for number in range(len(imm.modes)):
+        root = imm.root[3 * number :]
+        set_scaled(weights[number * points :], estimate[imm.layout.probs + number], imm.standard[-1], points)
+        for i in range(axes):
+            fill(offsets, imm.held[number, i, lane] - estimate[MEAN + i], points)
+            for j in range(i + 1):
+                along = math.sqrt(root[j, j, lane]) * (root[i, j, lane] if j < i else 1.0)
+                add_scaled(offsets, along, imm.standard[j], points)
+            add_product(squared[number * points :], offsets, offsets, points)
+    return cloud_radius(squared, weights)

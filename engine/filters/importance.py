@@ -1,0 +1,156 @@
+"""The importance weights of particles: the likelihood of a reading, and the proposal that it guides."""
+
+import math
+
+import numpy as np
+
+from engine.block import Block, count_observed, fill_noise
+from engine.elementary import LOG_TWO_PI, log
+from engine.filters.cloud import Cloud
+from engine.jit import kernel
+from engine.lanes import add_product, add_scaled, copy, fill, set_product, wrap
+from engine.model import Model, place_sensor
+from engine.readings import AT, VALUES
+from engine.structs import Cube, Matrix, Struct, Vector
+from engine.triangular import factor, solve_lower, solve_upper
+
+_NUDGE = 1e-3
+
+
+class Importance(Struct):
+    model: Model
+    block: Block
+    log_weights: Vector
+    at: Matrix
+    residuals: Matrix
+    R: Cube
+    # For the guided proposal only.
+    nudged: Cube
+    """(direction of the noise, value, particle)."""
+    precision: Cube
+    pull: Matrix
+
+    @staticmethod
+    def create(model: Model, count: int, guided: bool) -> "Importance":
+        values, directions = len(model.period), model.size * guided
+        return Importance(
+            model=model,
+            block=Block.create(values, 1),
+            log_weights=np.zeros(count),
+            at=np.zeros((3, count)),
+            residuals=np.zeros((values, count)),
+            R=np.zeros((values, values, 1)),
+            nudged=np.zeros((directions, values, count)),
+            precision=np.zeros((directions, directions, count)),
+            pull=np.zeros((directions, count)),
+        )
+
+
+@kernel
+def _take_residuals(importance: Importance, points: Matrix, out: Matrix) -> None:
+    """Of each observed value at each point, with angles wrapped."""
+    model, block, count = importance.model, importance.block, points.shape[1]
+    for number in range(len(model.sensors)):
+        sensor = model.sensors[number]
+        if count_observed(block, sensor, 0, 1):
+            place_sensor(sensor.at, block.reading[AT:VALUES], importance.at, count)
+            sensor.observe(points, importance.at, sensor.p, out[sensor.first : sensor.stop], count)
+            for index in range(sensor.first, sensor.stop):
+                row, value, period = out[index], block.value[index, 0], model.period[index]
+                for lane in range(count):
+                    row[lane] = wrap(value - row[lane], period)
+
+
+@kernel
+def add_likelihood(importance: Importance, points: Matrix) -> None:
+    model, block, R, count, total = (
+        importance.model,
+        importance.block,
+        importance.R,
+        points.shape[1],
+        importance.log_weights,
+    )
+    _take_residuals(importance, points, importance.residuals)
+    fill_noise(model, block, R, True, 1)
+    factor(R, len(R), 1)
+    for index in range(len(R)):
+        if np.isnan(block.value[index, 0]):
+            continue
+        residual, variance, dof = importance.residuals[index], R[index, index, 0], model.dof[index]
+        for earlier in range(index):
+            if R[index, earlier, 0]:
+                add_scaled(residual, -R[index, earlier, 0], importance.residuals[earlier], count)
+        if dof:
+            peak = math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2) - math.log(math.pi * dof * variance) / 2
+            for lane in range(count):
+                excess = residual[lane] ** 2 * (1 / (dof * variance))
+                total[lane] += peak - (dof + 1) / 2 * log(1 + excess) + 0 * excess
+        else:
+            peak, curvature = -(LOG_TWO_PI + math.log(variance)) / 2, 1 / (2 * variance)
+            for lane in range(count):
+                total[lane] += peak - curvature * residual[lane] ** 2
+
+
+@kernel
+def guide(importance: Importance, cloud: Cloud) -> None:
+    """Draw each particle's noise from its posterior under sensors made linear at its centre, and weigh for that.
+
+    With slopes g of a value in the standard normal noise, its precision is I + Σ g gᵀ / r and its mean solves
+    that against Σ g e / r. `cloud.normal` is turned from independent draws into these.
+    """
+    size, count, precision, pull = cloud.model.size, cloud.count, importance.precision, importance.pull
+    _take_residuals(importance, cloud.centres, importance.residuals)
+    for j in range(size):
+        for i in range(size):
+            copy(cloud.points[i], cloud.centres[i], count)
+            if i >= j:
+                nudged, step = cloud.points[i], _NUDGE * cloud.root[i, j]
+                for lane in range(count):
+                    nudged[lane] += step
+                fill(precision[i, j], i == j, count)
+        _take_residuals(importance, cloud.points, importance.nudged[j])
+        fill(pull[j], 0.0, count)
+    for index in range(len(importance.residuals)):
+        if not np.isnan(importance.block.value[index, 0]):
+            _add_value(importance, cloud, index)
+
+    factor(precision, size, count)
+    solve_lower(precision, pull, count)
+    for j in range(size):
+        draw, pivot, total = cloud.normal[j], precision[j, j], importance.log_weights
+        for lane in range(count):
+            total[lane] += (draw[lane] ** 2 - log(pivot[lane])) / 2
+        for lane in range(count):
+            draw[lane] = (pull[j, lane] + draw[lane] * math.sqrt(pivot[lane])) / pivot[lane]
+    solve_upper(precision, cloud.normal[:size], count)
+    for j in range(size):
+        draw, total = cloud.normal[j], importance.log_weights
+        for lane in range(count):
+            total[lane] -= draw[lane] ** 2 / 2
+
+
+@kernel
+def _add_value(importance: Importance, cloud: Cloud, index: int) -> None:
+    size, count, trust, weighted = cloud.model.size, cloud.count, cloud.spare[0], cloud.spare[1]
+    residual, variance, dof = (
+        importance.residuals[index],
+        importance.block.variance[index, 0],
+        importance.model.dof[index],
+    )
+    period, spread = importance.model.period[index], weighted
+    fill(spread, variance, count)
+    for j in range(size):
+        slope = importance.nudged[j, index]
+        for lane in range(count):
+            slope[lane] = wrap(residual[lane] - slope[lane], period) * (1 / _NUDGE)
+        add_product(spread, slope, slope, count)
+    fill(trust, 1 / variance, count)
+    if dof:
+        # A residual far beyond the spread is more likely an outlier than a reason to move.
+        for lane in range(count):
+            trust[lane] *= min((dof + 1) / (dof + residual[lane] ** 2 / spread[lane]), 1.0)
+    for i in range(size):
+        set_product(weighted, importance.nudged[i, index], trust, count)
+        add_product(importance.pull[i], weighted, residual, count)
+        for j in range(i + 1):
+            add_product(importance.precision[i, j], weighted, importance.nudged[j, index], count)

@@ -1,0 +1,102 @@
+"""The best line through a function near a Gaussian: all that sets the EKF and the UKF apart from Kalman's filter.
+
+Both evaluate the function at the mean and at a pair of points along each of `size` directions. The EKF takes
+tiny steps along the axes, which gives the Jacobian. The UKF steps √size standard deviations along the covariance's
+root (alpha 1, beta 2, kappa 0), and also keeps the covariance of what the line misses.
+"""
+
+import math
+
+import numpy as np
+
+from engine.filters.moments import Belief, cell
+from engine.jit import kernel
+from engine.lanes import LANES, add_product, add_scaled, copy, fill, set_product, wrap
+from engine.structs import Cube, Matrix, Struct, Vector
+from engine.triangular import factor, solve_upper
+
+
+class Linearisation(Struct):
+    unscented: bool
+    root: Cube
+    reach: Matrix
+    """How far to step along each direction."""
+    point: Matrix
+    outputs: Cube
+    """(point, output, lane): at the mean, then ahead and behind along each direction."""
+
+    @staticmethod
+    def create(size: int, outputs: int, unscented: bool) -> "Linearisation":
+        reach, point = np.zeros((2, size, LANES))
+        root = np.zeros((size, size, LANES))
+        return Linearisation(unscented, root, reach, point, np.zeros((2 * size + 1, outputs, LANES)))
+
+
+@kernel
+def choose_directions(line: Linearisation, belief: Belief, n: int) -> None:
+    size, state = belief.size, belief.state
+    if line.unscented:
+        for i in range(size):
+            for j in range(i + 1):
+                copy(line.root[i, j], state[cell(size, i, j)], n)
+        factor(line.root, size, n)
+    for j in range(size):
+        reach = line.reach[j]
+        if line.unscented:
+            variance = line.root[j, j]
+            for lane in range(n):
+                reach[lane] = math.sqrt(size * max(variance[lane], 0.0))
+        else:
+            variance = state[cell(size, j, j)]
+            for lane in range(n):
+                reach[lane] = 1e-4 * math.sqrt(max(variance[lane], 0.0)) + 1e-9 * abs(state[j, lane])
+
+
+@kernel
+def set_point(line: Linearisation, belief: Belief, number: int, n: int) -> None:
+    for i in range(belief.size):
+        copy(line.point[i], belief.state[i], n)
+    if number:
+        j, sign = (number - 1) >> 1, 1.0 if number & 1 else -1.0
+        reach = line.reach[j]
+        add_scaled(line.point[j], sign, reach, n)
+        for i in range(j + 1, belief.size if line.unscented else 0):
+            point, along = line.point[i], line.root[i, j]
+            for lane in range(n):
+                point[lane] += sign * reach[lane] * along[lane]
+
+
+@kernel
+def fit_line(line: Linearisation, period: Vector, slopes: Cube, missed: Cube, n: int) -> None:
+    """From the outputs at all points, write the slopes, and add what they miss to the lower triangle of `missed`.
+
+    The first point's outputs become the mean output. Differences of angles are taken the short way round.
+    """
+    size, outputs = len(line.point), line.outputs
+    for i in range(len(slopes)):
+        centre = outputs[0, i]
+        for j in range(size):
+            ahead, behind, slope, reach = outputs[2 * j + 1, i], outputs[2 * j + 2, i], slopes[i, j], line.reach[j]
+            for lane in range(n):
+                rise, fall = wrap(ahead[lane] - centre[lane], period[i]), wrap(behind[lane] - centre[lane], period[i])
+                slope[lane] = (rise - fall) / (2 * reach[lane]) if reach[lane] else 0.0
+                ahead[lane] = (rise + fall) / 2
+        if line.unscented:
+            solve_upper(line.root, slopes[i], n)
+            _add_curvature(line, i, missed, n)
+
+
+@kernel
+def _add_curvature(line: Linearisation, i: int, missed: Cube, n: int) -> None:
+    """With s the bend along each direction and b their mean: the mean moves by b; the line misses by E ssᵀ + bbᵀ."""
+    size, outputs, spare = len(line.point), line.outputs, line.point[0]
+    bias = outputs[2, i]
+    fill(bias, 0.0, n)
+    for j in range(size):
+        add_scaled(bias, 1 / size, outputs[2 * j + 1, i], n)
+    add_scaled(outputs[0, i], 1.0, bias, n)
+    for k in range(i + 1):
+        add_product(missed[i, k], bias, outputs[2, k], n)
+        for j in range(size):
+            set_product(spare, outputs[2 * j + 1, i], outputs[2 * j + 1, k], n)
+            add_scaled(missed[i, k], 1 / size, spare, n)

@@ -1,0 +1,50 @@
+"""The compiled functions that make up a model, and how a function of one point becomes one.
+
+The last axis of each array is the lane, `p` holds the model's parameters, and `n` is the number of lanes.
+"""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from numba import types
+
+from engine.jit import entry, shared
+from engine.structs import Cube, Matrix, Vector
+
+_VECTOR, _MATRIX, _CUBE = (types.Array(types.float64, ndim, "C") for ndim in (1, 2, 3))
+
+
+def _pointer(*arguments: types.Type) -> types.FunctionType:
+    return types.FunctionType(types.void(*arguments, types.int64))
+
+
+# (points, context, p, out, n). The context is the sensor's position, or for a motion the time step.
+LaneMap = Annotated[Callable[[Matrix, Matrix, Vector, Matrix, int], None], _pointer(_MATRIX, _MATRIX, _VECTOR, _MATRIX)]
+
+# (dt, p, F, Q, n). Writes the entries that are not always zero of the transition matrix, and of the
+# process covariance at unit noise.
+Discretise = Annotated[Callable[[Vector, Vector, Cube, Cube, int], None], _pointer(_VECTOR, _VECTOR, _CUBE, _CUBE)]
+
+# (values, variance, own variance, n). Rewrites a reading in place, into the terms of the sensor's function.
+Convert = Annotated[Callable[[Matrix, Matrix, Matrix, int], None], _pointer(_MATRIX, _MATRIX, _MATRIX)]
+
+# (values, at, p, scratch, out, n). Adds each state's log density to its row of `out`; `p` has a row a state.
+Emit = Annotated[
+    Callable[[Matrix, Matrix, Matrix, Cube, Matrix, int], None], _pointer(_MATRIX, _MATRIX, _MATRIX, _CUBE, _MATRIX)
+]
+
+
+def lifted(point: Callable[[Vector, Vector, Vector], tuple[float, ...]]) -> LaneMap:
+    """Turn `point(x, context, p)` into a loop over lanes. Results for which `out` has no row are dropped."""
+    shared(point)
+
+    def loop(points: Matrix, context: Matrix, p: Vector, out: Matrix, n: int) -> None:
+        for lane in range(n):
+            result = point(points[:, lane], context[:, lane], p)
+            for component in range(len(result)):
+                if component < len(out):
+                    out[component, lane] = result[component]
+
+    # numba names cache files and symbols after the function, so each loop takes its model's name.
+    loop.__name__ = loop.__qualname__ = f"{point.__name__}_lanes"
+    return entry(loop)

@@ -1,0 +1,103 @@
+"""Reading posteriors out of the bank: the present, forecasts, and the smoothed past."""
+
+import numpy as np
+
+from engine import summary
+from engine.bank import NO_SLOT, Bank, ring_row, slot_of
+from engine.block import Filter
+from engine.jit import entry, inline, kernel
+from engine.lanes import copy
+from engine.readings import TIME
+from engine.structs import Integers, Matrix, Struct, Vector
+
+SNAPSHOT_STATE = summary.HEADER + summary.TIME + 1
+
+
+class FixedLag(Struct):
+    """Room to smooth a block of targets back by `lag` observations."""
+
+    lag: int
+    slots: Integers
+    rows: Integers
+    smoothed: Matrix
+
+    @staticmethod
+    def create(filter: Filter, lag: int) -> "FixedLag":
+        lanes = len(filter.block.dt)
+        slots, rows = np.zeros((2, lanes), np.int64)
+        return FixedLag(lag, slots, rows, np.zeros((lanes, filter.state_size)))
+
+
+@inline
+def _write_header(bank: Bank, slot: int, out: Vector) -> int:
+    """Writes the time of the first estimate too. Returns the row of the target's newest state."""
+    track = bank.tracks[slot]
+    out[summary.COUNT], out[summary.LOGLIK] = track["count"], track["loglik"]
+    out[summary.HEADER + summary.TIME] = track["newest"]
+    return ring_row(bank, slot, track["count"] - 1)
+
+
+@kernel
+def report(
+    bank: Bank, filter: Filter, horizons: Vector, slots: Integers, rows: Integers, summaries: Matrix, n: int
+) -> None:
+    """Write each slot's header, and its estimate at each horizon, in its row of the summaries."""
+    for lane in range(n):
+        filter.block.source[lane] = _write_header(bank, slots[lane], summaries[rows[lane]])
+        filter.block.destination[lane] = rows[lane]
+    for index in range(len(horizons)):
+        filter.summarise(bank.states, summaries, summary.HEADER + index * filter.layout.width, horizons[index], n)
+
+
+@kernel
+def report_smoothed(
+    bank: Bank, filter: Filter, fixed: FixedLag, slots: Integers, rows: Integers, summaries: Matrix, n: int
+) -> None:
+    """p(x[newest - lag] | all so far), as the last estimate of each row. Its time is NaN for too short a track."""
+    block, column, lanes = filter.block, summaries.shape[1] - filter.layout.width, 0
+    for lane in range(n):
+        track = bank.tracks[slots[lane]]
+        summaries[rows[lane], column + summary.TIME] = np.nan
+        if track["count"] - track["oldest"] > fixed.lag:
+            fixed.slots[lanes], fixed.rows[lanes] = slots[lane], rows[lane]
+            copy(fixed.smoothed[lanes], bank.states[ring_row(bank, slots[lane], track["count"] - 1)], filter.state_size)
+            lanes += 1
+    if not lanes:
+        return
+    for back in range(1, fixed.lag + 1):
+        for lane in range(lanes):
+            slot = fixed.slots[lane]
+            number = bank.tracks[slot]["count"] - 1 - back
+            block.source[lane], block.later[lane], block.destination[lane] = ring_row(bank, slot, number), lane, lane
+            t, later = bank.readings[block.source[lane], TIME], bank.readings[ring_row(bank, slot, number + 1), TIME]
+            block.reading[TIME, lane], block.dt[lane] = later, later - t
+            summaries[fixed.rows[lane], column + summary.TIME] = t
+        filter.smooth(bank.states, fixed.smoothed, lanes)
+    for lane in range(lanes):
+        block.source[lane], block.destination[lane] = lane, fixed.rows[lane]
+    filter.summarise(fixed.smoothed, summaries, column, 0.0, lanes)
+
+
+@entry
+def take_snapshot(bank: Bank, key: int, snapshot: Vector) -> int:
+    """Copy the start of a summary and then the target's state, to be summarised later or never. Returns its slot."""
+    slot = slot_of(bank, key, False)
+    if slot == NO_SLOT or not bank.tracks[slot]["count"]:
+        return NO_SLOT
+    state = bank.states[_write_header(bank, slot, snapshot)]
+    copy(snapshot[SNAPSHOT_STATE:], state, len(state))
+    return slot
+
+
+@entry
+def summarise_state(filter: Filter, states: Matrix, horizon: float, estimates: Matrix) -> None:
+    """From the one row of `states` into the one row of `estimates`."""
+    filter.block.source[0] = filter.block.destination[0] = 0
+    filter.summarise(states, estimates, 0, horizon, 1)
+
+
+@entry
+def smooth_slot(bank: Bank, filter: Filter, fixed: FixedLag, slot: int, estimates: Matrix) -> None:
+    """Into the one row of `estimates`."""
+    fixed.slots[0], fixed.rows[0] = slot, 0
+    report_smoothed(bank, filter, fixed, fixed.slots, fixed.rows, estimates, 1)

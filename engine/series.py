@@ -1,0 +1,116 @@
+"""Filtering and smoothing one whole series, with the steps that live tracking uses."""
+
+import math
+
+import numpy as np
+
+from engine import summary
+from engine.block import NO_SOURCE, Filter
+from engine.jit import entry, kernel
+from engine.lanes import copy, fill
+from engine.readings import TIME, VALUES, Outcome
+from engine.structs import Codes, Matrix
+
+_MOST_FLOATS = 2**25
+"""Of states held at once. A longer series is filtered twice, the second time a stretch at a time."""
+
+
+def filter_series(filter: Filter, readings: Matrix, outcomes: Codes) -> Matrix:
+    """The filtered states (step, state), for a filter that can start from any reading.
+
+    `readings` is (field, step) in time order. One that the filter refuses gets its outcome and loses its values.
+    """
+    states = np.empty((len(outcomes) + 1, filter.state_size))
+    _forward(filter, readings, outcomes, states, 0, len(outcomes), 0)
+    return states[1:]
+
+
+def smooth_series(filter: Filter, readings: Matrix, outcomes: Codes) -> tuple[float, Matrix]:
+    """The log-likelihood, and an estimate (step, field) given all the readings; NaN before the track starts."""
+    steps = len(outcomes)
+    length = min(steps, max(_MOST_FLOATS // filter.state_size, math.isqrt(steps)))
+    # Row 0 holds the state before a stretch, and the row after the stretch's last holds the smoothed one after it.
+    states, estimates = np.empty((length + 2, filter.state_size)), np.empty((steps, filter.layout.width))
+    stretches, loglik, first = [], 0.0, 0
+    for start in range(0, steps, length):
+        stop = min(start + length, steps)
+        if start:
+            states[0] = states[length]
+        stretches.append((start, stop, states[0].copy()))
+        gained, first = _forward(filter, readings, outcomes, states, start, stop, first)
+        loglik += gained
+    for start, stop, before in reversed(stretches):
+        if stop <= first:
+            break
+        if stop < steps:
+            states[0], states[length + 1] = before, states[1]
+            _forward(filter, readings, outcomes, states, start, stop, first)
+        _backward(filter, readings, states, estimates, start, stop, first)
+    estimates[:first] = np.nan
+    return loglik, estimates
+
+
+@kernel
+def _width(filter: Filter) -> int:
+    return len(filter.block.dt) if filter.chains else 1
+
+
+@entry
+def _forward(
+    filter: Filter, readings: Matrix, outcomes: Codes, states: Matrix, start: int, stop: int, first: int
+) -> tuple[float, int]:
+    block, times, loglik, step = filter.block, readings[TIME], 0.0, max(start, first)
+    values = readings[VALUES : (len(readings) + VALUES) // 2]
+    while step < stop:
+        lanes = min(_width(filter), stop - step)
+        for field in range(len(readings)):
+            copy(block.reading[field], readings[field][step:], lanes)
+        for lane in range(lanes):
+            block.key[lane], block.source[lane], block.destination[lane] = (
+                0,
+                step + lane - start,
+                step + lane - start + 1,
+            )
+            block.dt[lane] = times[step + lane] - times[max(step + lane - 1, first)]
+        if step == first:
+            block.source[0] = NO_SOURCE
+        filter.step(states, lanes)
+        for lane in range(lanes):
+            if block.outcome[lane] == Outcome.APPLIED:
+                loglik += block.loglik[lane]
+                step += 1
+                continue
+            if step == first and block.outcome[lane] == Outcome.NO_FIX:
+                outcomes[step] = Outcome.NO_FIX
+                step = first = step + 1
+                break
+            blank = True
+            for index in range(len(values)):
+                blank &= np.isnan(values[index, step])
+            if blank:
+                raise FloatingPointError
+            outcomes[step] = block.outcome[lane]
+            fill(values[:, step], np.nan, len(values))
+            break
+    return loglik, first
+
+
+@entry
+def _backward(
+    filter: Filter, readings: Matrix, states: Matrix, estimates: Matrix, start: int, stop: int, first: int
+) -> None:
+    """Smooths the states in place."""
+    block, times, lowest = filter.block, readings[TIME], max(start, first)
+    for step in range(min(stop, len(times) - 1) - 1, lowest - 1, -_width(filter)):
+        lanes = min(_width(filter), step - lowest + 1)
+        for lane in range(lanes):
+            row, t = step - lane - start + 1, times[step - lane + 1]
+            block.source[lane], block.later[lane], block.destination[lane] = row, row + 1, row
+            block.reading[TIME, lane], block.dt[lane] = t, t - times[step - lane]
+        filter.smooth(states, states, lanes)
+    for step in range(lowest, stop, len(block.dt)):
+        lanes = min(len(block.dt), stop - step)
+        for lane in range(lanes):
+            block.source[lane], block.destination[lane] = step + lane - start + 1, step + lane
+            estimates[step + lane, summary.TIME] = times[step + lane]
+        filter.summarise(states, estimates, 0, 0.0, lanes)

@@ -1,0 +1,83 @@
+"""The filter that serves a config's model, or the reason why the one that it names cannot."""
+
+from engine.block import Filter
+from engine.filters.discrete import Discrete, Emission
+from engine.filters.gaussian import Gaussian
+from engine.filters.imm import Imm
+from engine.filters.particle import Particles, Sampling
+from engine.filters.weights import Resampling
+from engine.model import Model
+from tracker.config.named import NamedModel
+from tracker.config.schema import Config
+from tracker.config.sensors import place
+from tracker.errors import ConfigError
+
+
+def choose_kind(config: Config, named: NamedModel) -> str:
+    """The config's own choice; failing that, the fastest filter that can serve the model."""
+    obstacles = {kind: _obstacle(kind, named) for kind in ("hmm", "kalman", "ukf", "ekf", "particle")}
+    able = [kind for kind, obstacle in obstacles.items() if not obstacle]
+    kind = config.filter.kind or (able or ["ukf" if named.chain else "particle"])[0]
+    if obstacles[kind]:
+        others = f"; expected {' or '.join(able)}" if able else ""
+        raise ConfigError(f"filter.kind: {kind} cannot serve this model, since {obstacles[kind]}{others}")
+    for key in config.filter.model_fields_set - {"kind"} if kind != "particle" else ():
+        raise ConfigError(f'filter.{key}: applies only with kind = "particle", and this filter is {kind}')
+    return kind
+
+
+def _obstacle(kind: str, named: NamedModel) -> str | None:
+    if (kind == "hmm") != (not named.models):
+        return "it has a motion" if named.models else "it has no motion"
+    if kind == "hmm":
+        return None
+    model, sections = named.model, list(dict.fromkeys(named.owners))
+    curved = [name for name, sensor in zip(sections, named.sensors, strict=True) if not sensor.linear]
+    if kind == "kalman" and not named.linear:
+        return f"sensors.{curved[0]} is not linear" if curved else "its motion is not linear"
+    if kind == "particle" and named.chain:
+        return "it has modes"
+    if (kind == "particle" or not named.linear) and model.diffuse[model.axes :].any():
+        return "start.variance is infinite for more than the position"
+    if (kind == "particle" or curved) and model.diffuse.any():
+        starts = any(sensor.locate if kind == "particle" else sensor.fixes_position for sensor in named.sensors)
+        if not (starts and model.diffuse[: model.axes].all()):
+            return "no reading tells it where to start, and [start] gives no prior for the position"
+    return None
+
+
+def learns(config: Config, named: NamedModel) -> bool:
+    able = config.may_learn and named.linear and not named.model.correlated and not named.model.dof.any()
+    if config.learning.enabled and not able:
+        raise ConfigError(
+            "learning.enabled: expected false; only a Kalman filter with independent Gaussian noise learns"
+        )
+    return able and bool(named.model.noise.all())
+
+
+def build_filter(config: Config, named: NamedModel, models: tuple[Model, ...], *, smoothing: bool) -> Filter:
+    """`models` are the named ones, perhaps with other noise."""
+    kind, section = choose_kind(config, named), config.filter
+    if kind == "particle":
+        scheme, guided = Resampling[section.resampling.upper()], section.proposal == "guided"
+        sampling = Sampling(section.particles, section.seed, scheme, section.resample_below, guided, section.regularise)
+        return Particles.create(models[0], sampling, smoothing=smoothing)
+    if not named.chain:
+        plain = all(
+            sensor.model in ("position", "lat_lon", "velocity", "speed_course") for sensor in config.sensors.values()
+        )
+        plain = plain and named.linear and not models[0].correlated and not models[0].dof.any()
+        plain = (
+            plain
+            and bool(config.motion and config.motion.model != "linear")
+            and not models[0].diffuse[models[0].axes :].any()
+        )
+        return Gaussian.create(models[0], unscented=kind == "ukf", exact_start=smoothing or not plain)
+    if models:
+        return Imm.create(models, named.chain, unscented=kind == "ukf")
+    emissions, first = [], 0
+    for emission, sensor in zip(named.emissions, config.sensors.values(), strict=True):
+        emissions.append(
+            Emission(first, first := first + len(emission.values), place(sensor.at or [0]), emission.p, emission.emit)
+        )
+    return Discrete.create(named.chain, tuple(emissions))

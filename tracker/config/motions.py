@@ -1,0 +1,87 @@
+"""`[motion]`, `[modes]` and `[start]`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.models.declarations import MotionModel
+from engine.models.linear import continuous_motion, discrete_motion
+from engine.models.motions import MOTIONS
+from engine.structs import Flags, Matrix, Vector
+from tracker.config.options import Options
+from tracker.plugins.compiling import Compiled, own_motion
+
+_USUAL_TURN_NOISE = 1.0
+# For each group of the catalogue's components: the key of its starting variance, and the usual one.
+_START_VARIANCES = {
+    "v": ("velocity_variance", 100.0),
+    "a": ("acceleration_variance", 1.0),
+    "t": ("turn_variance", 25.0),
+}
+
+
+@dataclass(frozen=True)
+class Motion:
+    model: MotionModel
+    noise: dict[str, float]
+    """Densities by config key, in the order in which the state first uses them."""
+    catalogued: bool
+
+
+def build_motion(options: Options, dimensions: int | None, functions: list[Compiled]) -> Motion:
+    name = options.take("model")
+    if ":" in name:
+        model, densities = own_motion(options, functions)
+    elif name == "linear":
+        model = _linear(options)
+        densities = options.array("noise", (1,), 1.0)
+    else:
+        options.take("dimensions", None)
+        model = options.build(MOTIONS, dimensions or 2, "linear")
+        densities = options.array("noise", (1,))
+        if "turn_noise" in model.noise_of_state:
+            densities = np.append(densities, options.take("turn_noise", _USUAL_TURN_NOISE))
+    options.finish()
+    keys = [f"{options.key}.{noise}" for noise in dict.fromkeys(model.noise_of_state)]
+    return Motion(model, dict(zip(keys, densities.tolist(), strict=True)), name in MOTIONS)
+
+
+def _linear(options: Options) -> MotionModel:
+    states = options.names("states")
+    shape = len(states), len(states)
+    if "drift" in options:
+        diffusion = options.covariance("diffusion", shape, may_be_singular=True)
+        return continuous_motion(states, options.array("drift", shape), diffusion)
+    transition, covariance = (
+        options.array("transition", shape),
+        options.covariance("covariance", shape, may_be_singular=True),
+    )
+    return discrete_motion(states, transition, covariance, options.take("step", 1.0))
+
+
+def count_axes(states: tuple[str, ...]) -> int:
+    """The position is the leading components named x, y and z, or else the only one."""
+    return max(next(axes for axes in (3, 2, 1, 0) if states[:axes] == tuple("xyz"[:axes])), len(states) == 1)
+
+
+def build_start(options: Options, motion: Motion) -> tuple[Vector, Matrix, Flags]:
+    """The start law's mean and finite covariance, and which components are diffuse."""
+    states = motion.model.states
+    size, axes = len(states), count_axes(states)
+    if motion.catalogued and not any(name in options for name in ("mean", "variance", "covariance")):
+        mean, variance = np.zeros(size), np.full(size, np.inf)
+        variance[axes:] = [options.take(*_START_VARIANCES[state[0]]) for state in states[axes:]]
+        if "position" in options or "position_variance" in options:
+            mean[:axes], variance[:axes] = options.array("position", (axes,)), options.take("position_variance")
+        covariance = np.diag(variance)
+    else:
+        mean = options.array("mean", (size,), 0.0)
+        if "covariance" in options:
+            covariance = options.covariance("covariance", (size, size), may_be_singular=True)
+        elif motion.model.move is None and "mean" not in options:
+            covariance = np.diag(options.array("variance", (size,), np.inf))
+        else:
+            covariance = np.diag(options.array("variance", (size,)))
+    options.finish()
+    diffuse = np.isinf(np.diag(covariance))
+    return mean, np.where(np.isinf(covariance), 0.0, covariance), diffuse

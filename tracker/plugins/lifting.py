@@ -1,0 +1,104 @@
+"""Compiles a user's function of one point into a loop over lanes.
+
+Unlike the engine's own code, it is never cached, may allocate, and has its indices checked. Where it raises, the
+loop gives NaN for that lane alone, and notes the arguments after the parameters in `p`.
+"""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba import extending, literal_unroll, types
+from numba.np.unsafe.ndarray import to_fixed_tuple
+
+from engine.models.signatures import Emit, LaneMap
+from engine.structs import Cube, Matrix, Vector
+
+CONTEXT = 3
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": True}
+
+
+def fault_size(arguments: int) -> int:
+    """A flag, the context, and the point."""
+    return 1 + CONTEXT + arguments
+
+
+def lift(function: FunctionType, parameters: Any, *, scalar_context: bool) -> LaneMap:
+    """`parameters` is the named tuple class that the function takes as `p`."""
+    count = len(parameters._fields)
+    namespace = dict(function.__globals__)
+    for name, value in function.__globals__.items():
+        if isinstance(value, FunctionType) and value.__globals__ is function.__globals__:
+            namespace[name] = _compile(value, namespace)
+    point = _compile(function, namespace)
+
+    def loop(points: Matrix, context: Matrix, p: Vector, out: Matrix, n: int) -> None:
+        named = parameters(*to_fixed_tuple(p, count))
+        for lane in range(n):
+            try:
+                _store(out, lane, point(points[:, lane], _context(context, lane, scalar_context), named))
+            except Exception:
+                out[:, lane], p[count] = np.nan, 1.0
+                for i in range(len(context)):
+                    p[count + 1 + i] = context[i, lane]
+                for i in range(len(points)):
+                    p[count + 1 + CONTEXT + i] = points[i, lane]
+
+    compiled: LaneMap = numba.njit(LaneMap.__metadata__[0].signature, error_model="numpy")(loop)  # type: ignore[attr-defined]
+    return compiled
+
+
+def lift_emission(function: FunctionType, parameters: Any) -> Emit:
+    """The function is not called for a reading that lacks all its values."""
+    density = lift(function, parameters, scalar_context=False)
+
+    def loop(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
+        for state in range(len(p)):
+            density(values, at, p[state], scratch[0, :1], n)
+            for lane in range(n):
+                observed = False
+                for i in range(len(values)):
+                    observed |= not np.isnan(values[i, lane])
+                out[state, lane] += scratch[0, 0, lane] if observed else 0.0
+
+    compiled: Emit = numba.njit(Emit.__metadata__[0].signature)(loop)  # type: ignore[attr-defined]
+    return compiled
+
+
+def _compile(function: FunctionType, namespace: dict[str, Any]) -> Callable[..., Any]:
+    """A copy that sees the compiled forms of its file's other functions. The original stays plain Python."""
+    copy = FunctionType(function.__code__, namespace, function.__name__, function.__defaults__, function.__closure__)
+    copy.__module__ = __name__
+    compiled: Callable[..., Any] = numba.njit(**_OPTIONS)(copy)
+    return compiled
+
+
+def _context(context: Matrix, lane: int, scalar: bool) -> Any: ...
+def _store(out: Matrix, lane: int, result: Any) -> None: ...
+
+
+@extending.overload(_context, prefer_literal=True)
+def _compile_context(context, lane, scalar):  # type: ignore[no-untyped-def]
+    if scalar.literal_value:
+        return lambda context, lane, scalar: context[0, lane]
+    return lambda context, lane, scalar: (context[0, lane], context[1, lane], context[2, lane])
+
+
+@extending.overload(_store, jit_options=_OPTIONS)
+def _compile_store(out, lane, result):  # type: ignore[no-untyped-def]
+    def number(out, lane, result):  # type: ignore[no-untyped-def]
+        out[0, lane] = result
+
+    def sequence(out, lane, result):  # type: ignore[no-untyped-def]
+        for row in range(len(result)):
+            out[row, lane] = result[row]
+
+    def mixed_tuple(out, lane, result):  # type: ignore[no-untyped-def]
+        row = 0
+        for each in literal_unroll(result):
+            out[row, lane] = each
+            row += 1  # noqa: SIM113 - numba unrolls only a plain loop
+
+    return number if isinstance(result, types.Number) else mixed_tuple if isinstance(result, types.Tuple) else sequence

@@ -1,0 +1,108 @@
+"""Posteriors as the library returns them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from engine import summary
+from engine.readings import Outcome
+from engine.reporting import SNAPSHOT_STATE, smooth_slot, summarise_state
+from engine.structs import Matrix, Vector
+from tracker.publish.posteriors import Columns, rows
+from tracker.tracking import Tracking
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A prediction, which has `dt`, or a smoothed state, which has `t`. Fields that do not apply are None."""
+
+    dt: float | None = None
+    t: float | None = None
+    mean: dict[str, float] | None = None
+    cov: Matrix | None = None
+    r95: float | None = None
+    probs: dict[str, float] | None = None
+    ess: float | None = None
+    mc_error: dict[str, float] | None = None
+    observation: dict[str, dict[str, float]] | None = None
+
+
+def _estimate(columns: Columns) -> Estimate:
+    [fields] = rows(columns)
+    if "cov" in fields:
+        fields["cov"] = np.array(fields["cov"])
+    return Estimate(**fields)
+
+
+def _of_the_present(name: str) -> Any:
+    return property(lambda posterior: getattr(posterior._present, name))
+
+
+class Posterior:
+    """A target's state at one moment, with the fields of the message. Each is computed when first read."""
+
+    status = "tracking"
+    smoothed: Estimate | None = None
+    cov: Matrix = _of_the_present("cov")
+    r95: float = _of_the_present("r95")
+    probs: dict[str, float] = _of_the_present("probs")
+    ess: float = _of_the_present("ess")
+    mc_error: dict[str, float] = _of_the_present("mc_error")
+
+    def __init__(self, tracking: Tracking, id: str, slot: int, snapshot: Vector, outcome: Outcome | None) -> None:
+        self.id = id
+        self.model = tracking.parameters.version
+        self.outcome = outcome
+        """From `update`, what became of the observation."""
+        self._tracking, self._filter, self._snapshot = tracking, tracking.filter, snapshot
+        if tracking.fixed_lag:
+            # It needs the target's history, which later updates overwrite.
+            estimates = np.zeros((1, self._filter.layout.width))
+            smooth_slot(tracking.bank, self._filter, tracking.fixed_lag, slot, estimates)
+            if not math.isnan(estimates[0, summary.TIME]):
+                self.smoothed = _estimate(tracking.describer.smoothed(estimates))
+
+    @property
+    def t(self) -> float:
+        return float(self._snapshot[summary.HEADER + summary.TIME])
+
+    @property
+    def n(self) -> int:
+        return int(self._snapshot[summary.COUNT])
+
+    @property
+    def loglik(self) -> float:
+        return float(self._snapshot[summary.LOGLIK])
+
+    @property
+    def mean(self) -> dict[str, float]:
+        named = self._tracking.named
+        if named.geodetic or not named.states:
+            return self._present.mean  # type: ignore[return-value]
+        return dict(zip(named.states, self._summarise(0.0)[0, summary.MEAN :].tolist(), strict=False))
+
+    @cached_property
+    def predictions(self) -> list[Estimate]:
+        return [self.predict(dt) for dt in self._tracking.horizons[1:].tolist()]
+
+    def predict(self, dt: float) -> Estimate:
+        """The forecast for any number of seconds after `t`."""
+        if not 0 <= dt < 1e15:
+            raise ValueError(f"dt must be a number of seconds from 0 up, got {dt}")
+        return _estimate(self._tracking.describer.forecast(dt, self._summarise(float(dt))))
+
+    def __repr__(self) -> str:
+        parts = {name: getattr(self, name) for name in ("id", "t", "n", "mean", "r95", "probs")}
+        return f"Posterior({', '.join(f'{name}={value!r}' for name, value in parts.items() if value is not None)})"
+
+    @cached_property
+    def _present(self) -> Estimate:
+        return _estimate(self._tracking.describer.present(self._summarise(0.0)))
+
+    def _summarise(self, horizon: float) -> Matrix:
+        estimates = np.empty((1, self._filter.layout.width))
+        summarise_state(self._filter, self._snapshot[None, SNAPSHOT_STATE:], horizon, estimates)
+        return estimates
