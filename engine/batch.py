@@ -3,7 +3,7 @@
 import numpy as np
 
 from engine.bank import NO_SLOT, Bank, slot_of
-from engine.block import Filter
+from engine.filter import Filter
 from engine.jit import entry, kernel
 from engine.lanes import LANES
 from engine.readings import Outcome
@@ -22,6 +22,7 @@ class Intake(Struct):
     limits: Limits
     horizons: Vector
     """Seconds ahead of each estimate in a summary, rising from 0."""
+    fixed_lag: FixedLag
     stream: Vector
     pending: Insertions
     slots: Integers
@@ -30,9 +31,15 @@ class Intake(Struct):
     order: Integers
 
     @staticmethod
-    def create(bank: Bank, limits: Limits, horizons: Vector) -> "Intake":
+    def create(bank: Bank, limits: Limits, horizons: Vector, fixed_lag: FixedLag) -> "Intake":
         return Intake(
-            bank, limits, horizons, new_stream(), Insertions.create(LANES), *np.zeros((4, _PART + 1), np.int64)
+            bank,
+            limits,
+            horizons,
+            fixed_lag,
+            new_stream(),
+            Insertions.create(LANES),
+            *np.zeros((4, _PART + 1), np.int64),
         )
 
 
@@ -40,7 +47,6 @@ class Intake(Struct):
 def absorb(
     intake: Intake,
     filter: Filter,
-    fixed_lag: FixedLag | None,
     keys: Integers,
     readings: Matrix,
     outcomes: Codes,
@@ -68,8 +74,10 @@ def absorb(
                 lanes = _keep_absorbed(intake, chosen, base, outcomes) if len(summaries) else 0
                 if lanes:
                     report(intake.bank, filter, intake.horizons, pending.slot, pending.row, summaries, lanes)
-                    if fixed_lag is not None:
-                        report_smoothed(intake.bank, filter, fixed_lag, pending.slot, pending.row, summaries, lanes)
+                    if intake.fixed_lag.lag:
+                        report_smoothed(
+                            intake.bank, filter, intake.fixed_lag, pending.slot, pending.row, summaries, lanes
+                        )
                 first += len(chosen)
 
 

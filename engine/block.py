@@ -1,6 +1,4 @@
-"""One step for each of a block of targets: what a filter is handed, and what it must be able to do."""
-
-from typing import Protocol
+"""One step for each of a block of targets, as a filter is handed it."""
 
 import numpy as np
 
@@ -10,7 +8,6 @@ from engine.lanes import copy, count_numbers
 from engine.model import Model, Sensor
 from engine.readings import TIME, VALUES, blank_readings
 from engine.structs import Codes, Cube, Integers, Matrix, Struct, Vector, present
-from engine.summary import Layout
 from engine.triangular import detach_unobserved
 
 NO_SOURCE = NO_SENSOR = -1
@@ -39,37 +36,6 @@ class Block(Struct):
         dt, loglik = np.zeros((2, lanes))
         reading, outcome = blank_readings(values, lanes), np.zeros(lanes, np.uint8)
         return Block(key, source, later, destination, dt, loglik, reading, outcome, *np.zeros((3, values, lanes)))
-
-
-class Filter(Protocol):
-    """A struct with these members. To the rest of the engine a target's state is an opaque row of floats."""
-
-    @property
-    def block(self) -> Block: ...
-    @property
-    def state_size(self) -> int: ...
-    @property
-    def layout(self) -> Layout: ...
-    @property
-    def exact(self) -> bool:
-        """Whether observations of one instant give the same posterior in any order."""
-
-    @property
-    def chains(self) -> bool:
-        """Whether a lane may read what the lane before it writes."""
-
-    def step(self, states: Matrix, n: int) -> None:
-        """Absorb each lane's reading. Sets its outcome, and writes its destination only if that is APPLIED."""
-
-    def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
-        """Revise each lane's source by the `later` row of `smoothed`, into the destination row of `smoothed`.
-
-        The later state is the next one, dt on, at the time of the lane's reading. A smoothed state has the form
-        of a filtered one.
-        """
-
-    def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
-        """Write an estimate of each lane's source, `horizon` seconds on, at this column of its destination row."""
 
 
 @kernel

@@ -4,11 +4,11 @@ import numpy as np
 
 from engine import summary
 from engine.bank import NO_SLOT, Bank, ring_row, slot_of
-from engine.block import Filter
+from engine.filter import Filter
 from engine.jit import entry, inline, kernel
 from engine.lanes import copy
 from engine.readings import TIME
-from engine.structs import Integers, Matrix, Struct, Vector
+from engine.structs import Integers, Matrix, Struct, Vector, present
 
 SNAPSHOT_STATE = summary.HEADER + summary.TIME + 1
 
@@ -46,7 +46,9 @@ def report(
         filter.block.source[lane] = _write_header(bank, slots[lane], summaries[rows[lane]])
         filter.block.destination[lane] = rows[lane]
     for index in range(len(horizons)):
-        filter.summarise(bank.states, summaries, summary.HEADER + index * filter.layout.width, horizons[index], n)
+        filter.summarise(
+            filter.own, bank.states, summaries, summary.HEADER + index * filter.layout.width, horizons[index], n
+        )
 
 
 @kernel
@@ -72,10 +74,10 @@ def report_smoothed(
             t, later = bank.readings[block.source[lane], TIME], bank.readings[ring_row(bank, slot, number + 1), TIME]
             block.reading[TIME, lane], block.dt[lane] = later, later - t
             summaries[fixed.rows[lane], column + summary.TIME] = t
-        filter.smooth(bank.states, fixed.smoothed, lanes)
+        present(filter.smooth)(filter.own, bank.states, fixed.smoothed, lanes)
     for lane in range(lanes):
         block.source[lane], block.destination[lane] = lane, fixed.rows[lane]
-    filter.summarise(fixed.smoothed, summaries, column, 0.0, lanes)
+    filter.summarise(filter.own, fixed.smoothed, summaries, column, 0.0, lanes)
 
 
 @entry
@@ -93,7 +95,7 @@ def take_snapshot(bank: Bank, key: int, snapshot: Vector) -> int:
 def summarise_state(filter: Filter, states: Matrix, horizon: float, estimates: Matrix) -> None:
     """From the one row of `states` into the one row of `estimates`."""
     filter.block.source[0] = filter.block.destination[0] = 0
-    filter.summarise(states, estimates, 0, horizon, 1)
+    filter.summarise(filter.own, states, estimates, 0, horizon, 1)
 
 
 @entry

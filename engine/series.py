@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from engine import summary
-from engine.block import NO_SOURCE, Filter
+from engine.block import NO_SOURCE
+from engine.filter import Filter
 from engine.jit import entry, kernel
 from engine.lanes import copy, fill
 from engine.readings import TIME, VALUES, Outcome
-from engine.structs import Codes, Matrix
+from engine.structs import Codes, Matrix, present
 
 _MOST_FLOATS = 2**25
 """Of states held at once. A longer series is filtered twice, the second time a stretch at a time."""
@@ -74,7 +75,7 @@ def _forward(
             block.dt[lane] = times[step + lane] - times[max(step + lane - 1, first)]
         if step == first:
             block.source[0] = NO_SOURCE
-        filter.step(states, lanes)
+        filter.step(filter.own, states, lanes)
         for lane in range(lanes):
             if block.outcome[lane] == Outcome.APPLIED:
                 loglik += block.loglik[lane]
@@ -107,10 +108,10 @@ def _backward(
             row, t = step - lane - start + 1, times[step - lane + 1]
             block.source[lane], block.later[lane], block.destination[lane] = row, row + 1, row
             block.reading[TIME, lane], block.dt[lane] = t, t - times[step - lane]
-        filter.smooth(states, states, lanes)
+        present(filter.smooth)(filter.own, states, states, lanes)
     for step in range(lowest, stop, len(block.dt)):
         lanes = min(len(block.dt), stop - step)
         for lane in range(lanes):
             block.source[lane], block.destination[lane] = step + lane - start + 1, step + lane
             estimates[step + lane, summary.TIME] = times[step + lane]
-        filter.summarise(states, estimates, 0, 0.0, lanes)
+        filter.summarise(filter.own, states, estimates, 0, 0.0, lanes)

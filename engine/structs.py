@@ -8,7 +8,7 @@ does this too, but needs the reference counting that kernels run without.
 
 import dataclasses
 from collections.abc import Iterator
-from functools import cache
+from types import MethodType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Union, dataclass_transform, get_args, get_origin
 
 import numba
@@ -20,7 +20,7 @@ from numba.core.typing.templates import AttributeTemplate
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
-from engine.jit import OPTIONS, Function
+from engine.jit import Function
 
 Vector = Annotated[NDArray[np.float64], types.float64[::1]]
 Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
@@ -39,12 +39,12 @@ class _StructType(types.Type):
     """Known by its name alone, so that it compares equal when read back from numba's cache."""
 
 
+_ANY = _StructType("any struct")
+
+
 @dataclass_transform(frozen_default=True)
 class Struct:
-    """Base class. Fields are numbers, annotated arrays, annotated functions or None, structs, or tuples of structs.
-
-    Methods marked `@kernel` can be called from compiled code.
-    """
+    """Base class. Fields are numbers, annotated arrays, annotated functions or None, structs, or tuples of structs."""
 
     _numba_type_: ClassVar[_StructType]
     _layout: ClassVar[dict[str, tuple[int, Any]]]
@@ -58,9 +58,6 @@ class Struct:
             kind = _numba_type(field.type)
             cls._layout[field.name] = offset, kind
             offset += 1 + getattr(kind, "ndim", 0)
-        for attribute, value in vars(cls).items():
-            if extending.is_jitted(value):
-                _allow_method(attribute)
 
     def __post_init__(self) -> None:
         owned: list[NDArray[Any]] = []
@@ -80,7 +77,15 @@ def _numba_type(annotation: Any) -> Any:
         return types.Optional(_numba_type(get_args(annotation)[0]))
     if get_origin(annotation) is tuple:
         return types.Array(get_args(annotation)[0]._numba_type_, 1, "C")
-    return _SCALARS.get(annotation) or annotation._numba_type_
+    return _SCALARS.get(annotation) or (_ANY if annotation is Struct else annotation._numba_type_)
+
+
+def pointer(*arguments: Any) -> Any:
+    """The annotation of a field that holds an `@entry` function of these arguments, which returns nothing.
+
+    The function is compiled when the struct is made, apart from its callers, who share it and stay cached.
+    """
+    return types.FunctionType(types.void(*map(_numba_type, arguments)))
 
 
 def _words(value: Any, kind: Any, owned: list[NDArray[Any]]) -> Iterator[int]:
@@ -95,7 +100,11 @@ def _words(value: Any, kind: Any, owned: list[NDArray[Any]]) -> Iterator[int]:
         yield value.ctypes.data
         yield from value.shape
     elif isinstance(kind, types.FunctionType):
-        compiled = value.get_compile_result(kind.signature)
+        arguments = kind.signature.args
+        if isinstance(value, MethodType):
+            # Every struct is passed as one pointer, so a method of any can stand behind a field that takes `Struct`.
+            value, arguments = value.__func__, (numba.typeof(value.__self__), *arguments[1:])
+        compiled = value.get_compile_result(types.void(*arguments))
         yield compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
     elif isinstance(kind, _StructType):
         yield value._address
@@ -176,11 +185,3 @@ if TYPE_CHECKING:
 
 else:
     present = _present
-
-
-@cache
-def _allow_method(name: str) -> None:
-    @extending.overload_method(_StructType, name, jit_options=OPTIONS)
-    def resolve(struct, *arguments):  # type: ignore[no-untyped-def]
-        method = getattr(_CLASSES[struct.name], name)
-        return lambda struct, *arguments: method(struct, *arguments)

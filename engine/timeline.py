@@ -3,7 +3,8 @@
 import numpy as np
 
 from engine.bank import TIES, Bank, ring_row
-from engine.block import NO_SOURCE, Filter
+from engine.block import NO_SOURCE
+from engine.filter import Filter
 from engine.jit import inline, kernel
 from engine.lanes import copy
 from engine.readings import TIME, Outcome, digest
@@ -43,7 +44,7 @@ def insert(bank: Bank, filter: Filter, pending: Insertions, readings: Matrix, ou
     # The first round steps the new readings; each later one steps the next reading that came after them.
     inserting = True
     while lanes:
-        filter.step(bank.states, lanes)
+        filter.step(filter.own, bank.states, lanes)
         stepped, lanes = lanes, 0
         for lane in range(stepped):
             slot, number = pending.slot[lane], pending.number[lane]

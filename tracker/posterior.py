@@ -58,7 +58,7 @@ class Posterior:
         self.outcome = outcome
         """From `update`, what became of the observation."""
         self._tracking, self._filter, self._snapshot = tracking, tracking.filter, snapshot
-        if tracking.fixed_lag:
+        if tracking.fixed_lag.lag:
             # It needs the target's history, which later updates overwrite.
             estimates = np.zeros((1, self._filter.layout.width))
             smooth_slot(tracking.bank, self._filter, tracking.fixed_lag, slot, estimates)

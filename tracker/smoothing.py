@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.block import Filter
+from engine.filter import Filter
 from engine.filters.discrete import Discrete, most_likely_path
 from engine.readings import TIME, VALUES, Outcome
 from engine.screening import check
@@ -61,11 +61,11 @@ class Smoothed:
     @cached_property
     def path(self) -> Integers | None:
         """An HMM's most likely sequence of states, as indices. It need not pass through each step's likeliest."""
-        if not isinstance(self._filter, Discrete):
+        if not isinstance(hmm := self._filter.own, Discrete):
             return None
-        path, count = np.zeros(len(self.t), np.int64), self._filter.count
+        path, count = np.zeros(len(self.t), np.int64), hmm.count
         states = filter_series(self._filter, self._readings, np.zeros(len(path), np.uint8))
-        most_likely_path(self._filter, self._readings[TIME], states, np.zeros((count, count)), path)
+        most_likely_path(hmm, self._readings[TIME], states, np.zeros((count, count)), path)
         return path[self._given_order]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.bank import Bank
 from engine.batch import Intake, absorb
-from engine.block import Filter
+from engine.filter import Filter
 from engine.learning.windows import record
 from engine.readings import reading_size
 from engine.reporting import FixedLag
@@ -33,7 +33,7 @@ class Tracking:
         self.named = named = build_model(config)
         self._models = named.models
         self.filter = build_filter(config, named, self._models, smoothing=lag > 0)
-        self.fixed_lag = FixedLag.create(self.filter, lag) if lag else None
+        self.fixed_lag = FixedLag.create(self.filter, lag)
         self.parameters = Parameters(0, named.configured)
         self.describer = Describer(named, self.filter.layout)
         self.horizons = np.array([0.0, *sorted(set(config.output.horizons))])
@@ -41,7 +41,7 @@ class Tracking:
         self.limits = Limits.of(named.values)
         self.bank = self._create_bank()
         self.reader = BatchReader(named, len(self.bank.tracks))
-        self._intake = Intake.create(self.bank, self.limits, self.horizons)
+        self._intake = Intake.create(self.bank, self.limits, self.horizons, self.fixed_lag)
         self.schedule = Schedule(self.bank, config.learning) if learns(config, named) else None
         self._refits_inline = refits_inline
 
@@ -53,7 +53,7 @@ class Tracking:
         arrays = batch.keys, batch.readings, batch.outcomes
         while True:
             stop = min(count, start + schedule.rows_until_check) if schedule and self._refits_inline else count
-            absorb(self._intake, self.filter, self.fixed_lag, *arrays, summaries, start, stop, latest)
+            absorb(self._intake, self.filter, *arrays, summaries, start, stop, latest)
             runs.append((start, stop, self.parameters.version))
             if schedule:
                 record(schedule.windows, self.bank, *arrays, start, stop)
@@ -69,7 +69,7 @@ class Tracking:
     def adopt(self, parameters: Parameters) -> None:
         """Swap in a new filter. Targets' states carry over, and the old filter stays valid for whoever holds it."""
         self._models = (self.named.model.with_noise(self.named.to_noise(parameters.params)),)
-        self.filter = build_filter(self._config, self.named, self._models, smoothing=self.fixed_lag is not None)
+        self.filter = build_filter(self._config, self.named, self._models, smoothing=self.fixed_lag.lag > 0)
         self.parameters = parameters
 
     def smoother(self) -> Filter:

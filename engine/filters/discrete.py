@@ -39,8 +39,6 @@ class Discrete(Struct):
     block: Block
     state_size: int
     layout: Layout
-    exact: bool
-    chains: bool
     log_likelihood: Matrix
     """(state, lane), as is the likelihood, which is scaled to a largest of 1."""
     likelihood: Matrix
@@ -48,6 +46,8 @@ class Discrete(Struct):
     at: Matrix
     scratch: Cube
     vectors: Matrix
+
+    exact, chains = True, True
 
     @staticmethod
     def create(chain: Chain, emissions: tuple[Emission, ...]) -> "Discrete":
@@ -59,8 +59,6 @@ class Discrete(Struct):
             block=Block.create(emissions[-1].stop, LANES),
             state_size=2 * count,
             layout=Layout.create(0, count),
-            exact=True,
-            chains=True,
             log_likelihood=np.zeros((count, LANES)),
             likelihood=np.zeros((count, LANES)),
             peak=np.zeros(LANES),
@@ -69,7 +67,7 @@ class Discrete(Struct):
             vectors=np.zeros((3, count)),
         )
 
-    @kernel
+    @entry
     def step(self, states: Matrix, n: int) -> None:
         block, chain, count, prior, weights = self.block, self.chain, self.count, self.vectors[0], self.vectors[1]
         _emit(self, n)
@@ -92,7 +90,7 @@ class Discrete(Struct):
         for lane in range(n):
             block.loglik[lane] = log(block.loglik[lane]) + self.peak[lane]
 
-    @kernel
+    @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
         block, chain, count, ratio, support = self.block, self.chain, self.count, self.vectors[0], self.vectors[1]
         for lane in range(n):
@@ -105,7 +103,7 @@ class Discrete(Struct):
             for i in range(count):
                 out[i], out[count + i] = state[i] * support[i], state[count + i]
 
-    @kernel
+    @entry
     def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
         chain, ticks = self.chain, int(ticks_at(horizon, self.chain.tick))
         for lane in range(n):

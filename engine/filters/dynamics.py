@@ -1,18 +1,23 @@
 """Carrying Gaussians in lanes through a motion: forward to predict, and back to smooth."""
 
+from collections.abc import Callable
+from typing import Annotated
+
 import numpy as np
 
 from engine.filters.conditioning import GAIN, Evidence, condition
 from engine.filters.linearisation import Linearisation, choose_directions, fit_line, set_point
 from engine.filters.moments import Belief, Sparse, cell, moments_size, times_mean, transform_belief
-from engine.jit import kernel
+from engine.jit import entry, kernel
 from engine.lanes import LANES, add_product, add_scaled, copy, fill, subtract_product
 from engine.model import Model
-from engine.structs import Cube, Matrix, Struct, Vector, present
+from engine.structs import Cube, Matrix, Struct, Vector, pointer, present
 from engine.triangular import solve_lower_columns
 
 # Variances are raised by a few units in the last place, so that rounding cannot make a covariance indefinite.
 _ROUNDING = 2.0**-49
+
+_FitMotion = Annotated[Callable[..., None], pointer(Linearisation, Model, Belief, Matrix, Cube, Cube, int)]
 
 
 class Dynamics(Struct):
@@ -23,7 +28,7 @@ class Dynamics(Struct):
     line: Linearisation
     missed: Cube
     dt: Matrix
-    no_period: Vector
+    fit_motion: _FitMotion | None
     # For smoothing only.
     later: Belief
     link: Evidence
@@ -34,16 +39,18 @@ class Dynamics(Struct):
     def create(model: Model, belief: Belief, unscented: bool) -> "Dynamics":
         size, full = model.size, np.ones((model.size, model.size))
         # Some entries are zero for no time, and some for the first few steps of a discrete motion.
-        F, Q = model.with_noise(np.ones_like(model.noise)).transition(np.linspace(0, size + 1, size + 2) * (model.step or 0.37))
+        F, Q = model.with_noise(np.ones_like(model.noise)).transition(
+            np.linspace(0, size + 1, size + 2) * (model.step or 0.37)
+        )
         F_pattern, Q_pattern = (Sparse(np.zeros((size, size, LANES)), (each != 0).any(axis=2)) for each in (F, Q))
         return Dynamics(
             model=model,
             F=Sparse.like(full) if model.move else F_pattern,
             Q=Q_pattern,
-            line=Linearisation.create(size, size, unscented),
+            line=Linearisation.create(size, np.zeros(size), unscented),
             missed=np.zeros((size, size, LANES)),
             dt=np.zeros((1, LANES)),
-            no_period=np.zeros(size),
+            fit_motion=_fit_motion if model.move else None,
             later=Belief.create(size, len(belief.state), belief.diffuse),
             link=Evidence.create(np.zeros((size, LANES)), full, True, np.zeros(size)),
             whitening=np.zeros((size, size, LANES)),
@@ -54,18 +61,23 @@ class Dynamics(Struct):
 @kernel
 def _linearise(dynamics: Dynamics, belief: Belief, dt: Vector, n: int) -> None:
     """F and Q; for a nonlinear motion, also the mean's image and the covariance that F misses."""
-    model, line = dynamics.model, dynamics.line
+    model = dynamics.model
     model.discretise(dt, model.motion_p, dynamics.F.entries, dynamics.Q.entries, n)
     if model.move is not None:
         copy(dynamics.dt[0], dt, n)
-        choose_directions(line, belief, n)
-        for number in range(len(line.outputs)):
-            set_point(line, belief, number, n)
-            present(model.move)(line.point, dynamics.dt, model.motion_p, line.outputs[number], n)
-        for i in range(model.size):
-            for j in range(i + 1):
-                fill(dynamics.missed[i, j], 0.0, n)
-        fit_line(line, dynamics.no_period, dynamics.F.entries, dynamics.missed, n)
+        present(dynamics.fit_motion)(dynamics.line, model, belief, dynamics.dt, dynamics.F.entries, dynamics.missed, n)
+
+
+@entry
+def _fit_motion(line: Linearisation, model: Model, belief: Belief, dt: Matrix, F: Cube, missed: Cube, n: int) -> None:
+    choose_directions(line, belief, n)
+    for number in range(len(line.outputs)):
+        set_point(line, belief, number, n)
+        present(model.move)(line.point, dt, model.motion_p, line.outputs[number], n)
+    for i in range(model.size):
+        for j in range(i + 1):
+            fill(missed[i, j], 0.0, n)
+    fit_line(line, F, missed, n)
 
 
 @kernel

@@ -7,13 +7,13 @@ from engine.block import NO_SOURCE, Block, fill_noise, interpret, round_steps
 from engine.filters.conditioning import Evidence, condition
 from engine.filters.dynamics import Dynamics, predict, retrodict
 from engine.filters.moments import DIFFUSE, Belief, cell, load, moments_size, store, turn
-from engine.filters.observing import Observer, linearise_sensors
-from engine.jit import inline, kernel
+from engine.filters.observing import Linearise, Observer, linearise_sensors
+from engine.jit import entry, inline, kernel
 from engine.lanes import LANES, add_scaled, copy, fill, set_product, total
 from engine.model import Model
 from engine.radius import gaussian_radius, gaussian_radius_table
 from engine.readings import Outcome
-from engine.structs import Matrix, Struct, Vector
+from engine.structs import Matrix, Struct, Vector, present
 from engine.summary import MEAN, ORIGIN, RADIUS, Layout
 
 
@@ -25,16 +25,18 @@ class Gaussian(Struct):
     state_size: int
     layout: Layout
     exact: bool
-    chains: bool
     start: Vector
     assumed: int
     origin: int
     belief: Belief
     dynamics: Dynamics
     observer: Observer
+    linearise: Linearise | None
     evidence: Evidence
     shift: Matrix
     radius_table: Matrix
+
+    chains = False
 
     @staticmethod
     def create(
@@ -62,13 +64,13 @@ class Gaussian(Struct):
             state_size=len(start),
             layout=Layout.create(size),
             exact=model.linear_sensors and not model.dof.any(),
-            chains=False,
             start=start,
             assumed=assumed,
             origin=origin,
             belief=belief,
             dynamics=Dynamics.create(model, belief, unscented),
             observer=observer,
+            linearise=linearise_sensors if varying else None,
             evidence=Evidence.create(
                 block.value, np.ones_like(observer.H) if varying else observer.H, dense, model.dof
             ),
@@ -76,7 +78,7 @@ class Gaussian(Struct):
             radius_table=gaussian_radius_table(),
         )
 
-    @kernel
+    @entry
     def step(self, states: Matrix, n: int) -> None:
         block = self.block
         gather(self, states, 0, n)
@@ -86,14 +88,14 @@ class Gaussian(Struct):
             if block.outcome[lane] == Outcome.APPLIED:
                 store(self.belief.state, lane, states[block.destination[lane]])
 
-    @kernel
+    @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
         gather(self, states, 0, n)
         revise(self, smoothed, 0, n)
         for lane in range(n):
             store(self.belief.state, lane, smoothed[self.block.destination[lane]])
 
-    @kernel
+    @entry
     def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
         gather(self, states, 0, n)
         if horizon:
@@ -178,8 +180,8 @@ def advance(gaussian: Gaussian, n: int) -> None:
             if np.isnan(belief.state[gaussian.origin, lane]):
                 block.outcome[lane] = Outcome.NO_FIX
     fill_noise(model, block, evidence.R, evidence.dense, n)
-    if evidence.dense or not model.linear_sensors:
-        linearise_sensors(gaussian.observer, model, block, belief, evidence, n)
+    if gaussian.linearise is not None:
+        present(gaussian.linearise)(gaussian.observer, model, block, belief, evidence, n)
     fill(block.loglik, 0.0, n)
     condition(belief, evidence, block.loglik, n)
     for i in range(model.size):

@@ -11,7 +11,7 @@ from engine.filters.dynamics import predict
 from engine.filters.gaussian import Gaussian, advance, gather, revise, write_moments
 from engine.filters.moments import DIFFUSE, cell, store
 from engine.filters.weights import reweigh
-from engine.jit import kernel
+from engine.jit import entry, kernel
 from engine.ladder import ticks_at, ticks_before
 from engine.lanes import LANES, add_product, add_scaled, copy, fill, set_scaled
 from engine.model import Model
@@ -30,8 +30,6 @@ class Imm(Struct):
     block: Block
     state_size: int
     layout: Layout
-    exact: bool
-    chains: bool
     probs: Matrix
     """(lane, mode), as are the log-likelihoods."""
     logliks: Matrix
@@ -42,6 +40,8 @@ class Imm(Struct):
     root: Cube
     standard: Matrix
     cloud: Matrix
+
+    exact, chains = False, False
 
     @staticmethod
     def create(models: Sequence[Model], chain: Chain, *, unscented: bool) -> "Imm":
@@ -54,8 +54,6 @@ class Imm(Struct):
             block=block,
             state_size=count * (modes[0].state_size + 1),
             layout=Layout.create(models[0].size, count),
-            exact=False,
-            chains=False,
             probs=np.zeros((LANES, count)),
             logliks=np.zeros((LANES, count)),
             weights=np.zeros((count, count, LANES)),
@@ -66,7 +64,7 @@ class Imm(Struct):
             cloud=np.zeros((3, count * standard.shape[1])),
         )
 
-    @kernel
+    @entry
     def step(self, states: Matrix, n: int) -> None:
         block = self.block
         _gather(self, states, n)
@@ -81,7 +79,7 @@ class Imm(Struct):
             if block.outcome[lane] == Outcome.APPLIED:
                 _store(self, lane, states[block.destination[lane]])
 
-    @kernel
+    @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
         """Kim's approximation: given the next mode, later observations say nothing more about this one."""
         count, width = len(self.modes), self.modes[0].state_size
@@ -98,7 +96,7 @@ class Imm(Struct):
         for lane in range(n):
             _store(self, lane, smoothed[self.block.destination[lane]])
 
-    @kernel
+    @entry
     def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
         count, first = len(self.modes), self.modes[0]
         _gather(self, states, n)

@@ -18,6 +18,8 @@ from engine.triangular import factor, solve_upper
 
 class Linearisation(Struct):
     unscented: bool
+    period: Vector
+    """Of each output."""
     root: Cube
     reach: Matrix
     """How far to step along each direction."""
@@ -26,10 +28,10 @@ class Linearisation(Struct):
     """(point, output, lane): at the mean, then ahead and behind along each direction."""
 
     @staticmethod
-    def create(size: int, outputs: int, unscented: bool) -> "Linearisation":
+    def create(size: int, period: Vector, unscented: bool) -> "Linearisation":
         reach, point = np.zeros((2, size, LANES))
         root = np.zeros((size, size, LANES))
-        return Linearisation(unscented, root, reach, point, np.zeros((2 * size + 1, outputs, LANES)))
+        return Linearisation(unscented, period, root, reach, point, np.zeros((2 * size + 1, len(period), LANES)))
 
 
 @kernel
@@ -67,12 +69,12 @@ def set_point(line: Linearisation, belief: Belief, number: int, n: int) -> None:
 
 
 @kernel
-def fit_line(line: Linearisation, period: Vector, slopes: Cube, missed: Cube, n: int) -> None:
+def fit_line(line: Linearisation, slopes: Cube, missed: Cube, n: int) -> None:
     """From the outputs at all points, write the slopes, and add what they miss to the lower triangle of `missed`.
 
     The first point's outputs become the mean output. Differences of angles are taken the short way round.
     """
-    size, outputs = len(line.point), line.outputs
+    size, outputs, period = len(line.point), line.outputs, line.period
     for i in range(len(slopes)):
         centre = outputs[0, i]
         for j in range(size):

@@ -1,16 +1,19 @@
 """Turning a block's readings into linear evidence, for sensors whose H is not the same at every step."""
 
+from collections.abc import Callable
+from typing import Annotated
+
 import numpy as np
 
 from engine.block import NO_SENSOR, NO_SOURCE, Block, count_observed, find_locator
 from engine.filters.conditioning import Evidence
 from engine.filters.linearisation import Linearisation, choose_directions, fit_line, set_point
 from engine.filters.moments import Belief, cell, times_mean
-from engine.jit import kernel
+from engine.jit import entry, kernel
 from engine.lanes import LANES, fill, wrap
 from engine.model import Model, place_sensor
 from engine.readings import AT, VALUES, Outcome
-from engine.structs import Cube, Flags, Matrix, Struct, present
+from engine.structs import Cube, Flags, Matrix, Struct, pointer, present
 from engine.triangular import detach_unobserved
 
 _START_VARIANCE = 1e-4
@@ -28,11 +31,14 @@ class Observer(Struct):
     def create(model: Model, unscented: bool) -> "Observer":
         values, sensors = len(model.period), len(model.sensors)
         H = model.observe(np.eye(model.size)) if model.linear_sensors else np.zeros((values, model.size))
-        line = Linearisation.create(model.size, values, unscented)
+        line = Linearisation.create(model.size, model.period, unscented)
         return Observer(H, line, np.zeros((sensors, 3, LANES)), np.zeros(sensors, bool))
 
 
-@kernel
+Linearise = Annotated[Callable[..., None], pointer(Observer, Model, Block, Belief, Evidence, int)]
+
+
+@entry
 def linearise_sensors(
     observer: Observer, model: Model, block: Block, belief: Belief, evidence: Evidence, n: int
 ) -> None:
@@ -65,7 +71,7 @@ def linearise_sensors(
             output, value = outputs[i], z[i]
             for lane in range(n):
                 output[lane] = 0.0 if np.isnan(value[lane]) else output[lane]
-    fit_line(line, model.period, H.entries, evidence.R, n)
+    fit_line(line, H.entries, evidence.R, n)
     if evidence.dense:
         detach_unobserved(evidence.R, z, n)
 

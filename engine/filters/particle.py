@@ -21,7 +21,7 @@ from engine.filters.cloud import (
 )
 from engine.filters.importance import Importance, add_likelihood, guide
 from engine.filters.weights import Resampling, effective_size, resample, reweigh
-from engine.jit import kernel
+from engine.jit import entry, kernel
 from engine.lanes import add_product, add_scaled, copy, dot, fill
 from engine.model import Model, place_sensor
 from engine.radius import cloud_radius
@@ -60,8 +60,6 @@ class Particles(Struct):
     block: Block
     state_size: int
     layout: Layout
-    exact: bool
-    chains: bool
     seed: int
     scheme: int
     resample_below: float
@@ -73,6 +71,8 @@ class Particles(Struct):
     weights: Vector
     origins: Matrix
 
+    exact, chains = False, False
+
     @staticmethod
     def create(model: Model, sampling: Sampling, *, smoothing: bool) -> "Particles":
         size, count = model.size, sampling.count
@@ -82,8 +82,6 @@ class Particles(Struct):
             block=importance.block,
             state_size=(size + _ANCESTORS + smoothing) * count + _TAIL,
             layout=Layout.create(size, errors=size),
-            exact=False,
-            chains=False,
             seed=sampling.seed,
             scheme=int(sampling.scheme),
             resample_below=sampling.resample_below,
@@ -97,7 +95,7 @@ class Particles(Struct):
             origins=np.zeros((4, 1)),
         )
 
-    @kernel
+    @entry
     def step(self, states: Matrix, n: int) -> None:
         model, block, cloud, origin = self.model, self.block, self.cloud, self.origins[:2]
         round_steps(model, block, n)
@@ -132,7 +130,7 @@ class Particles(Struct):
         if block.outcome[0] == Outcome.APPLIED:
             _store(self, source, states[block.destination[0]], starting, resampled, bandwidth)
 
-    @kernel
+    @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
         block, cloud, size, count, tail = (
             self.block,
@@ -155,7 +153,7 @@ class Particles(Struct):
         copy(out, source, self.state_size)
         copy(out[size * count :], self.weights, count)
 
-    @kernel
+    @entry
     def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
         cloud, size, count = self.cloud, self.model.size, self.cloud.count
         source, estimate = states[self.block.source[0]], summaries[self.block.destination[0]][column:]

@@ -6,31 +6,22 @@ The last axis of each array is the lane, `p` holds the model's parameters, and `
 from collections.abc import Callable
 from typing import Annotated
 
-from numba import types
-
 from engine.jit import entry, shared
-from engine.structs import Cube, Matrix, Vector
-
-_VECTOR, _MATRIX, _CUBE = (types.Array(types.float64, ndim, "C") for ndim in (1, 2, 3))
-
-
-def _pointer(*arguments: types.Type) -> types.FunctionType:
-    return types.FunctionType(types.void(*arguments, types.int64))
-
+from engine.structs import Cube, Matrix, Vector, pointer
 
 # (points, context, p, out, n). The context is the sensor's position, or for a motion the time step.
-LaneMap = Annotated[Callable[[Matrix, Matrix, Vector, Matrix, int], None], _pointer(_MATRIX, _MATRIX, _VECTOR, _MATRIX)]
+LaneMap = Annotated[Callable[[Matrix, Matrix, Vector, Matrix, int], None], pointer(Matrix, Matrix, Vector, Matrix, int)]
 
 # (dt, p, F, Q, n). Writes the entries that are not always zero of the transition matrix, and of the
 # process covariance at unit noise.
-Discretise = Annotated[Callable[[Vector, Vector, Cube, Cube, int], None], _pointer(_VECTOR, _VECTOR, _CUBE, _CUBE)]
+Discretise = Annotated[Callable[[Vector, Vector, Cube, Cube, int], None], pointer(Vector, Vector, Cube, Cube, int)]
 
 # (values, variance, own variance, n). Rewrites a reading in place, into the terms of the sensor's function.
-Convert = Annotated[Callable[[Matrix, Matrix, Matrix, int], None], _pointer(_MATRIX, _MATRIX, _MATRIX)]
+Convert = Annotated[Callable[[Matrix, Matrix, Matrix, int], None], pointer(Matrix, Matrix, Matrix, int)]
 
 # (values, at, p, scratch, out, n). Adds each state's log density to its row of `out`; `p` has a row a state.
 Emit = Annotated[
-    Callable[[Matrix, Matrix, Matrix, Cube, Matrix, int], None], _pointer(_MATRIX, _MATRIX, _MATRIX, _CUBE, _MATRIX)
+    Callable[[Matrix, Matrix, Matrix, Cube, Matrix, int], None], pointer(Matrix, Matrix, Matrix, Cube, Matrix, int)
 ]
 
 

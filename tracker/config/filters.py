@@ -1,12 +1,13 @@
 """The filter that serves a config's model, or the reason why the one that it names cannot."""
 
-from engine.block import Filter
+from engine.filter import Filter
 from engine.filters.discrete import Discrete, Emission
 from engine.filters.gaussian import Gaussian
 from engine.filters.imm import Imm
 from engine.filters.particle import Particles, Sampling
 from engine.filters.weights import Resampling
 from engine.model import Model
+from engine.structs import Struct
 from tracker.config.named import NamedModel
 from tracker.config.schema import Config
 from tracker.config.sensors import place
@@ -57,6 +58,10 @@ def learns(config: Config, named: NamedModel) -> bool:
 
 def build_filter(config: Config, named: NamedModel, models: tuple[Model, ...], *, smoothing: bool) -> Filter:
     """`models` are the named ones, perhaps with other noise."""
+    return Filter.of(_build_own(config, named, models, smoothing), smoothing=smoothing)
+
+
+def _build_own(config: Config, named: NamedModel, models: tuple[Model, ...], smoothing: bool) -> Struct:
     kind, section = choose_kind(config, named), config.filter
     if kind == "particle":
         scheme, guided = Resampling[section.resampling.upper()], section.proposal == "guided"
