@@ -2,23 +2,33 @@
 
 import os
 import sys
+from functools import partial
 
 # Before numpy and JAX size their thread pools.
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
-from benchmarks import kalman, particles
+from benchmarks import hmm, imm, kalman, nonlinear, particles
+
+JOBS = [
+    (kalman.run, 10_000),
+    (particles.run, 100),
+    (hmm.run, 100_000),
+    (partial(nonlinear.run, "ekf"), 10_000),
+    (partial(nonlinear.run, "ukf"), 10_000),
+    (imm.run, 10_000),
+]
 
 missed = False
-for job, usual in (kalman, 10_000), (particles, 100):
+for job, usual in JOBS:
     for size in usual, 10 * usual:
-        result = job.run(size)
+        result = job(size)
         ratio = result.peer / result.ours
         goal = f" (target {result.target}x)" if size == usual else ""
         missed |= size == usual and ratio < result.target
         print(
             f"{result.job:38}{result.ours:6.1f} ns per {result.unit:9}"
-            f"{result.peer_name:>11} {result.peer:6.1f} ns {ratio:5.1f}x{goal}",
+            f"{result.peer_name:>11} {result.peer:8.1f} ns {ratio:5.1f}x{goal}",
             flush=True,
         )
 sys.exit(missed)

@@ -30,7 +30,7 @@ class SimdKalman:
         self.mean, self.cov = primitives.update(mean, cov, self.H, self.R, fixes[..., None])
 
 
-def run(targets=10_000):
+def run(targets):
     rng = np.random.default_rng(1)
     dt = rng.uniform(0.2, 2.0, (ROUNDS, targets))
     t, ids = dt.cumsum(axis=0), np.arange(targets)

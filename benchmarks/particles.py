@@ -34,7 +34,7 @@ def jax_step(key, cloud, dt, reading):
     return key, cloud[:, ancestors]
 
 
-def run(targets=100):
+def run(targets):
     rng = np.random.default_rng(2)
     dt = rng.uniform(0.5, 1.5, (ROUNDS, targets))
     t, ids = dt.cumsum(axis=0), np.arange(targets)

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.timing import EXAMPLES
+EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def seconds_to_online(config, cache):
@@ -31,7 +31,7 @@ def run(name):
 
 
 if __name__ == "__main__":
-    for example in "plane", "radar":
+    for example in "plane", "radar", "regimes", "vehicle":
         print(
             "start of {}: {:.1f} s the first time (target 60), then {:.2f} s (target 3)".format(example, *run(example))
         )

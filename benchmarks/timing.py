@@ -5,6 +5,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from tracker import Tracker
+from tracker.config.schema import Config
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -27,3 +32,13 @@ def race(ours, peer, rounds, items):
             contender(number)
             taken.append((time.perf_counter() - start) * 1e9 / items)
     return [statistics.median(taken) for taken in times]
+
+
+def tracker_of(**sections):
+    return Tracker(Config.model_validate({"name": "bench", "learning": {"enabled": False}} | sections))
+
+
+def constant_velocity(dt, density):
+    """F and Q for x, y, vx, vy."""
+    Q = density * np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]])
+    return np.kron([[1, dt], [0, 1]], np.eye(2)), np.kron(Q, np.eye(2))

@@ -5,7 +5,6 @@ import numpy as np
 from engine.bank import NO_SLOT, Bank, slot_of
 from engine.filter import Filter
 from engine.jit import entry, kernel
-from engine.lanes import LANES
 from engine.readings import Outcome
 from engine.reporting import FixedLag, report, report_smoothed
 from engine.screening import Limits, new_stream, screen
@@ -38,7 +37,7 @@ class Intake(Struct):
             horizons,
             fixed_lag,
             new_stream(),
-            Insertions.create(LANES),
+            Insertions.create(len(fixed_lag.slots)),
             *np.zeros((4, _PART + 1), np.int64),
         )
 

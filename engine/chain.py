@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from engine.jit import inline, reduction
+from engine.jit import inline
 from engine.ladder import DIGIT_BITS, FINE_TICK, RADIX, build_ladder
-from engine.lanes import copy
+from engine.lanes import add_scaled, copy, set_scaled
 from engine.structs import Cube, Matrix, Struct, Vector
 
 
 class Chain(Struct):
     start: Vector
     tick: float
-    backward: Cube
-    """The ladder of transition matrices, (rung, from, to)."""
     forward: Cube
+    """The ladder of transition matrices, (rung, from, to)."""
+    backward: Cube
     """Their transposes."""
     spare: Vector
 
@@ -46,22 +46,20 @@ def _chain(start: Vector, tick: float, ladder: Cube) -> Chain:
 
 
 @inline
-def climb(ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector) -> None:
-    """out = (the ladder's matrix for this many ticks) · vector."""
-    _multiply(ladder[ticks & (RADIX - 1)], vector, out)
+def climb(ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector, count: int) -> None:
+    """out = vector · (the ladder's matrix for this many ticks)."""
+    _multiply(ladder[np.uint64(ticks & (RADIX - 1))], vector, out, count)
     place, rest = 0, ticks
     while rest >= RADIX:
         place, rest = place + RADIX, rest >> DIGIT_BITS
         digit = rest & (RADIX - 1)
         if digit:
-            copy(spare, out, len(spare))
-            _multiply(ladder[place + digit], spare, out)
+            copy(spare, out, count)
+            _multiply(ladder[place + digit], spare, out, count)
 
 
-@reduction
-def _multiply(matrix: Matrix, vector: Vector, out: Vector) -> None:
-    for i in range(len(matrix)):
-        result = 0.0
-        for j in range(len(matrix)):
-            result += matrix[i, j] * vector[j]
-        out[i] = result
+@inline
+def _multiply(matrix: Matrix, vector: Vector, out: Vector, count: int) -> None:
+    set_scaled(out, vector[0], matrix[0], count)
+    for j in range(1, count):
+        add_scaled(out, vector[j], matrix[j], count)

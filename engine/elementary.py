@@ -1,6 +1,8 @@
-"""Branch-free elementary functions, good to about 1e-14. The C library's stop a loop from vectorising."""
+"""Branch-free elementary functions, good to 1e-13. The C library's stop a loop from vectorising."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -18,13 +20,17 @@ _EXPONENT_BIAS = 1023
 _INTEGER_BASE = 1.5 * 2.0**52
 _INTEGER_BASE_BITS = int(np.float64(_INTEGER_BASE).view(np.int64))
 
-# Coefficients, lowest power first: Taylor series, and a Chebyshev interpolant where that is too slow.
-_EXP = tuple(1 / math.factorial(k) for k in range(12))
+
+def _interpolant(function: Callable[[Any], Any], low: float, high: float) -> tuple[float, ...]:
+    return tuple(map(float, Chebyshev.interpolate(function, 9, domain=[low, high]).convert(kind=Polynomial).coef))
+
+
+# Coefficients, lowest power first: Taylor series, and Chebyshev interpolants where those converge too slowly.
 _ATANH = tuple(2 / (2 * k + 1) for k in range(9))
 _SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10))
 _COS = tuple((-1) ** k / math.factorial(2 * k) for k in range(10))
-_ATAN_SERIES = Chebyshev.interpolate(lambda s: np.arctan(np.sqrt(s)) / np.sqrt(s), 9, domain=[0, _TAN_EIGHTH**2])
-_ATAN = tuple(map(float, _ATAN_SERIES.convert(kind=Polynomial).coef))
+_EXP = _interpolant(np.exp, -_LOG_TWO / 2, _LOG_TWO / 2)
+_ATAN = _interpolant(lambda s: np.arctan(np.sqrt(s)) / np.sqrt(s), 0, _TAN_EIGHTH**2)
 
 
 @inline

@@ -34,7 +34,7 @@ def inline(function: Function) -> Function:
 
 def reduction(function: Function) -> Function:
     """A kernel whose sums may be reordered, which lets them vectorise."""
-    return _internal(function, fastmath={"contract", "reassoc"})
+    return _internal(function, fastmath={"contract", "reassoc"}, forceinline=True)
 
 
 def shared(function: Function) -> Function:

@@ -20,13 +20,13 @@ _MOST_TICKS = 2.0**62
 
 @shared
 def ticks_at(t: float, tick: float) -> float:
-    return min(np.floor(t / tick + 0.5), _MOST_TICKS)
+    return min(np.floor(t * (1 / tick) + 0.5), _MOST_TICKS)
 
 
 @shared
-def ticks_before(t: float, dt: float, tick: float) -> int:
+def ticks_before(t: float, dt: float, tick: float) -> float:
     """Stamps are rounded, not gaps, so that the total does not depend on the observations in between."""
-    return int(ticks_at(t, tick) - ticks_at(t - dt, tick))
+    return ticks_at(t, tick) - ticks_at(t - dt, tick)
 
 
 def build_ladder(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from engine.jit import entry, inline, kernel
+from engine.lanes import count_numbers
 from engine.models.declarations import LARGEST_VALUE, Value
 from engine.random import mix_number, uniform
 from engine.readings import AT, TIME, VALUES, Outcome
@@ -16,10 +17,6 @@ LEAP = 60 * 86400.0
 
 # What is remembered of the stream: its newest stamp, and a digest of the row just before if that one leapt.
 _NEWEST, _LEAPT = range(2)
-# Marks on rows that are being checked, above every outcome, and the outcome that each ends as.
-_UNSEEN, _SEEN, _OUT_OF_RANGE = np.arange(128, 131, dtype=np.uint8)
-_VERDICTS = np.array([Outcome.NO_VALUES, Outcome.APPLIED, Outcome.BAD_VALUE], np.uint8)
-_BAD_TIME = np.uint8(Outcome.BAD_TIME)
 
 
 class Limits(Struct):
@@ -41,32 +38,38 @@ def new_stream() -> Vector:
 
 @kernel
 def _check(limits: Limits, readings: Matrix, outcomes: Codes, start: int, stop: int) -> None:
-    """A field at a time, in loops that vectorise. Each loop overrules those before it."""
-    count, rows, marks = len(limits.lowest), stop - start, outcomes[start:stop]
-    for row in range(rows):
-        marks[row] = _UNSEEN if marks[row] == Outcome.APPLIED else marks[row]
-    for index in range(count):
-        values = readings[VALUES + index][start:stop]
+    """A field at a time. Each is first counted over, which is quick and nearly always finds nothing."""
+    count, rows, marks, times = len(limits.lowest), stop - start, outcomes[start:stop], readings[TIME][start:stop]
+    if count_numbers(times, rows) < rows:
         for row in range(rows):
-            marks[row] = _SEEN if marks[row] == _UNSEEN and not np.isnan(values[row]) else marks[row]
+            _refuse(marks, row, np.isnan(times[row]), Outcome.BAD_TIME)
+    _refuse_outside(marks, times, 0.0, LARGEST_TIME, False, Outcome.BAD_TIME)
     for field in range(AT, len(readings)):
-        numbers, index, lowest, highest, whole = (
-            readings[field][start:stop],
-            field - VALUES,
-            -LARGEST_VALUE,
-            LARGEST_VALUE,
-            False,
-        )
+        index, lowest, highest, whole = field - VALUES, -LARGEST_VALUE, LARGEST_VALUE, False
         if 0 <= index < count:
             lowest, highest, whole = limits.lowest[index], limits.highest[index], limits.whole[index]
+        _refuse_outside(marks, readings[field][start:stop], lowest, highest, whole, Outcome.BAD_VALUE)
+    if count_numbers(readings[VALUES][start:], rows) < rows:
         for row in range(rows):
-            number = numbers[row]
-            bad = (number < lowest) | (number > highest) | (whole & (number > np.floor(number)))
-            marks[row] = _OUT_OF_RANGE if bad & (marks[row] >= _UNSEEN) else marks[row]
-    times = readings[TIME][start:stop]
-    for row in range(rows):
-        if marks[row] >= _UNSEEN:
-            marks[row] = _VERDICTS[marks[row] - _UNSEEN] if 0 <= times[row] < LARGEST_TIME else _BAD_TIME
+            _refuse(marks, row, not count_numbers(readings[VALUES:, start + row], count), Outcome.NO_VALUES)
+
+
+@kernel
+def _refuse_outside(
+    marks: Codes, numbers: Vector, lowest: float, highest: float, whole: bool, outcome: Outcome
+) -> None:
+    suspects = int(whole)
+    for row in range(len(marks)):
+        suspects += (numbers[row] < lowest) | (numbers[row] > highest)
+    for row in range(len(marks) if suspects else 0):
+        number = numbers[row]
+        _refuse(marks, row, number < lowest or number > highest or (whole and number > np.floor(number)), outcome)
+
+
+@inline
+def _refuse(marks: Codes, row: int, bad: bool, outcome: Outcome) -> None:
+    if bad and marks[row] == Outcome.APPLIED:
+        marks[row] = outcome
 
 
 @entry

@@ -8,9 +8,9 @@ from engine import summary
 from engine.block import NO_SOURCE
 from engine.filter import Filter
 from engine.jit import entry, kernel
-from engine.lanes import copy, fill
+from engine.lanes import copy, count_numbers, fill, total
 from engine.readings import TIME, VALUES, Outcome
-from engine.structs import Codes, Matrix, present
+from engine.structs import Codes, Matrix, Vector, present
 
 _MOST_FLOATS = 2**25
 """Of states held at once. A longer series is filtered twice, the second time a stretch at a time."""
@@ -72,27 +72,24 @@ def _forward(
                 step + lane - start,
                 step + lane - start + 1,
             )
-            block.dt[lane] = times[step + lane] - times[max(step + lane - 1, first)]
+        block.dt[0] = times[step] - times[max(step - 1, first)]
+        for lane in range(1, lanes):
+            block.dt[lane] = block.reading[TIME, lane] - block.reading[TIME, lane - 1]
         if step == first:
             block.source[0] = NO_SOURCE
         filter.step(filter.own, states, lanes)
-        for lane in range(lanes):
-            if block.outcome[lane] == Outcome.APPLIED:
-                loglik += block.loglik[lane]
-                step += 1
-                continue
-            if step == first and block.outcome[lane] == Outcome.NO_FIX:
-                outcomes[step] = Outcome.NO_FIX
+        absorbed = 0
+        while absorbed < lanes and block.outcome[absorbed] == Outcome.APPLIED:
+            absorbed += 1
+        loglik, step = loglik + total(block.loglik, absorbed), step + absorbed
+        if absorbed < lanes:
+            outcomes[step] = block.outcome[absorbed]
+            if step == first and outcomes[step] == Outcome.NO_FIX:
                 step = first = step + 1
-                break
-            blank = True
-            for index in range(len(values)):
-                blank &= np.isnan(values[index, step])
-            if blank:
+            elif count_numbers(values[:, step], len(values)):
+                fill(values[:, step], np.nan, len(values))
+            else:
                 raise FloatingPointError
-            outcomes[step] = block.outcome[lane]
-            fill(values[:, step], np.nan, len(values))
-            break
     return loglik, first
 
 
@@ -102,16 +99,25 @@ def _backward(
 ) -> None:
     """Smooths the states in place."""
     block, times, lowest = filter.block, readings[TIME], max(start, first)
+    if stop == len(times):
+        _describe(filter, times, states, estimates, stop - 1, start, 1)
     for step in range(min(stop, len(times) - 1) - 1, lowest - 1, -_width(filter)):
         lanes = min(_width(filter), step - lowest + 1)
         for lane in range(lanes):
-            row, t = step - lane - start + 1, times[step - lane + 1]
+            row = step - lane - start + 1
             block.source[lane], block.later[lane], block.destination[lane] = row, row + 1, row
-            block.reading[TIME, lane], block.dt[lane] = t, t - times[step - lane]
-        present(filter.smooth)(filter.own, states, states, lanes)
-    for step in range(lowest, stop, len(block.dt)):
-        lanes = min(len(block.dt), stop - step)
         for lane in range(lanes):
-            block.source[lane], block.destination[lane] = step + lane - start + 1, step + lane
-            estimates[step + lane, summary.TIME] = times[step + lane]
-        filter.summarise(filter.own, states, estimates, 0, 0.0, lanes)
+            t, before = times[np.uint64(step - lane + 1)], times[np.uint64(step - lane)]
+            block.reading[TIME, lane], block.dt[lane] = t, t - before
+        present(filter.smooth)(filter.own, states, states, lanes)
+        _describe(filter, times, states, estimates, step, start, lanes)
+
+
+@kernel
+def _describe(filter: Filter, times: Vector, states: Matrix, estimates: Matrix, last: int, start: int, n: int) -> None:
+    """The `n` steps up to `last`, while their states are still in the processor's cache."""
+    for lane in range(n):
+        step = last - n + 1 + lane
+        filter.block.source[lane], filter.block.destination[lane] = step - start + 1, step
+        estimates[np.uint64(step), summary.TIME] = times[np.uint64(step)]
+    filter.summarise(filter.own, states, estimates, 0, 0.0, n)

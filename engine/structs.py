@@ -30,6 +30,8 @@ Codes = Annotated[NDArray[np.uint8], types.uint8[::1]]
 Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
 Pattern = Annotated[NDArray[np.bool_], types.boolean[:, ::1]]
 
+LOCAL_SIZE = 4
+
 _WORD = ir.IntType(64)
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 _CLASSES: dict[str, type["Struct"]] = {}
@@ -178,10 +180,24 @@ def _present(typing: Any, optional: Any) -> Any:
     return optional.type(optional), unwrap
 
 
+@extending.intrinsic
+def _local_vector(typing: Any) -> Any:
+    def allocate(context: Any, builder: Any, signature: Any, _: Any) -> Any:
+        array = context.make_array(signature.return_type)(context, builder)
+        data = cgutils.alloca_once(builder, ir.DoubleType(), size=LOCAL_SIZE)
+        populate_array(array, data, [_WORD(LOCAL_SIZE)], [_WORD(8)], _WORD(8), meminfo=None)
+        return array._getvalue()
+
+    return _numba_type(Vector)(), allocate
+
+
 if TYPE_CHECKING:
+
+    def local_vector() -> Vector:
+        """LOCAL_SIZE floats on the calling kernel's stack, which the compiler can keep in registers."""
 
     def present(function: Function | None) -> Function:
         """A function field that is known not to be None, in the form that compiled code can call."""
 
 else:
-    present = _present
+    present, local_vector = _present, _local_vector

@@ -18,5 +18,7 @@ class Layout(Struct):
 
     @staticmethod
     def create(size: int, labels: int = 0, errors: int = 0) -> "Layout":
-        probs = MEAN + size + size * size
-        return Layout(MEAN + size, probs, probs + labels, probs + labels + errors)
+        # With no continuous state, the time is the only fixed field.
+        cov = MEAN + size if size else TIME + 1
+        probs = cov + size * size
+        return Layout(cov, probs, probs + labels, probs + labels + errors)

@@ -10,6 +10,9 @@ from engine.lanes import copy
 from engine.readings import TIME, Outcome, digest
 from engine.structs import Codes, Integers, Matrix, Struct, Vector
 
+_HELD = -1
+"""In place of a batch row: the lane is replaying a reading that the bank holds."""
+
 
 class Insertions(Struct):
     """For each lane, the batch row being inserted, its target, and the number that it takes there."""
@@ -41,29 +44,33 @@ def insert(bank: Bank, filter: Filter, pending: Insertions, readings: Matrix, ou
             _load(bank, filter, lanes, slot, number, readings[:, row])
             lanes += 1
 
-    # The first round steps the new readings; each later one steps the next reading that came after them.
-    inserting = True
+    # A lane first steps its new reading, and in each later round the next held one that came after it.
     while lanes:
         filter.step(filter.own, bank.states, lanes)
         stepped, lanes = lanes, 0
         for lane in range(stepped):
-            slot, number = pending.slot[lane], pending.number[lane]
-            track = bank.tracks[slot]
+            row, slot, number = pending.row[lane], pending.slot[lane], pending.number[lane]
+            track, t = bank.tracks[slot], block.reading[TIME, lane]
             if block.outcome[lane] == Outcome.APPLIED:
-                if inserting:
+                if row != _HELD:
                     _hold(bank, slot, number, block.destination[lane], block.reading[:, lane])
-                track["newest"], track["loglik"] = block.reading[TIME, lane], block.loglik[lane]
-                number += 1
-            elif inserting:
-                outcomes[pending.row[lane]] = block.outcome[lane]
-                continue
-            else:
+                track["newest"], track["loglik"] = t, block.loglik[lane]
+                row, number = _HELD, number + 1
+            elif row == _HELD:
                 _discard(bank, slot, number)
-            if number < track["count"]:
-                pending.slot[lanes], pending.number[lanes] = slot, number
-                _load(bank, filter, lanes, slot, number, bank.readings[ring_row(bank, slot, number)])
+            elif block.outcome[lane] == Outcome.NO_FIX and track["count"] and not number and _time(bank, slot, 0) == t:
+                # It cannot start the track, but it can follow the reading of the same instant that did.
+                number = 1
+            else:
+                outcomes[row] = block.outcome[lane]
+                continue
+            if row != _HELD or number < track["count"]:
+                pending.row[lanes], pending.slot[lanes], pending.number[lanes] = row, slot, number
+                if row == _HELD:
+                    _load(bank, filter, lanes, slot, number, bank.readings[ring_row(bank, slot, number)])
+                else:
+                    _load(bank, filter, lanes, slot, number, readings[:, row])
                 lanes += 1
-        inserting = False
 
 
 @kernel

@@ -31,6 +31,15 @@ def tracker(name, **changes):
     return Tracker(config(name, **{"learning": {"enabled": False}} | changes))
 
 
+def build(**sections):
+    """A tracker from whole sections, which does not learn unless told to."""
+    return Tracker(Config.model_validate({"name": "test", "learning": {"enabled": False}} | sections))
+
+
+def vector(estimate):
+    return np.array([*estimate.mean.values()])
+
+
 def trackerd(*arguments):
     return subprocess.run([*TRACKERD, *map(str, arguments)], capture_output=True, text=True, timeout=300)
 

@@ -43,6 +43,35 @@ def test_simulated_targets_follow_the_configs_own_model(tmp_path, name):
     assert (0.88 if name == "radar" else 0.92) <= np.mean(held) <= 0.98
 
 
+@pytest.mark.parametrize("name", ["plane", "radar", "vehicle", "pendulum", "regimes", "counts"])
+def test_smoothing_a_simulation_comes_nearer_the_truth_than_replaying_it(tmp_path, name):
+    fixes, truth = tmp_path / "fixes.jsonl", tmp_path / "truth.jsonl"
+    trackerd("simulate", example(name), "--targets", 4, "--duration", 500, "-o", fixes, "--truth", truth)
+    truths = {(true["id"], true["t"]): true for true in lines(truth.read_text())}
+
+    def error(command):
+        pairs = [
+            (line, truths[line["id"], line["t"]]) for line in lines(trackerd(command, example(name), fixes).stdout)
+        ]
+        assert len(pairs) == 2000
+        if "mean" in pairs[0][0]:
+            return np.mean(
+                [(line["mean"][key] - true[key]) ** 2 for line, true in pairs for key in [*line["mean"]][:2]]
+            )
+        assert command == "replay" or np.mean([line["path"] == true["state"] for line, true in pairs]) > 0.8
+        return np.mean([1 - line["probs"][true["state"]] for line, true in pairs])
+
+    assert error("smooth") < 0.85 * error("replay")
+
+
+def test_smooth_sorts_and_counts_a_repeat_once(tmp_path):
+    path = tmp_path / "fixes.jsonl"
+    path.write_text(json.dumps({"id": "a", "t": [300, 1, 1, 2], "x": [3, 1, 1, "?"]}))
+    result = trackerd("smooth", example("walk"), path)
+    assert [line["t"] for line in lines(result.stdout)] == [1, 300]
+    assert "applied=2 duplicate=1 bad_value=1" in result.stderr
+
+
 def test_replay_reads_files_in_order_and_names_the_lines_that_it_refuses(tmp_path):
     one, two = tmp_path / "one.jsonl", tmp_path / "two.jsonl"
     one.write_bytes(b'\xef\xbb\xbf{"id": "a", "t": 1, "x": 1}\r\n\r\ncaf\xe9\r\n{"id": "a", "t": 3, "x": 3}')

@@ -14,11 +14,14 @@ import msgpack
 import numpy as np
 import psutil
 import pytest
+from paho.mqtt.publish import single
 
 from tests import oracles
 from tests.service import client, daemon, logged, service, until
 from tests.support import ROOT, TRACKERD, example, holds, trackerd, wander
+from tracker import Tracker
 from tracker.bus.address import Address
+from tracker.bus.clients import connect
 
 
 def variant(directory, name, more):
@@ -174,7 +177,7 @@ async def test_with_no_broker_it_runs_its_own_which_others_can_share(tmp_path):
         async with client(address, "walk") as user:
             await user.send({"t": 1, "x": 1}, "obs/bus-7")
             await until(lambda: user.heard["posterior/bus-7"])
-            # This one offers MQTT 5 first, and is handed the first one's retained messages as it connects.
+            # This one offers MQTT 5 first.
             async with service(address, example("plane")) as (_, second):
                 simulation = "simulate", example("plane"), "--broker", address, "--start", 0, "--targets", 2
                 assert (await asyncio.to_thread(trackerd, *simulation)).returncode == 0
@@ -185,6 +188,43 @@ async def test_with_no_broker_it_runs_its_own_which_others_can_share(tmp_path):
             process.terminate()
             await user.status(b"offline")
         assert await process.wait() == 0
+
+
+async def test_a_one_shot_publisher_loses_nothing_on_the_embedded_broker(tmp_path):
+    def publish(address, t):
+        single("tracker/walk/obs/fleet/7", json.dumps({"t": t, "x": 0}), hostname=address.host, port=address.port)
+
+    async with daemon(variant(tmp_path, "walk", "[service]\nembedded_port = 0")) as process:
+        address = Address.parse((await logged(process, "online at")).split()[3].rstrip(":"))
+        async with client(address, "walk") as user:
+            for t in range(20):
+                await asyncio.to_thread(publish, address, t)
+            await until(lambda: user.last("posterior/fleet%2F7")["n"] == 20, seconds=10)
+            async with connect(address) as stranger:
+                await asyncio.sleep(0.2)
+                assert not len(stranger.messages)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "more"),
+    [
+        ("regimes", {"y": 2}, "lag = 3"),
+        ("vehicle", {"x": 1, "y": 2}, ""),
+        ("radar", {"range": 90, "bearing": 3}, "[output]\nlag = 3"),
+    ],
+)
+async def test_each_family_publishes_what_the_library_computes(broker, tmp_path, name, values, more):
+    path, t = variant(tmp_path, name, more), [0, 1, 2, 4, 5, 6, 7, 3]
+    async with service(broker, path) as (_, user):
+        await user.send({"id": "a", "t": t} | values)
+        await until(lambda: user.last("posterior/a")["n"] == 8)
+    library = Tracker.from_config(path)
+    library.update_many("a", t, **values)
+    expected, found = library.posterior("a"), user.last("posterior/a")
+    assert "smoothed" not in user.all("posterior/a")[2]
+    for estimate, message in (expected, found), (expected.smoothed, found["smoothed"]):
+        for field in "t", "mean", "r95", "probs", "ess", "mc_error":
+            assert message.get(field) == pytest.approx(getattr(estimate, field))
 
 
 def test_a_port_in_use_is_an_error_with_the_remedy(tmp_path):

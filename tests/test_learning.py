@@ -9,7 +9,10 @@ from engine.readings import TIME, VALUES, blank_readings
 from tests import oracles
 from tests.support import config, tracker, wander
 from tracker.config.build import build_model
+from tracker.ingest.arrays import read_arrays
+from tracker.learning import Parameters
 from tracker.simulation import Scene, simulate
+from tracker.tracking import Tracking
 
 LEARNING = {"enabled": True}
 
@@ -158,6 +161,38 @@ def test_a_noise_that_every_reading_states_is_left_alone_and_undetermined():
 def test_a_track_from_before_a_refit_is_not_left_too_sure_of_itself():
     plane = tracker("plane", learning=LEARNING)
     before = plane.update("quiet", t=0, x=0, y=0)
+    surveyed = plane.update("surveyed", t=0, x=0, y=0, std=0.02)
     plane.update_many(**stream(8, 5, 100, 10))
     assert plane.posterior("quiet").r95 == pytest.approx(10 * before.r95, rel=0.1)
+    assert repr(plane.posterior("surveyed")) == repr(surveyed)
     assert before.model == 0 < plane.posterior("quiet").model
+
+
+@pytest.mark.parametrize(("targets", "parked"), [(20, 300), (1, 1800)])
+def test_a_target_that_sets_off_after_all_have_been_parked_is_followed(targets, parked):
+    rng, plane, errors = np.random.default_rng(9), tracker("plane", learning=LEARNING), []
+    truth = np.append(np.zeros(parked), np.minimum(0.2 * np.arange(600), 5).cumsum())
+    for t, x in enumerate(truth):
+        fixes = rng.normal(size=(2, targets))
+        plane.update_many(np.arange(targets), t, x=fixes[0] + x * (np.arange(targets) == 0), y=fixes[1])
+        errors.append(abs(plane.posterior(0).mean["x"] - x))
+    print(f"worst error {max(errors):.1f}")
+    assert max(errors) < 10
+    assert plane.model.fit["outliers"] == 0
+
+
+def test_both_variances_of_a_local_level_are_learned():
+    rng, level = np.random.default_rng(10), tracker("level", learning=LEARNING)
+    y = 1000 + rng.normal(0, 40, (400, 8)).cumsum(axis=0) + rng.normal(0, 120, (400, 8))
+    level.update_many(np.tile(np.arange(8), 400), np.arange(400).repeat(8), y=y.ravel())
+    assert level.model.params == pytest.approx({"motion.noise": 1600, "sensors.gauge.std": 120}, rel=0.2)
+
+
+def test_after_a_restart_a_few_observations_do_not_overrule_the_many_before():
+    tracking, rows = Tracking(config("plane"), refits_inline=True), stream(11, 5, 300, 1)
+    tracking.adopt(Parameters(9, {"motion.noise": 0.05, "sensors.fix.std": 8.0}, fit={"observations": 2000}))
+    tracking.schedule.wait_to_match(tracking.parameters)
+    for part, version in (slice(900), 9), (slice(900, 1100), 10):
+        values = {name: rows[name][part] for name in "xy"}
+        tracking.absorb(read_arrays(tracking.reader, rows["ids"][part], rows["t"][part], values, None, None, None))
+        assert tracking.parameters.version == version

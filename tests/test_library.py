@@ -67,6 +67,11 @@ def test_a_bad_row_costs_only_itself():
     assert [Outcome(each).name for each in outcomes] == ["STARTED", "BAD_ID", "BAD_TIME", "BAD_VALUE", "APPLIED"]
 
 
+def test_a_masked_value_is_unobserved():
+    outcomes = tracker("walk").update_many("a", [0, 1], x=np.ma.array([0.0, -9999], mask=[0, 1]))
+    assert list(outcomes) == [Outcome.STARTED, Outcome.NO_VALUES]
+
+
 def test_columns_of_unlike_lengths_are_refused():
     with pytest.raises(ObservationError, match="x must be one value or 3"):
         tracker("walk").update_many([1, 2, 3], 0, x=np.zeros(2))

@@ -75,5 +75,5 @@ def test_a_range_alone_cannot_start_a_track_but_counts_later():
 def test_a_reading_that_no_particle_can_explain_leaves_the_cloud_as_it_was():
     radar = tracker("radar")
     before = radar.update("a", t=0, range=500, bearing=0)
-    assert radar.update_many("a", 1, range=1e15, bearing=0, std=1e-160)[0] == Outcome.DIVERGED
+    assert radar.update_many("a", 1, range=1e15, bearing=0, std=1e-160)[0] == Outcome.IMPOSSIBLE
     assert repr(radar.posterior("a")) == repr(before)

@@ -71,6 +71,7 @@ def test_after_a_late_observation_the_newest_state_goes_out():
         (b'"x": [1]', "bad_value", "x must be a number"),
         (b'"x": null', "no_values", "x, y"),
         (b'"std": "wide"', "bad_value", "std must be a number"),
+        (b'"std": {"X": 5}', "bad_value", "std names 'X'"),
         (b'"at": "here"', "bad_value", "at must be a list"),
         (b'"sensor": {}', "bad_value", "sensor must be"),
         (b'"id": null', "bad_id", "id is missing"),

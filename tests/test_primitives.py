@@ -3,12 +3,12 @@ import copy
 import numba
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 from engine import elementary
-from engine.filters.weights import resample_systematic, reweigh
+from engine.filters.weights import Resampling, resample, resample_strata, reweigh
 from engine.radius import cloud_radius, gaussian_radius, gaussian_radius_table
 from engine.random import fill_normal
 from engine.structs import Matrix, Struct
@@ -18,7 +18,8 @@ def callable_from_python(kernel):
     return numba.njit(lambda *arguments: kernel(*arguments))
 
 
-resample = callable_from_python(resample_systematic)
+by_strata = callable_from_python(resample_strata)
+by_scheme = callable_from_python(resample)
 radius = callable_from_python(gaussian_radius)
 normal = callable_from_python(fill_normal)
 
@@ -49,6 +50,7 @@ def test_draws_are_independent_standard_normals():
         np.testing.assert_allclose(np.corrcoef(np.vstack([moment[:, 1:], moment[:, :-1]])), np.eye(16), atol=0.015)
 
 
+@example([0.1] * 10, 1 - 2**-53)
 @given(
     st.lists(st.sampled_from([0.0, 1e-12, 0.1, 1.0, 7.0]), min_size=1, max_size=30).filter(any),
     st.sampled_from([1e-10, 0.5, 1 - 2**-53]) | st.floats(0.01, 0.99),
@@ -56,11 +58,41 @@ def test_draws_are_independent_standard_normals():
 def test_systematic_resampling_gives_each_particle_its_share(weights, draw):
     weights = np.array(weights) / sum(weights)
     ancestors = np.zeros(len(weights) + 1, np.int64)
-    resample(weights, draw, ancestors)
+    by_strata(weights, np.full(len(ancestors), draw), ancestors)
     offspring = np.bincount(ancestors[:-1], minlength=len(weights))
     assert len(offspring) == len(weights)
     assert not offspring[weights == 0].any()
     assert np.all(abs(offspring - len(weights) * weights) <= 1 + 1e-9)
+
+
+@pytest.mark.parametrize("scheme", Resampling)
+def test_each_scheme_is_unbiased_and_has_its_own_spread(scheme):
+    weights = np.array([0, 0.37, 0.05, 0, 0.21, 0.12, 0.25, 0])
+    ancestors, offspring = np.zeros(9, np.int64), []
+    for stream in range(8000):
+        by_scheme(scheme.value, weights, stream, ancestors, np.zeros((2, 9)))
+        offspring.append(np.bincount(ancestors[:8], minlength=8))
+    shares, rest = 8 * weights, 8 * weights % 1
+    overlaps = np.diff(np.clip(np.append(0, shares.cumsum())[:, None] - np.arange(8), 0, 1), axis=0)
+    variance = {
+        Resampling.MULTINOMIAL: shares * (1 - weights),
+        Resampling.RESIDUAL: rest * (1 - rest / rest.sum()),
+        Resampling.STRATIFIED: (overlaps * (1 - overlaps)).sum(axis=1),
+        Resampling.SYSTEMATIC: rest * (1 - rest),
+    }[scheme]
+    assert np.mean(offspring, axis=0) == pytest.approx(shares, abs=0.04)
+    assert np.var(offspring, axis=0) == pytest.approx(variance, rel=0.15, abs=1e-12)
+
+
+@pytest.mark.parametrize("scheme", Resampling)
+@pytest.mark.parametrize("weights", [[0, 0, 1, 0], [0.1] * 10])
+def test_each_scheme_gives_exactly_n_ancestors_of_some_weight(scheme, weights):
+    weights, n = np.array(weights, float), len(weights)
+    for stream in range(50):
+        ancestors = np.full(n + 1, -1)
+        by_scheme(scheme.value, weights, stream, ancestors, np.zeros((2, n + 1)))
+        assert ancestors[:n].min() >= 0
+        assert weights[ancestors[:n]].all()
 
 
 def test_reweighing_survives_likelihoods_that_underflow():

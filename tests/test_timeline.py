@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import oracles
-from tests.support import config, tracker
+from tests.support import build, config, tracker
 from tracker import Outcome
 from tracker.tracking import Tracking
 
@@ -13,6 +13,9 @@ VALUES = {
     "walk": lambda k: {"x": k},
     "plane": lambda k: {"x": k, "y": -k},
     "radar": lambda k: {"range": 500 + k, "bearing": k / 10},
+    "regimes": lambda k: {"y": k / 2},
+    "level": lambda k: {"y": k},
+    "vehicle": lambda k: {"x": 3 * k, "y": k * k},
     "ships": lambda k: {"lat": 50 + k / 1e4, "lon": 1, "speed": 3, "course": k},
 }
 
@@ -28,8 +31,31 @@ def test_shuffling_and_repeating_within_the_allowance_changes_nothing(name, time
         untidy.update_many("a", times[rows], **VALUES[name](rows))
     expected, found = tidy.posterior("a"), untidy.posterior("a")
     assert (found.n, found.t) == (len(times), times[-1])
-    assert found.mean == pytest.approx(expected.mean, rel=1e-6, abs=1e-6)
-    np.testing.assert_allclose(found.cov, expected.cov, rtol=1e-6, atol=1e-6)
+    for field in "mean", "cov", "probs":
+        if getattr(expected, field) is not None:
+            assert getattr(found, field) == pytest.approx(getattr(expected, field), rel=1e-6, abs=1e-6)
+
+
+def test_particles_with_one_sensor_two_seconds_behind_end_on_the_sorted_run_and_hold_nothing_back():
+    sensors = {"left": {"model": "range", "std": 1, "at": [0, 0]}, "right": {"model": "range", "std": 1, "at": [40, 0]}}
+    tidy, live = (build(motion={"model": "constant_velocity", "noise": 0.1}, sensors=sensors) for _ in range(2))
+    readings = [{"t": k / 2, "sensor": [*sensors][k % 2], "range": 30 + k / 5} for k in range(40)]
+    for reading in readings:
+        tidy.update("a", **reading)
+    for reading in sorted(readings, key=lambda reading: reading["t"] + 2 * (reading["sensor"] == "right")):
+        assert live.update("a", **reading).t >= reading["t"]
+    assert repr(live.posterior("a")) == repr(tidy.posterior("a"))
+
+
+def test_a_long_lag_does_not_lengthen_the_allowance():
+    walk = tracker("walk", output={"lag": 15})
+    walk.update_many("a", np.arange(20) / 10, x=0)
+    assert walk.update("a", t=1.05, x=1).outcome == Outcome.TOO_LATE
+
+
+def test_a_whole_scan_may_leap_together():
+    outcomes = tracker("walk").update_many(["a", "b", "c"], [0, 365 * DAY, 365 * DAY], x=0)
+    assert set(outcomes) == {Outcome.STARTED}
 
 
 def test_many_targets_each_late_by_a_different_amount():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engine.chain import Chain
-from engine.ladder import RADIX
+from engine.ladder import RADIX, ticks_before
 from engine.model import Model
 from engine.structs import Cube, Integers, Matrix, Vector
 from tracker.config.named import NamedModel
@@ -91,14 +91,14 @@ def _readings(named: NamedModel, numbers: list[float]) -> Iterator[dict[str, Any
 
 
 def _ticks(before: Vector, t: Vector, tick: float) -> Vector:
-    return np.asarray(np.floor(t / tick + 0.5) - np.floor(before / tick + 0.5))
+    return np.asarray([ticks_before(later, later - earlier, tick) for earlier, later in zip(before, t, strict=True)])
 
 
 def _switch(chain: Chain, labels: Integers, before: Vector, t: Vector, rng: np.random.Generator) -> Integers:
     ticks, place = _ticks(before, t, chain.tick).astype(np.int64), 0
     while ticks.any():
         ticks, digits = np.divmod(ticks, RADIX)
-        cumulative = chain.backward[place + digits, labels].cumsum(axis=1)
+        cumulative = chain.forward[place + digits, labels].cumsum(axis=1)
         labels, place = (cumulative[:, :-1] <= rng.uniform(size=(len(labels), 1))).sum(axis=1), place + RADIX
     return labels
 

@@ -49,7 +49,7 @@ class Smoothed:
                 outcomes[order],
                 np.argsort(order),
             )
-        self._filter: Filter = tracking.smoother()
+        self._filter: Filter = tracking.smoother
         self._readings = readings
         try:
             self.loglik, estimates = smooth_series(self._filter, readings, outcomes)

@@ -1,6 +1,7 @@
 """Arrays in, outcomes and summaries out: the part that the daemon, `replay` and the library share."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -71,7 +72,9 @@ class Tracking:
         self._models = (self.named.model.with_noise(self.named.to_noise(parameters.params)),)
         self.filter = build_filter(self._config, self.named, self._models, smoothing=self.fixed_lag.lag > 0)
         self.parameters = parameters
+        vars(self).pop("smoother", None)
 
+    @cached_property
     def smoother(self) -> Filter:
         """The current filter, in the form whose states can be smoothed."""
         return build_filter(self._config, self.named, self._models, smoothing=True)

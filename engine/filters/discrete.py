@@ -1,6 +1,7 @@
 """The exact filter of a finite hidden Markov model. Emissions are computed over lanes, and the chain over states."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,16 +9,18 @@ from engine.block import NO_SOURCE, Block
 from engine.chain import Chain, climb
 from engine.elementary import exp, log
 from engine.filters.weights import reweigh
-from engine.jit import entry, kernel
+from engine.jit import entry, inline, kernel
 from engine.ladder import ticks_at, ticks_before
-from engine.lanes import LANES, copy, fill
+from engine.lanes import copy, fill, set_scaled, total
 from engine.model import place_sensor
 from engine.models.signatures import Emit
 from engine.readings import AT, TIME, VALUES, Outcome
-from engine.structs import Cube, Integers, Matrix, Struct, Vector
+from engine.structs import LOCAL_SIZE, Cube, Integers, Matrix, Struct, Vector, local_vector
 from engine.summary import Layout
 
 _TINY = 1e-200
+_LANES = 256
+"""More than a Gaussian filter takes, since a lane is so much smaller."""
 
 
 class Emission(Struct):
@@ -26,6 +29,7 @@ class Emission(Struct):
     first: int
     stop: int
     at: Vector
+    """Empty for an emission that does not look at it."""
     p: Matrix
     emit: Emit
 
@@ -43,6 +47,7 @@ class Discrete(Struct):
     """(state, lane), as is the likelihood, which is scaled to a largest of 1."""
     likelihood: Matrix
     peak: Vector
+    ticks: Vector
     at: Matrix
     scratch: Cube
     vectors: Matrix
@@ -56,65 +61,114 @@ class Discrete(Struct):
             chain=chain,
             emissions=emissions,
             count=count,
-            block=Block.create(emissions[-1].stop, LANES),
+            block=Block.create(emissions[-1].stop, _LANES),
             state_size=2 * count,
             layout=Layout.create(0, count),
-            log_likelihood=np.zeros((count, LANES)),
-            likelihood=np.zeros((count, LANES)),
-            peak=np.zeros(LANES),
-            at=np.zeros((3, LANES)),
-            scratch=np.zeros((widest + 1, widest, LANES)),
-            vectors=np.zeros((3, count)),
+            log_likelihood=np.zeros((count, _LANES)),
+            likelihood=np.zeros((count, _LANES)),
+            peak=np.zeros(_LANES),
+            ticks=np.zeros(_LANES),
+            at=np.zeros((3, _LANES)),
+            scratch=np.zeros((widest + 1, widest, _LANES)),
+            vectors=np.zeros((4, count)),
         )
 
     @entry
     def step(self, states: Matrix, n: int) -> None:
-        block, chain, count, prior, weights = self.block, self.chain, self.count, self.vectors[0], self.vectors[1]
         _emit(self, n)
+        _count_ticks(self, n)
+        _unrolled(_forward, self, states, states, n)
         for lane in range(n):
-            if block.source[lane] == NO_SOURCE:
-                copy(prior, chain.start, count)
-            else:
-                ticks = ticks_before(block.reading[TIME, lane], block.dt[lane], chain.tick)
-                climb(chain.forward, ticks, states[block.source[lane]], prior, chain.spare)
-            evidence = 0.0
-            for i in range(count):
-                weights[i] = prior[i] * self.likelihood[i, lane]
-                evidence += weights[i]
-            block.outcome[lane] = Outcome.APPLIED if evidence > _TINY else _weigh_with_care(self, lane)
-            block.loglik[lane] = evidence = evidence if evidence > _TINY else 1.0
-            if block.outcome[lane] == Outcome.APPLIED:
-                state, scale = states[block.destination[lane]], 1 / evidence
-                for i in range(count):
-                    state[i], state[count + i] = weights[i] * scale, prior[i]
-        for lane in range(n):
-            block.loglik[lane] = log(block.loglik[lane]) + self.peak[lane]
+            self.block.loglik[lane] = log(self.block.loglik[lane]) + self.peak[lane]
 
     @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
-        block, chain, count, ratio, support = self.block, self.chain, self.count, self.vectors[0], self.vectors[1]
-        for lane in range(n):
-            later, state = smoothed[block.later[lane]], states[block.source[lane]]
-            for i in range(count):
-                ratio[i] = later[i] / max(later[count + i], 1e-300)
-            ticks = ticks_before(block.reading[TIME, lane], block.dt[lane], chain.tick)
-            climb(chain.backward, ticks, ratio, support, chain.spare)
-            out = smoothed[block.destination[lane]]
-            for i in range(count):
-                out[i], out[count + i] = state[i] * support[i], state[count + i]
+        _count_ticks(self, n)
+        _unrolled(_backward, self, states, smoothed, n)
 
     @entry
     def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
-        chain, ticks = self.chain, int(ticks_at(horizon, self.chain.tick))
-        for lane in range(n):
-            state, probs = (
-                states[self.block.source[lane]],
-                summaries[self.block.destination[lane]][column + self.layout.probs :],
-            )
-            if ticks:
-                climb(chain.forward, ticks, state, probs, chain.spare)
-            else:
-                copy(probs, state, self.count)
+        block, chain, first = self.block, self.chain, np.uint64(column + self.layout.probs)
+        if horizon:
+            ticks = int(ticks_at(horizon, chain.tick))
+            for lane in range(n):
+                probs = summaries[block.destination[lane]][first:]
+                climb(chain.forward, ticks, states[block.source[lane]], probs, chain.spare, self.count)
+        else:
+            for i in range(np.uint64(self.count)):
+                for lane in range(n):
+                    summaries[np.uint64(block.destination[lane]), first + i] = states[np.uint64(block.source[lane]), i]
+
+
+@inline
+def _unrolled(run: Callable[..., None], hmm: Discrete, states: Matrix, out: Matrix, n: int) -> None:
+    """Told a small number of states as a constant, the compiler unrolls their loops and works in registers."""
+    local = local_vector(), local_vector(), local_vector()
+    if hmm.count == 2:
+        run(hmm, states, out, n, 2, *local)
+    elif hmm.count == 3:
+        run(hmm, states, out, n, 3, *local)
+    elif hmm.count == LOCAL_SIZE:
+        run(hmm, states, out, n, LOCAL_SIZE, *local)
+    else:
+        run(hmm, states, out, n, hmm.count, hmm.vectors[0], hmm.vectors[1], hmm.chain.spare)
+
+
+@kernel
+def _count_ticks(hmm: Discrete, n: int) -> None:
+    times, dt, tick = hmm.block.reading[TIME], hmm.block.dt, hmm.chain.tick
+    for lane in range(n):
+        hmm.ticks[lane] = ticks_before(times[lane], dt[lane], tick)
+
+
+@inline
+def _forward(
+    hmm: Discrete, states: Matrix, out: Matrix, n: int, count: int, prior: Vector, weights: Vector, spare: Vector
+) -> None:
+    """Leaves each lane's scaled evidence where its log-likelihood belongs."""
+    block, chain, written, evidence = hmm.block, hmm.chain, NO_SOURCE, 1.0
+    for lane in range(n):
+        source = block.source[lane]
+        if source == NO_SOURCE:
+            copy(prior, chain.start, count)
+        else:
+            # In a series the source is still at hand, and its scaling can overlap the product.
+            if source != written:
+                copy(weights, states[source], count)
+                evidence = 1.0
+            climb(chain.forward, int(hmm.ticks[lane]), weights, prior, spare, count)
+            set_scaled(prior, 1 / evidence, prior, count)
+        for i in range(count):
+            weights[i] = prior[i] * hmm.likelihood[i, lane]
+        evidence, outcome, written = total(weights, count), Outcome.APPLIED, NO_SOURCE
+        if not evidence > _TINY:
+            copy(hmm.vectors[2], prior, count)
+            evidence, outcome = 1.0, _weigh_with_care(hmm, lane)
+            copy(weights, hmm.vectors[2], count)
+        block.loglik[lane], block.outcome[lane] = evidence, outcome
+        if outcome == Outcome.APPLIED:
+            written = block.destination[lane]
+            set_scaled(out[written], 1 / evidence, weights, count)
+            copy(out[written][count:], prior, count)
+
+
+@inline
+def _backward(
+    hmm: Discrete, states: Matrix, smoothed: Matrix, n: int, count: int, ratio: Vector, support: Vector, spare: Vector
+) -> None:
+    block, chain, written = hmm.block, hmm.chain, NO_SOURCE
+    for lane in range(n):
+        later, state = block.later[lane], states[block.source[lane]]
+        if later != written:
+            for i in range(count):
+                ratio[i] = smoothed[later, i] / max(smoothed[later, count + i], 1e-300)
+        climb(chain.backward, int(hmm.ticks[lane]), ratio, support, spare, count)
+        written = block.destination[lane]
+        for i in range(count):
+            after, before = state[i], state[count + i]
+            # For the next lane of a series; this way round, the division does not wait for the product.
+            ratio[i] = after / max(before, 1e-300) * support[i]
+            smoothed[written, i], smoothed[written, count + i] = after * support[i], before
 
 
 @kernel
@@ -124,7 +178,8 @@ def _emit(hmm: Discrete, n: int) -> None:
         fill(hmm.log_likelihood[state], 0.0, n)
     for number in range(len(hmm.emissions)):
         emission = hmm.emissions[number]
-        place_sensor(emission.at, reading[AT:VALUES], hmm.at, n)
+        if len(emission.at):
+            place_sensor(emission.at, reading[AT:VALUES], hmm.at, n)
         values = reading[VALUES + emission.first : VALUES + emission.stop]
         emission.emit(values, hmm.at, emission.p, hmm.scratch, hmm.log_likelihood, n)
     copy(peak, hmm.log_likelihood[0], n)
@@ -140,9 +195,11 @@ def _emit(hmm: Discrete, n: int) -> None:
 
 @kernel
 def _weigh_with_care(hmm: Discrete, lane: int) -> Outcome:
-    """For an observation that only states of no probability explain well: scale by the best of the others."""
-    prior, weights, logs = hmm.vectors[0], hmm.vectors[1], hmm.vectors[2]
-    copy(weights, prior, hmm.count)
+    """For an observation that only states of no probability explain well: scale by the best of the others.
+
+    The third scratch vector brings the prior, and takes back the posterior.
+    """
+    weights, logs = hmm.vectors[2], hmm.vectors[3]
     copy(logs, hmm.log_likelihood[:, lane], hmm.count)
     evidence = hmm.peak[lane] = reweigh(weights, logs)
     return Outcome.APPLIED if np.isfinite(evidence) else Outcome.IMPOSSIBLE if evidence < 0 else Outcome.DIVERGED
@@ -158,13 +215,13 @@ def most_likely_path(hmm: Discrete, times: Vector, states: Matrix, into: Matrix,
     for i in range(count):
         best[i] = math.log(states[0, i])
     for k in range(1, len(times)):
-        state, ticks = states[k], ticks_before(times[k], times[k] - times[k - 1], chain.tick)
+        state, ticks = states[k], int(ticks_before(times[k], times[k] - times[k - 1], chain.tick))
         if ticks != known:
             known = ticks
             for j in range(count):
                 fill(unit, 0.0, count)
                 unit[j] = 1.0
-                climb(chain.backward, ticks, unit, into[j], chain.spare)
+                climb(chain.backward, ticks, unit, into[j], chain.spare, count)
                 for i in range(count):
                     into[j, i] = math.log(into[j, i])
         for j in range(count):

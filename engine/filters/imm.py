@@ -142,7 +142,7 @@ def _store(imm: Imm, lane: int, row: Vector) -> None:
 def _switch_since_last(imm: Imm, n: int) -> None:
     block = imm.block
     for lane in range(n):
-        _weigh_switches(imm, lane, ticks_before(block.reading[TIME, lane], block.dt[lane], imm.chain.tick))
+        _weigh_switches(imm, lane, int(ticks_before(block.reading[TIME, lane], block.dt[lane], imm.chain.tick)))
     _mix(imm, len(imm.modes), n)
 
 
@@ -151,7 +151,7 @@ def _weigh_switches(imm: Imm, lane: int, ticks: int) -> None:
     """The joint probability of each mode now and each mode after this many ticks."""
     count = len(imm.modes)
     for before in range(count):
-        climb(imm.chain.forward, ticks, imm.unit[before], imm.unit[count], imm.chain.spare)
+        climb(imm.chain.forward, ticks, imm.unit[before], imm.unit[count], imm.chain.spare, count)
         set_scaled(imm.weights[:, before, lane], imm.probs[lane, before], imm.unit[count], count)
 
 

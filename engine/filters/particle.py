@@ -37,8 +37,8 @@ _AGE, _BANDWIDTH, _ORIGIN, _TAIL = 0, 1, 2, 4
 # A particle's family is two labels in one float: its forebears at the last two renamings.
 _LABELS = 2.0**26
 _RENAME_EVERY = 10
-_COLLAPSE = 0.15
-_WIDER_KERNELS = 0.5, 0.8, 0.97
+_COLLAPSE, _FEWEST = 0.02, 10.0
+_WIDER_KERNELS = 0.15, 0.3, 0.6, 0.9
 _RESAMPLING, _START, _NOISE, _SENSOR = range(4)
 
 
@@ -86,8 +86,8 @@ class Particles(Struct):
             scheme=int(sampling.scheme),
             resample_below=sampling.resample_below,
             guided=sampling.guided,
-            # Half of Silverman's rule, as is usual where a cloud may have several modes.
-            bandwidth=sampling.regularised * (4 / (count * (size + 2))) ** (1 / (size + 4)) / 2,
+            # A quarter above Silverman's rule: with less, the cloud of a target with no process noise slowly dries up.
+            bandwidth=sampling.regularised * min(1.25 * (4 / (count * (size + 2))) ** (1 / (size + 4)), 0.9),
             keeps_ancestors=smoothing,
             cloud=Cloud.create(model, count),
             importance=importance,
@@ -118,8 +118,10 @@ class Particles(Struct):
         _propose(self, bandwidth, stream)
         if self.guided and self.bandwidth:
             # A reading far sharper than the gaps between particles leaves a few; wider kernels fill the gaps.
+            before = effective_size(cloud.weights)
+            collapsed = min(max(_COLLAPSE * before, _FEWEST), before / 2)
             for wider in _WIDER_KERNELS:
-                if effective_size(self.weights) < _COLLAPSE * effective_size(cloud.weights):
+                if wider > bandwidth and effective_size(self.weights) < collapsed:
                     bandwidth = wider
                     _propose(self, bandwidth, stream)
 

@@ -13,7 +13,19 @@ from engine.triangular import detach_unobserved, factor, solve_lower
 
 
 @entry
-def _gaussian(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
+def _independent_gaussians(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
+    size = len(values)
+    for state in range(len(p)):
+        for i in range(size):
+            value, total, mean, variance = values[i], out[state], p[state, i], p[state, size + i * size + i]
+            peak, curvature = -(LOG_TWO_PI + log(variance)) / 2, 1 / (2 * variance)
+            for lane in range(n):
+                density = peak - curvature * (value[lane] - mean) ** 2
+                total[lane] += 0.0 if np.isnan(density) else density
+
+
+@entry
+def _correlated_gaussians(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
     size = len(values)
     residuals = scratch[size, :size]
     for state in range(len(p)):
@@ -36,7 +48,7 @@ def _gaussian(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix,
 def gaussian(names: tuple[str, ...], means: Matrix, covariances: Cube) -> EmissionModel:
     return EmissionModel(
         tuple(map(Value, names)),
-        _gaussian,
+        _correlated_gaussians if np.tril(covariances, -1).any() else _independent_gaussians,
         np.hstack([means, covariances.reshape(len(means), -1)]),
         moments=(means, np.diagonal(covariances, axis1=1, axis2=2)),
         draw=lambda state, rng: rng.multivariate_normal(means[state], covariances[state]),

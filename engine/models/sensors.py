@@ -15,10 +15,8 @@ from engine.jit import entry, inline
 from engine.lanes import copy
 from engine.models.declarations import SensorModel, Value
 from engine.models.linear import linear_sensor
-from engine.models.signatures import LaneMap, lifted
+from engine.models.signatures import LIFTED_PARAMETERS, LaneMap, Parameters, Triple, lifted
 from engine.structs import Matrix, Vector
-
-Triple = tuple[float, float, float]
 
 LATITUDE = Value("lat", "m", -90, 90)
 
@@ -91,14 +89,13 @@ def _looking(values: tuple[Value, ...], observe: LaneMap, locate: LaneMap | None
     def report(rows: Matrix) -> Matrix:
         return np.array([row % value.period if value.period else row for value, row in zip(values, rows, strict=True)])
 
-    return SensorModel(values, observe, np.array(p, float), locate=locate, report=report, uses_at=True)
+    padded = np.pad(np.array(p, float), (0, LIFTED_PARAMETERS - len(p)))
+    return SensorModel(values, observe, padded, locate=locate, report=report, uses_at=True)
 
 
 @inline
-def _offset(x: Vector, at: Vector | Triple, p: Vector) -> Triple:
-    last = int(p[0]) - 1
-    y, z = x[min(1, last)], x[last]
-    return x[0] - at[0], (y if last else 0.0) - at[1], (z if last == 2 else p[1]) - at[2]
+def _offset(x: Triple, at: Triple, p: Parameters) -> Triple:
+    return x[0] - at[0], (x[1] if p[0] > 1 else 0.0) - at[1], (x[2] if p[0] > 2 else p[1]) - at[2]
 
 
 @inline
@@ -119,7 +116,7 @@ def _place_on_sphere(distance: float, at: Vector, p: Vector, point: Vector) -> N
 
 
 @lifted
-def _range(x: Vector, at: Vector, p: Vector) -> tuple[float]:
+def _range(x: Triple, at: Triple, p: Parameters) -> tuple[float]:
     return (_length(_offset(x, at, p)),)
 
 
@@ -134,7 +131,7 @@ def range_only(axes: int, height: float = 0.0) -> SensorModel:
 
 
 @lifted
-def _bearing(x: Vector, at: Vector, p: Vector) -> tuple[float]:
+def _bearing(x: Triple, at: Triple, p: Parameters) -> tuple[float]:
     return (math.degrees(atan2(x[0] - at[0], x[1] - at[1])),)
 
 
@@ -156,26 +153,26 @@ def bearing(axes: int, reach: float = 0.0) -> SensorModel:
 
 
 @lifted
-def _polar(x: Vector, at: Vector, p: Vector) -> tuple[float, float]:
+def _polar(x: Triple, at: Triple, p: Parameters) -> tuple[float, float]:
     offset = _offset(x, at, p)
     return _length(offset), math.degrees(atan2(offset[0], offset[1]))
 
 
 @lifted
-def _from_polar(values: Vector, at: Vector, p: Vector) -> tuple[float, float]:
+def _from_polar(values: Triple, at: Triple, p: Parameters) -> tuple[float, float]:
     sine, cosine = sin_cos(values[1] / 360)
     level = math.sqrt(max(values[0] ** 2 - (p[1] - at[2]) ** 2, 0.0))
     return at[0] + level * sine, at[1] + level * cosine
 
 
 @lifted
-def _spherical(x: Vector, at: Vector, p: Vector) -> Triple:
+def _spherical(x: Triple, at: Triple, p: Parameters) -> Triple:
     east, north, up = offset = _offset(x, at, p)
     return _length(offset), math.degrees(atan2(east, north)), math.degrees(atan2(up, _length((east, north, 0.0))))
 
 
 @lifted
-def _from_spherical(values: Vector, at: Vector, p: Vector) -> Triple:
+def _from_spherical(values: Triple, at: Triple, p: Parameters) -> Triple:
     (sine, cosine), (up, level) = sin_cos(values[1] / 360), sin_cos(values[2] / 360)
     return at[0] + values[0] * level * sine, at[1] + values[0] * level * cosine, at[2] + values[0] * up
 
@@ -188,17 +185,17 @@ def range_bearing(axes: int, height: float = 0.0) -> SensorModel:
 
 
 @lifted
-def _time_difference(x: Vector, at: Vector, p: Vector) -> tuple[float]:
+def _time_difference(x: Triple, at: Triple, p: Parameters) -> tuple[float]:
     return ((_length(_offset(x, at, p)) - _length(_offset(x, (p[3], p[4], p[5]), p))) / p[2],)
 
 
 def tdoa(axes: int, reference: list[float], wave_speed: float = 299_792_458.0, height: float = 0.0) -> SensorModel:
     """Seconds by which a signal reaches the sensor after it reaches the reference receiver."""
-    return _looking((Value("tdoa", "s"),), _time_difference, None, axes, height, wave_speed, *reference, 0, 0)
+    return _looking((Value("tdoa", "s"),), _time_difference, None, axes, height, wave_speed, *reference)
 
 
 @lifted
-def _signal_strength(x: Vector, at: Vector, p: Vector) -> tuple[float]:
+def _signal_strength(x: Triple, at: Triple, p: Parameters) -> tuple[float]:
     return (p[2] - p[3] * _DECIBEL * log(max(_length(_offset(x, at, p)), _NEAREST)),)
 
 

@@ -24,17 +24,24 @@ Emit = Annotated[
     Callable[[Matrix, Matrix, Matrix, Cube, Matrix, int], None], pointer(Matrix, Matrix, Matrix, Cube, Matrix, int)
 ]
 
+LIFTED_PARAMETERS = 6
+Parameters = tuple[float, ...]
+Triple = tuple[float, float, float]
 
-def lifted(point: Callable[[Vector, Vector, Vector], tuple[float, ...]]) -> LaneMap:
-    """Turn `point(x, context, p)` into a loop over lanes. Results for which `out` has no row are dropped."""
+
+def lifted(point: Callable[[Triple, Triple, Parameters], tuple[float, ...]]) -> LaneMap:
+    """Turn a sensor's `point(x, at, p)` into a loop over lanes. `x` is the first three rows, the last repeated if
+    there are fewer. `p` must have LIFTED_PARAMETERS entries."""
     shared(point)
 
-    def loop(points: Matrix, context: Matrix, p: Vector, out: Matrix, n: int) -> None:
+    def loop(points: Matrix, at: Matrix, p: Vector, out: Matrix, n: int) -> None:
+        # In registers the parameters cannot change under the loop, which lets it vectorise.
+        parameters = p[0], p[1], p[2], p[3], p[4], p[5]
+        x, y, z = points[0], points[min(1, len(points) - 1)], points[min(2, len(points) - 1)]
         for lane in range(n):
-            result = point(points[:, lane], context[:, lane], p)
+            result = point((x[lane], y[lane], z[lane]), (at[0, lane], at[1, lane], at[2, lane]), parameters)
             for component in range(len(result)):
-                if component < len(out):
-                    out[component, lane] = result[component]
+                out[component, lane] = result[component]
 
     # numba names cache files and symbols after the function, so each loop takes its model's name.
     loop.__name__ = loop.__qualname__ = f"{point.__name__}_lanes"

@@ -1,5 +1,7 @@
 """The filter that serves a config's model, or the reason why the one that it names cannot."""
 
+import numpy as np
+
 from engine.filter import Filter
 from engine.filters.discrete import Discrete, Emission
 from engine.filters.gaussian import Gaussian
@@ -82,7 +84,7 @@ def _build_own(config: Config, named: NamedModel, models: tuple[Model, ...], smo
         return Imm.create(models, named.chain, unscented=kind == "ukf")
     emissions, first = [], 0
     for emission, sensor in zip(named.emissions, config.sensors.values(), strict=True):
-        emissions.append(
-            Emission(first, first := first + len(emission.values), place(sensor.at or [0]), emission.p, emission.emit)
-        )
+        stop, at = first + len(emission.values), place(sensor.at or [0]) if ":" in sensor.model else np.zeros(0)
+        emissions.append(Emission(first, stop, at, emission.p, emission.emit))
+        first = stop
     return Discrete.create(named.chain, tuple(emissions))

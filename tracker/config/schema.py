@@ -91,8 +91,8 @@ class Sensor(Section):
     exponent: Positive | None = None
     values: Names | None = None
     matrix: Rows | None = None
-    mean: list[float] | Rows | None = None
-    rate: list[Density] | list[list[Density]] | None = None
+    mean: float | list[float] | Rows | None = None
+    rate: Density | list[Density] | list[list[Density]] | None = None
     symbols: list[str | int] | None = Field(default=None, min_length=1)
     probabilities: Rows | None = None
     parameters: dict[str, float | list[float]] | None = None
