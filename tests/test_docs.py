@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from tests.support import ROOT, trackerd
-from tracker import Outcome
+from tracker import Outcome, Tracker
 from tracker.config import schema
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,9 +26,15 @@ def test_snippets_and_file_commands_run(page, tmp_path, monkeypatch):
         assert trackerd(*shlex.split(line)).returncode == 0
 
 
+@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "toml")], ids=lambda text: text.split('"')[1])
+def test_each_config_makes_a_tracker(text, tmp_path):
+    (tmp_path / "config.toml").write_text(text)
+    assert Tracker.from_config(tmp_path / "config.toml").model.params
+
+
 def test_every_config_key_and_outcome_is_documented():
-    text = (ROOT / "docs" / "config.md").read_text()
-    keys = {key for section in schema.Section.__subclasses__() for key in section.model_fields}
-    assert not [key for key in keys if not re.search(rf"[`.]{key}[`.]", text)]
+    text = "".join(page.read_text() for page in PAGES)
+    keys = {key for section in (*schema.Section.__subclasses__(), schema.Motion) for key in section.model_fields}
+    assert not [key for key in keys if not re.search(rf"[`.[]{key}[`.\] ]", text)]
     text = (ROOT / "docs" / "messages.md").read_text()
     assert not [outcome for outcome in Outcome if f"`{outcome.name.lower()}`" not in text]
