@@ -48,9 +48,14 @@ def blank_readings(values: int, count: int) -> Matrix:
 
 @kernel
 def digest(reading: Vector) -> int:
-    """Equal for two deliveries of one observation: a hash of all but the stated noise."""
-    result = 0
+    """Equal for two deliveries of one observation: a hash of all but the stated noise.
+
+    It is smaller for a reading with more values, which is thus the first of its instant to start a track.
+    """
+    result = absent = 0
     for field in range((len(reading) + VALUES) // 2):
         if not np.isnan(reading[field]):
             result = mix_number(mix(result, field), reading[field])
-    return result
+        elif field >= VALUES:
+            absent += 1
+    return min(absent, 127) << 56 | result & (1 << 56) - 1

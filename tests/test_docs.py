@@ -26,7 +26,9 @@ def test_snippets_and_file_commands_run(page, tmp_path, monkeypatch):
         assert trackerd(*shlex.split(line)).returncode == 0
 
 
-@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "toml")], ids=lambda text: text.split('"')[1])
+@pytest.mark.parametrize(
+    "text", [text for page in PAGES for text in blocks(page, "toml")], ids=lambda text: text.split('"')[1]
+)
 def test_each_config_makes_a_tracker(text, tmp_path):
     (tmp_path / "config.toml").write_text(text)
     assert Tracker.from_config(tmp_path / "config.toml").model.params

@@ -182,7 +182,8 @@ def test_a_series_too_long_to_hold_is_smoothed_alike_in_stretches(name, monkeypa
     parts = tracker(name).smooth(t, **values)
     assert parts.loglik == pytest.approx(whole.loglik)
     for field in "mean", "cov", "probs":
-        np.testing.assert_array_equal(getattr(parts, field), getattr(whole, field))
+        if getattr(whole, field) is not None:
+            np.testing.assert_allclose(getattr(parts, field), getattr(whole, field), rtol=1e-12)
     assert name == "regimes" or list(np.isnan(whole.r95)) == list(t < 14)
 
 

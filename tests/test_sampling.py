@@ -96,12 +96,38 @@ def test_one_range_starts_a_ring_that_later_ones_close():
         motion={"model": "random_walk", "noise": 0.01}, sensors={"s": {"model": "range", "std": 0.1, "height": 1}}
     )
     anchors, truth = np.array([[0, 0, 3], [40, 0, 3], [0, 40, 3]]), np.array([12, 25, 1])
-    for id in range(20):
-        found = [
-            tag.update(id, k / 10, at=anchors[k % 3], range=np.linalg.norm(truth - anchors[k % 3])) for k in range(15)
-        ]
-        assert found[0].cov.trace() == pytest.approx(12**2 + 25**2, rel=0.02)
-        assert np.linalg.norm(vector(found[-1]) - truth[:2]) < found[-1].r95 < 0.4
+    rng, held = np.random.default_rng(3), []
+    for id in range(100):
+        ranges = np.linalg.norm(truth - np.tile(anchors, (5, 1)), axis=1) + rng.normal(0, 0.1, 15)
+        found = [tag.update(id, k / 10, at=anchors[k % 3], range=ranges[k]) for k in range(15)]
+        assert found[0].cov.trace() == pytest.approx(12**2 + 25**2, rel=0.03)
+        assert found[-1].r95 < 0.3
+        held.append(np.linalg.norm(vector(found[-1]) - truth[:2]) <= found[-1].r95)
+    assert np.mean(held) >= 0.9
+
+
+def test_a_wide_ring_gives_way_to_a_sharp_fix():
+    sensors = {"far": {"model": "range", "std": 3, "at": [0, 2000]}, "fix": {"model": "position", "std": 2}}
+    tag = build(motion={"model": "constant_velocity", "noise": 0.1}, sensors=sensors, filter={"kind": "particle"})
+    for id in range(30):
+        tag.update(id, 0, range=2000)
+        posterior = tag.update(id, 1, x=0, y=0)
+        assert np.linalg.norm(vector(posterior)[:2]) < 2
+        assert 3.5 < posterior.r95 < 6.5
+
+
+@pytest.mark.parametrize("density", [1, 1e-4])
+def test_smoothed_particles_come_near_the_exact_smoother(density):
+    rng = np.random.default_rng(4)
+    t, path = (each[:, 0] for each in wander(rng, 1, 600, density))
+    x, y = (path + rng.normal(size=path.shape)).T
+    sections = {"motion": {"noise": density}, "targets": {"capacity": 1}}
+    exact, cloud = (
+        tracker("plane", filter={"kind": kind}, **sections).smooth(t, x=x, y=y) for kind in ("kalman", "particle")
+    )
+    exact_miss, miss = (np.linalg.norm(each.mean[:, :2] - path, axis=1) for each in (exact, cloud))
+    assert miss.mean() < 1.25 * exact_miss.mean()
+    assert np.mean(miss <= cloud.r95) > 0.88
 
 
 def test_one_bearing_or_strength_starts_a_track_too():

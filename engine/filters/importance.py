@@ -62,7 +62,7 @@ def _take_residuals(importance: Importance, points: Matrix, out: Matrix) -> None
 
 
 @kernel
-def add_likelihood(importance: Importance, points: Matrix) -> None:
+def add_likelihood(importance: Importance, points: Matrix, power: float) -> None:
     model, block, R, count, total = (
         importance.model,
         importance.block,
@@ -84,15 +84,16 @@ def add_likelihood(importance: Importance, points: Matrix) -> None:
             peak = math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2) - math.log(math.pi * dof * variance) / 2
             for lane in range(count):
                 excess = residual[lane] ** 2 * (1 / (dof * variance))
-                total[lane] += peak - (dof + 1) / 2 * log(1 + excess) + 0 * excess
+                # The last term carries a NaN or an overflow past the logarithm, which would not.
+                total[lane] += power * (peak - (dof + 1) / 2 * log(1 + excess)) + 0 * excess
         else:
             peak, curvature = -(LOG_TWO_PI + math.log(variance)) / 2, 1 / (2 * variance)
             for lane in range(count):
-                total[lane] += peak - curvature * residual[lane] ** 2
+                total[lane] += power * (peak - curvature * residual[lane] ** 2)
 
 
 @kernel
-def guide(importance: Importance, cloud: Cloud) -> None:
+def guide(importance: Importance, cloud: Cloud, power: float) -> None:
     """Draw each particle's noise from its posterior under sensors made linear at its centre, and weigh for that.
 
     With slopes g of a value in the standard normal noise, its precision is I + Σ g gᵀ / r and its mean solves
@@ -112,7 +113,7 @@ def guide(importance: Importance, cloud: Cloud) -> None:
         fill(pull[j], 0.0, count)
     for index in range(len(importance.residuals)):
         if not np.isnan(importance.block.value[index, 0]):
-            _add_value(importance, cloud, index)
+            _add_value(importance, cloud, index, power)
 
     factor(precision, size, count)
     solve_lower(precision, pull, count)
@@ -130,7 +131,7 @@ def guide(importance: Importance, cloud: Cloud) -> None:
 
 
 @kernel
-def _add_value(importance: Importance, cloud: Cloud, index: int) -> None:
+def _add_value(importance: Importance, cloud: Cloud, index: int, power: float) -> None:
     size, count, trust, weighted = cloud.model.size, cloud.count, cloud.spare[0], cloud.spare[1]
     residual, variance, dof = (
         importance.residuals[index],
@@ -144,7 +145,7 @@ def _add_value(importance: Importance, cloud: Cloud, index: int) -> None:
         for lane in range(count):
             slope[lane] = wrap(residual[lane] - slope[lane], period) * (1 / _NUDGE)
         add_product(spread, slope, slope, count)
-    fill(trust, 1 / variance, count)
+    fill(trust, power / variance, count)
     if dof:
         # A residual far beyond the spread is more likely an outlier than a reason to move.
         for lane in range(count):

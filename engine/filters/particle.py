@@ -32,13 +32,14 @@ from engine.summary import EFFECTIVE_SIZE, MEAN, ORIGIN, RADIUS, Layout
 
 # After the components, a state has a run of floats for each of these, and then its tail.
 _WEIGHTS, _FAMILIES, _ANCESTORS = range(3)
-_AGE, _BANDWIDTH, _ORIGIN, _TAIL = 0, 1, 2, 4
+_AGE, _ORIGIN, _TAIL = 0, 1, 3
 
 # A particle's family is two labels in one float: its forebears at the last two renamings.
 _LABELS = 2.0**26
 _RENAME_EVERY = 10
-_COLLAPSE, _FEWEST = 0.02, 10.0
-_WIDER_KERNELS = 0.15, 0.3, 0.6, 0.9
+_MOST_STAGES, _LEAST_POWER, _WIDEST = 16, 1e-18, 0.999
+# Shares of the effective size: below the first a reading is taken in stages, and each stage keeps the second.
+_COLLAPSED, _BEARABLE = 0.05, 0.2
 _RESAMPLING, _START, _NOISE, _SENSOR = range(4)
 
 
@@ -114,23 +115,13 @@ class Particles(Struct):
             block.outcome[0] = Outcome.NO_FIX
             return
 
-        bandwidth = self.bandwidth if resampled else 0.0
-        _propose(self, bandwidth, stream)
-        if self.guided and self.bandwidth:
-            # A reading far sharper than the gaps between particles leaves a few; wider kernels fill the gaps.
-            before = effective_size(cloud.weights)
-            collapsed = min(max(_COLLAPSE * before, _FEWEST), before / 2)
-            for wider in _WIDER_KERNELS:
-                if wider > bandwidth and effective_size(self.weights) < collapsed:
-                    bandwidth = wider
-                    _propose(self, bandwidth, stream)
-
+        block.loglik[0] = _correct(self, self.bandwidth if resampled else 0.0, stream)
         loglik = block.loglik[0]
         block.outcome[0] = (
             Outcome.APPLIED if np.isfinite(loglik) else Outcome.IMPOSSIBLE if loglik < 0 else Outcome.DIVERGED
         )
         if block.outcome[0] == Outcome.APPLIED:
-            _store(self, source, states[block.destination[0]], starting, resampled, bandwidth)
+            _store(self, source, states[block.destination[0]], starting, resampled)
 
     @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
@@ -149,7 +140,7 @@ class Particles(Struct):
             copy(self.origins[:2, 0], source[tail + _ORIGIN :], 2)
             copy(self.origins[2:, 0], later[tail + _ORIGIN :], 2)
             recentre(cloud, self.origins[:2], self.origins[2:])
-        set_kernel(cloud, later[tail + _BANDWIDTH])
+        set_kernel(cloud, 0.0)
         stream = mix_number(mix_number(self.seed, later[0]), block.reading[TIME, 0])
         simulate_backward(cloud, later, later[(size + _ANCESTORS) * count :], stream, self.weights)
         copy(out, source, self.state_size)
@@ -228,24 +219,56 @@ def _draw_start(particles: Particles, stream: int) -> bool:
 
 
 @kernel
-def _propose(particles: Particles, bandwidth: float, stream: int) -> None:
-    """Draw the next cloud from the moved one, and weigh it."""
-    cloud, importance = particles.cloud, particles.importance
-    set_kernel(cloud, bandwidth)
-    fill_normal(cloud.normal, particles.model.size, mix(stream, _NOISE), cloud.count)
-    fill(importance.log_weights, 0.0, cloud.count)
-    if particles.guided:
-        guide(importance, cloud)
-    scatter(cloud, cloud.centres, cloud.points)
-    add_likelihood(importance, cloud.points)
-    copy(particles.weights, cloud.weights, cloud.count)
-    particles.block.loglik[0] = reweigh(particles.weights, importance.log_weights)
+def _correct(particles: Particles, bandwidth: float, stream: int) -> float:
+    """Draw the next cloud from the moved one, and weigh it. Returns the reading's log predictive density.
+
+    A reading far sharper than the gaps between particles would leave only a few. With a kernel to renew the cloud,
+    it is taken in stages, each a power of its likelihood that the cloud can bear (Musso, Oudjane and Le Gland).
+    """
+    cloud, count, left, loglik = particles.cloud, particles.cloud.count, 1.0, 0.0
+    for stage in range(_MOST_STAGES):
+        power, before, substream = left, effective_size(cloud.weights), mix(mix(stream, _NOISE), stage)
+        last = stage == _MOST_STAGES - 1
+        # What many stages have not reached is far outside the cloud, and only a kernel as wide as that can follow.
+        gained = _propose(particles, _WIDEST if last else bandwidth, power, substream)
+        if particles.bandwidth and not last and effective_size(particles.weights) < _COLLAPSED * before:
+            while effective_size(particles.weights) < _BEARABLE * before and power > _LEAST_POWER:
+                power /= 4
+                gained = _propose(particles, bandwidth, power, substream)
+        loglik, left = loglik + gained, left - power
+        if left <= 0:
+            break
+        lineage = particles.importance.log_weights
+        for i in range(count):
+            lineage[i] = cloud.ancestors[i]
+        resample(particles.scheme, particles.weights, mix(substream, -1), cloud.ancestors, cloud.spare)
+        for i in range(particles.model.size):
+            pick(cloud.moved[i], cloud.points[i], cloud.ancestors, count)
+        for i in range(count):
+            cloud.ancestors[i] = int(lineage[cloud.ancestors[i]])
+        fill(cloud.weights, 1 / count, count)
+        discretise(cloud, 0.0)
+        bandwidth = particles.bandwidth
+    return loglik
 
 
 @kernel
-def _store(
-    particles: Particles, source: Vector, out: Vector, starting: bool, resampled: bool, bandwidth: float
-) -> None:
+def _propose(particles: Particles, bandwidth: float, power: float, stream: int) -> float:
+    """Draw and weigh by this power of the likelihood. Returns the log of the evidence."""
+    cloud, importance = particles.cloud, particles.importance
+    set_kernel(cloud, bandwidth)
+    fill_normal(cloud.normal, particles.model.size, stream, cloud.count)
+    fill(importance.log_weights, 0.0, cloud.count)
+    if particles.guided:
+        guide(importance, cloud, power)
+    scatter(cloud, cloud.centres, cloud.points)
+    add_likelihood(importance, cloud.points, power)
+    copy(particles.weights, cloud.weights, cloud.count)
+    return reweigh(particles.weights, importance.log_weights)
+
+
+@kernel
+def _store(particles: Particles, source: Vector, out: Vector, starting: bool, resampled: bool) -> None:
     cloud, size, count, tail = (
         particles.cloud,
         particles.model.size,
@@ -269,7 +292,7 @@ def _store(
     if particles.keeps_ancestors:
         for i in range(count):
             out[(size + _ANCESTORS) * count + i] = cloud.ancestors[i]
-    out[tail + _AGE], out[tail + _BANDWIDTH] = age, bandwidth
+    out[tail + _AGE] = age
     copy(out[tail + _ORIGIN :], particles.origins[:, 0], 2)
 
 
