@@ -8,19 +8,21 @@ from numpy.typing import NDArray
 
 from engine.jit import entry, inline
 from engine.random import mix
+from engine.readings import reading_size
 from engine.structs import Integers, Matrix, Struct
 
 NO_SLOT = -1
-TIES = 32
+TIES = 24
 
 TRACK = np.dtype(
     [
         ("key", np.int64),
-        ("count", np.int64),  # observations absorbed; they are numbered from 0 in time order
+        ("count", np.int64),  # readings taken in; they are numbered from 0 in time order
+        ("absorbed", np.int64),  # those of them that the filter did not refuse
         ("oldest", np.int64),  # the number of the oldest one still held
         ("newest", np.float64),  # the time of the last one
         ("loglik", np.float64),  # and its log predictive density
-        ("ties", np.int32),  # digests written to the target's row of `Bank.ties`
+        ("ties", np.int32),  # ranks written to the target's row of `Bank.ties`
         ("waves", np.int32),  # scratch: its rows in the batch at hand
     ],
     align=True,
@@ -42,13 +44,17 @@ class Bank(Struct):
     """Open addressing: a slot plus one, or zero."""
     tracks: Annotated[NDArray[Any], numba.from_dtype(TRACK)[::1]]
     ties: Annotated[NDArray[np.int32], numba.int32[:, ::1]]
-    """Digests of readings that shared a stamp: more of those can arrive than the ring holds."""
+    """Ranks of readings that shared a stamp: more of those can arrive than the ring holds."""
+    precedence: Integers
+    """For each value, how far having it brings a reading forward among those of its instant."""
+    absorbed: Integers
+    """Like the states, after each reading. Where it is 0 the track had not begun, and there is no state."""
     readings: Matrix
     states: Matrix
 
     @staticmethod
     def create(
-        capacity: int, reading_size: int, state_size: int, late_observations: int, lateness: float, lag: int
+        capacity: int, precedence: Integers, state_size: int, late_observations: int, lateness: float, lag: int
     ) -> "Bank":
         depth = max(late_observations, lag) + 1
         return Bank(
@@ -59,7 +65,9 @@ class Bank(Struct):
             index=np.zeros(1 << (2 * capacity - 1).bit_length(), np.int32),
             tracks=np.zeros(capacity, TRACK),
             ties=np.zeros((capacity, TIES), np.int32),
-            readings=np.zeros((depth * capacity, reading_size)),
+            precedence=precedence,
+            absorbed=np.zeros(depth * capacity, np.int64),
+            readings=np.zeros((depth * capacity, reading_size(len(precedence)))),
             states=np.zeros((depth * capacity, state_size)),
         )
 
@@ -76,7 +84,7 @@ class Bank(Struct):
             array[slots] = exported[name]
 
     def _by_slot(self) -> dict[str, NDArray[Any]]:
-        rings = {"readings": self.readings, "states": self.states}
+        rings = {"absorbed": self.absorbed, "readings": self.readings, "states": self.states}
         by_slot = {name: ring.reshape(self.depth, len(self.tracks), -1).swapaxes(0, 1) for name, ring in rings.items()}
         return {"tracks": self.tracks, "ties": self.ties, **by_slot}
 

@@ -70,7 +70,7 @@ def absorb(
                 for lane in range(len(chosen)):
                     pending.row[lane], pending.slot[lane] = base + chosen[lane], intake.slots[chosen[lane]]
                 insert(intake.bank, filter, pending, readings, outcomes, len(chosen))
-                lanes = _keep_absorbed(intake, chosen, base, outcomes) if len(summaries) else 0
+                lanes = _keep_changed(intake, chosen, base, outcomes) if len(summaries) else 0
                 if lanes:
                     report(intake.bank, filter, intake.horizons, pending.slot, pending.row, summaries, lanes)
                     if intake.fixed_lag.lag:
@@ -109,11 +109,12 @@ def _schedule(intake: Intake, keys: Integers, outcomes: Codes) -> int:
 
 
 @kernel
-def _keep_absorbed(intake: Intake, chosen: Integers, base: int, outcomes: Codes) -> int:
-    """Refill `pending` with the chosen rows that were absorbed. Returns how many."""
+def _keep_changed(intake: Intake, chosen: Integers, base: int, outcomes: Codes) -> int:
+    """Refill `pending` with the chosen rows that were absorbed, or that a track coasted through. Returns how many."""
     lanes = 0
     for row in chosen:
-        if outcomes[base + row] <= Outcome.REPLAYED:
+        outcome, begun = outcomes[base + row], intake.bank.tracks[intake.slots[row]]["absorbed"] > 0
+        if begun and (outcome <= Outcome.REPLAYED or outcome == Outcome.IMPOSSIBLE):
             intake.pending.row[lanes], intake.pending.slot[lanes] = base + row, intake.slots[row]
             lanes += 1
     return lanes

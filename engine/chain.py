@@ -1,8 +1,12 @@
 """A finite Markov chain: the states of an HMM, or the modes of an IMM."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
-from engine.jit import inline
+from engine.elementary import exp
+from engine.jit import inline, kernel
 from engine.ladder import DIGIT_BITS, FINE_TICK, RADIX, build_ladder
 from engine.lanes import add_scaled, copy, set_scaled
 from engine.structs import Cube, Matrix, Struct, Vector
@@ -16,6 +20,11 @@ class Chain(Struct):
     backward: Cube
     """Their transposes."""
     spare: Vector
+
+    @property
+    def mixes(self) -> bool:
+        """Whether every state has a chance worth a float at the start, and after any tick from any other."""
+        return bool(min(self.start.min(), self.forward[1].min()) > 1e-100)
 
     @staticmethod
     def from_transition(start: Vector, transition: Matrix, step: float) -> "Chain":
@@ -48,14 +57,27 @@ def _chain(start: Vector, tick: float, ladder: Cube) -> Chain:
 @inline
 def climb(ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector, count: int) -> None:
     """out = vector · (the ladder's matrix for this many ticks)."""
-    _multiply(ladder[np.uint64(ticks & (RADIX - 1))], vector, out, count)
+    _climb(_multiply, ladder, ticks, vector, out, spare, count)
+
+
+@kernel
+def climb_in_logs(ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector) -> None:
+    """The same, with `vector` and `out` as logarithms."""
+    _climb(_multiply_in_logs, ladder, ticks, vector, out, spare, len(spare))
+
+
+@inline
+def _climb(
+    multiply: Callable[..., None], ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector, count: int
+) -> None:
+    multiply(ladder[np.uint64(ticks & (RADIX - 1))], vector, out, count)
     place, rest = 0, ticks
     while rest >= RADIX:
         place, rest = place + RADIX, rest >> DIGIT_BITS
         digit = rest & (RADIX - 1)
         if digit:
             copy(spare, out, count)
-            _multiply(ladder[place + digit], spare, out, count)
+            multiply(ladder[place + digit], spare, out, count)
 
 
 @inline
@@ -63,3 +85,15 @@ def _multiply(matrix: Matrix, vector: Vector, out: Vector, count: int) -> None:
     set_scaled(out, vector[0], matrix[0], count)
     for j in range(1, count):
         add_scaled(out, vector[j], matrix[j], count)
+
+
+@kernel
+def _multiply_in_logs(matrix: Matrix, vector: Vector, out: Vector, count: int) -> None:
+    for j in range(count):
+        best, scaled = -np.inf, 0.0
+        for i in range(count):
+            best = max(best, vector[i] if matrix[i, j] else -np.inf)
+        for i in range(count if best > -np.inf else 0):
+            if matrix[i, j]:
+                scaled += matrix[i, j] * exp(vector[i] - best)
+        out[j] = best + math.log(scaled)

@@ -8,9 +8,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from engine.jit import kernel
+from engine.jit import entry, kernel
 from engine.random import mix, mix_number
-from engine.structs import Matrix, Vector
+from engine.structs import Integers, Matrix, Vector
 
 TIME, SENSOR, AT, VALUES = 0, 1, 2, 5
 
@@ -48,14 +48,24 @@ def blank_readings(values: int, count: int) -> Matrix:
 
 @kernel
 def digest(reading: Vector) -> int:
-    """Equal for two deliveries of one observation: a hash of all but the stated noise.
-
-    It is smaller for a reading with more values, which is thus the first of its instant to start a track.
-    """
-    result = absent = 0
+    """Equal for two deliveries of one observation: a hash of all but the stated noise."""
+    result = 0
     for field in range((len(reading) + VALUES) // 2):
         if not np.isnan(reading[field]):
             result = mix_number(mix(result, field), reading[field])
-        elif field >= VALUES:
-            absent += 1
-    return min(absent, 127) << 56 | result & (1 << 56) - 1
+    return result
+
+
+@kernel
+def rank(reading: Vector, precedence: Integers) -> int:
+    """Orders the readings of one instant: those with the values of most precedence first, and then by digest."""
+    lacking = 0
+    for index in range(len(precedence)):
+        lacking += precedence[index] * np.isnan(reading[VALUES + index])
+    return lacking << 48 | digest(reading) & (1 << 48) - 1
+
+
+@entry
+def rank_all(readings: Matrix, precedence: Integers, ranks: Integers) -> None:
+    for row in range(len(ranks)):
+        ranks[row] = rank(readings[:, row], precedence)

@@ -32,7 +32,7 @@ class FixedLag(Struct):
 def _write_header(bank: Bank, slot: int, out: Vector) -> int:
     """Writes the time of the first estimate too. Returns the row of the target's newest state."""
     track = bank.tracks[slot]
-    out[summary.COUNT], out[summary.LOGLIK] = track["count"], track["loglik"]
+    out[summary.COUNT], out[summary.LOGLIK] = track["absorbed"], track["loglik"]
     out[summary.HEADER + summary.TIME] = track["newest"]
     return ring_row(bank, slot, track["count"] - 1)
 
@@ -60,7 +60,8 @@ def report_smoothed(
     for lane in range(n):
         track = bank.tracks[slots[lane]]
         summaries[rows[lane], column + summary.TIME] = np.nan
-        if track["count"] - track["oldest"] > fixed.lag:
+        earlier = track["count"] - 1 - fixed.lag
+        if earlier >= track["oldest"] and bank.absorbed[ring_row(bank, slots[lane], earlier)]:
             fixed.slots[lanes], fixed.rows[lanes] = slots[lane], rows[lane]
             copy(fixed.smoothed[lanes], bank.states[ring_row(bank, slots[lane], track["count"] - 1)], filter.state_size)
             lanes += 1
@@ -84,7 +85,7 @@ def report_smoothed(
 def take_snapshot(bank: Bank, key: int, snapshot: Vector) -> int:
     """Copy the start of a summary and then the target's state, to be summarised later or never. Returns its slot."""
     slot = slot_of(bank, key, False)
-    if slot == NO_SLOT or not bank.tracks[slot]["count"]:
+    if slot == NO_SLOT or not bank.tracks[slot]["absorbed"]:
         return NO_SLOT
     state = bank.states[_write_header(bank, slot, snapshot)]
     copy(snapshot[SNAPSHOT_STATE:], state, len(state))

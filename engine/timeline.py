@@ -1,4 +1,9 @@
-"""Each target's observations in time order: duplicates, late arrivals and their replay, for every filter."""
+"""Each target's observations in time order: duplicates, late arrivals and their replay, for every filter.
+
+A reading that the filter refuses is held all the same, since an earlier one may yet come and change that. The
+track coasts through it, or has no state there if it has not begun. So a posterior depends on which readings
+have arrived, and not on their order.
+"""
 
 import numpy as np
 
@@ -6,9 +11,9 @@ from engine.bank import TIES, Bank, ring_row
 from engine.block import NO_SOURCE
 from engine.filter import Filter
 from engine.jit import inline, kernel
-from engine.lanes import copy
-from engine.readings import TIME, Outcome, digest
-from engine.structs import Codes, Integers, Matrix, Struct, Vector
+from engine.lanes import copy, fill
+from engine.readings import TIME, VALUES, Outcome, rank
+from engine.structs import Codes, Flags, Integers, Matrix, Struct, Vector
 
 _HELD = -1
 """In place of a batch row: the lane is replaying a reading that the bank holds."""
@@ -20,10 +25,14 @@ class Insertions(Struct):
     row: Integers
     slot: Integers
     number: Integers
+    absorbed: Integers
+    """How many readings before that number the track has absorbed."""
+    coasting: Flags
 
     @staticmethod
     def create(lanes: int) -> "Insertions":
-        return Insertions(*np.zeros((3, lanes), np.int64))
+        row, slot, number, absorbed = np.zeros((4, lanes), np.int64)
+        return Insertions(row, slot, number, absorbed, np.zeros(lanes, bool))
 
 
 @kernel
@@ -34,14 +43,14 @@ def insert(bank: Bank, filter: Filter, pending: Insertions, readings: Matrix, ou
         row, slot = pending.row[candidate], pending.slot[candidate]
         track = bank.tracks[slot]
         outcome, number = Outcome.APPLIED, track["count"]
-        if not number:
-            outcome = Outcome.STARTED
-        elif readings[TIME, row] <= track["newest"]:
+        if number and readings[TIME, row] <= track["newest"]:
             outcome, number = _place_among_held(bank, slot, readings[:, row], filter.exact)
-        outcomes[row] = outcome
+        outcomes[row] = Outcome.STARTED if outcome <= Outcome.REPLAYED and not track["absorbed"] else outcome
         if outcome <= Outcome.REPLAYED:
-            pending.row[lanes], pending.slot[lanes], pending.number[lanes] = row, slot, number
-            _load(bank, filter, lanes, slot, number, readings[:, row])
+            absorbed, before = track["absorbed"], track["newest"]
+            if number < track["count"]:
+                absorbed, before = _before(bank, slot, number)
+            _load(bank, filter, pending, lanes, row, slot, number, absorbed, before, readings[:, row])
             lanes += 1
 
     # A lane first steps its new reading, and in each later round the next held one that came after it.
@@ -49,27 +58,46 @@ def insert(bank: Bank, filter: Filter, pending: Insertions, readings: Matrix, ou
         filter.step(filter.own, bank.states, lanes)
         stepped, lanes = lanes, 0
         for lane in range(stepped):
-            row, slot, number = pending.row[lane], pending.slot[lane], pending.number[lane]
-            track, t = bank.tracks[slot], block.reading[TIME, lane]
-            if block.outcome[lane] == Outcome.APPLIED:
-                if row != _HELD:
-                    _hold(bank, slot, number, block.destination[lane], block.reading[:, lane])
-                track["newest"], track["loglik"] = t, block.loglik[lane]
-                row, number = _HELD, number + 1
-            elif row == _HELD:
-                _discard(bank, slot, number)
-            elif block.outcome[lane] == Outcome.NO_FIX and track["count"] and not number and _time(bank, slot, 0) == t:
-                # It cannot start the track, but it can follow the reading of the same instant that did.
-                number = 1
-            else:
+            row, slot, number, absorbed = (
+                pending.row[lane],
+                pending.slot[lane],
+                pending.number[lane],
+                pending.absorbed[lane],
+            )
+            track, t, coasted = bank.tracks[slot], block.reading[TIME, lane], pending.coasting[lane]
+            failed = block.outcome[lane] != Outcome.APPLIED
+            if failed and row != _HELD and not coasted:
                 outcomes[row] = block.outcome[lane]
+            if failed and absorbed and not coasted:
+                _load(
+                    bank,
+                    filter,
+                    pending,
+                    lanes,
+                    row,
+                    slot,
+                    number,
+                    absorbed,
+                    t - block.dt[lane],
+                    block.reading[:, lane],
+                )
+                fill(block.reading[VALUES:, lanes], np.nan, len(block.reading) - VALUES)
+                pending.coasting[lanes] = True
+                lanes += 1
                 continue
-            if row != _HELD or number < track["count"]:
-                pending.row[lanes], pending.slot[lanes], pending.number[lanes] = row, slot, number
+            if failed and coasted:
+                # The state itself has broken down, so there is nothing to hold here or after.
                 if row == _HELD:
-                    _load(bank, filter, lanes, slot, number, bank.readings[ring_row(bank, slot, number)])
-                else:
-                    _load(bank, filter, lanes, slot, number, readings[:, row])
+                    track["count"] = number
+                continue
+            if row != _HELD:
+                _hold(bank, slot, number, block.destination[lane], readings[:, row])
+            absorbed += not (failed or coasted)
+            bank.absorbed[block.destination[lane]] = track["absorbed"] = absorbed
+            track["newest"], track["loglik"] = t, block.loglik[lane]
+            if number + 1 < track["count"]:
+                held = bank.readings[ring_row(bank, slot, number + 1)]
+                _load(bank, filter, pending, lanes, _HELD, slot, number + 1, absorbed, t, held)
                 lanes += 1
 
 
@@ -81,15 +109,14 @@ def _place_among_held(bank: Bank, slot: int, reading: Vector, exact: bool) -> tu
     while after > track["oldest"] and _time(bank, slot, after - 1) > t:
         after -= 1
 
-    own, number, tied = digest(reading), after, after
+    own, number, tied = rank(reading, bank.precedence), after, after
     while tied > track["oldest"] and _time(bank, slot, tied - 1) == t:
         tied -= 1
-        other = digest(bank.readings[ring_row(bank, slot, tied)])
+        other = rank(bank.readings[ring_row(bank, slot, tied)], bank.precedence)
         if other == own:
             return Outcome.DUPLICATE, number
         _remember_tie(bank, slot, other)
         if other > own and not exact:
-            # Readings of one instant are ordered by digest, so that the order of arrival leaves no trace.
             number = tied
     if tied < after and _among_ties(bank, slot, own):
         return Outcome.DUPLICATE, number
@@ -102,35 +129,54 @@ def _place_among_held(bank: Bank, slot: int, reading: Vector, exact: bool) -> tu
 
 @inline
 def _time(bank: Bank, slot: int, number: int) -> float:
-    return bank.readings[ring_row(bank, slot, number), TIME]  # type: ignore[no-any-return]
+    return float(bank.readings[ring_row(bank, slot, number), TIME])
 
 
 @kernel
-def _among_ties(bank: Bank, slot: int, reading_digest: int) -> bool:
+def _before(bank: Bank, slot: int, number: int) -> tuple[int, float]:
+    """How many readings had been absorbed before this number, and the time of the last one held."""
+    if not number:
+        return 0, 0.0
+    return bank.absorbed[ring_row(bank, slot, number - 1)], _time(bank, slot, number - 1)
+
+
+@kernel
+def _among_ties(bank: Bank, slot: int, reading_rank: int) -> bool:
     for index in range(min(bank.tracks[slot]["ties"], TIES)):
-        if bank.ties[slot, index] == np.int32(reading_digest):
+        if bank.ties[slot, index] == np.int32(reading_rank):
             return True
     return False
 
 
 @kernel
-def _remember_tie(bank: Bank, slot: int, reading_digest: int) -> None:
-    if not _among_ties(bank, slot, reading_digest):
+def _remember_tie(bank: Bank, slot: int, reading_rank: int) -> None:
+    if not _among_ties(bank, slot, reading_rank):
         track = bank.tracks[slot]
-        bank.ties[slot, track["ties"] % TIES] = np.int32(reading_digest)
+        bank.ties[slot, track["ties"] % TIES] = np.int32(reading_rank)
         track["ties"] = track["ties"] + 1 if track["ties"] + 1 < 2 * TIES else TIES
 
 
 @inline
-def _load(bank: Bank, filter: Filter, lane: int, slot: int, number: int, reading: Vector) -> None:
-    """Set a lane to step from observation `number - 1` to `number`."""
-    block, track = filter.block, bank.tracks[slot]
-    block.key[lane], block.destination[lane] = track["key"], ring_row(bank, slot, number)
+def _load(
+    bank: Bank,
+    filter: Filter,
+    pending: Insertions,
+    lane: int,
+    row: int,
+    slot: int,
+    number: int,
+    absorbed: int,
+    before: float,
+    reading: Vector,
+) -> None:
+    """Set a lane to step from observation `number - 1`, at time `before`, to `number`."""
+    block = filter.block
+    pending.row[lane], pending.slot[lane], pending.number[lane] = row, slot, number
+    pending.absorbed[lane], pending.coasting[lane] = absorbed, False
+    block.key[lane], block.destination[lane] = bank.tracks[slot]["key"], ring_row(bank, slot, number)
     block.source[lane], block.dt[lane] = NO_SOURCE, 0.0
-    if number:
-        block.source[lane] = ring_row(bank, slot, number - 1)
-        before = track["newest"] if number == track["count"] else _time(bank, slot, number - 1)
-        block.dt[lane] = reading[TIME] - before
+    if absorbed:
+        block.source[lane], block.dt[lane] = ring_row(bank, slot, number - 1), reading[TIME] - before
     copy(block.reading[:, lane], reading, len(reading))
 
 
@@ -138,21 +184,7 @@ def _load(bank: Bank, filter: Filter, lane: int, slot: int, number: int, reading
 def _hold(bank: Bank, slot: int, number: int, row: int, reading: Vector) -> None:
     track = bank.tracks[slot]
     for later in range(track["count"], number, -1):
-        _move_reading(bank, slot, later - 1, later)
+        copy(bank.readings[ring_row(bank, slot, later)], bank.readings[ring_row(bank, slot, later - 1)], len(reading))
     copy(bank.readings[row], reading, len(reading))
     track["count"] += 1
     track["oldest"] = max(track["oldest"], track["count"] - bank.depth)
-
-
-@kernel
-def _discard(bank: Bank, slot: int, number: int) -> None:
-    """Drop a held reading that the filter can no longer absorb, now that an earlier one has come."""
-    track = bank.tracks[slot]
-    track["count"] -= 1
-    for later in range(number, track["count"]):
-        _move_reading(bank, slot, later + 1, later)
-
-
-@kernel
-def _move_reading(bank: Bank, slot: int, old: int, new: int) -> None:
-    copy(bank.readings[ring_row(bank, slot, new)], bank.readings[ring_row(bank, slot, old)], bank.readings.shape[1])

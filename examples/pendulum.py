@@ -10,6 +10,8 @@ GRAVITY = 9.81
 @motion(states=("angle", "rate"), noise=(0.0, 0.01), parameters={"length": 1.0, "damping": 0.05})
 def swing(x, dt, p):
     angle, rate = x[0], x[1]
+    # A gap can be of any length, and tracking waits for this function. After five minutes the swing has died away.
+    dt = min(dt, 300.0)
     steps = max(1, ceil(dt / 0.01))
     for _ in range(steps):
         rate -= dt / steps * (GRAVITY / p.length * sin(angle) + p.damping * rate)

@@ -42,7 +42,8 @@ def emission(kind, rng, count, steps):
 def test_filter_smoothers_path_and_forecast_are_those_of_all_paths(kind, clock, count):
     rng, steps = np.random.default_rng(count), 6
     start, matrix = rng.dirichlet(np.ones(count)), rng.dirichlet(np.ones(count), count)
-    matrix[0] = np.eye(count)[0] / 2 + np.eye(count)[1] / 2
+    if kind in ("categorical", "correlated"):
+        matrix[0] = np.eye(count)[0] / 2 + np.eye(count)[1] / 2
     if clock == "steps":
         t, chain = 1767225600 + 0.5 * np.array([0, 1, 1, 3, 4, 37]), {"transition": matrix.tolist(), "step": 0.5}
 
@@ -142,3 +143,22 @@ def test_the_next_count_is_forecast_and_only_counts_are_taken():
     assert set(counts.update_many("a", 1901, count=2.5)) == {Outcome.BAD_VALUE}
     with pytest.raises(ObservationError, match="count must be from 0"):
         counts.update("a", 1901, count=-1)
+
+
+@pytest.mark.parametrize("excursion", [[90], [10] * 14, [10] * 30])
+def test_a_state_too_unlikely_for_a_float_can_come_back(excursion):
+    y = np.array([0] * 5 + excursion + [0] * 100, float)
+    chain = {"states": ["new", "worn"], "start": [1, 0], "transition": [[0.99, 0.01], [0, 1]]}
+    hmm = build(chain=chain, sensors={"s": SILENT | {"mean": [0, 10]}})
+    hmm.update_many("a", np.arange(len(y)), y=y)
+    smoothed = hmm.smooth(np.arange(len(y)), y=y)
+    assert hmm.posterior("a").probs["new"] == pytest.approx(1)
+    assert smoothed.loglik == pytest.approx(stats.norm.logpdf(y).sum() + (len(y) - 1) * np.log(0.99))
+    np.testing.assert_allclose(smoothed.probs[:, 0], 1)
+    assert not smoothed.path.any()
+
+
+def test_readings_of_one_step_may_contradict_each_other_beyond_a_float():
+    regimes = tracker("regimes")
+    assert set(regimes.update_many("a", [0, 0], y=[500, -500])) == {Outcome.STARTED, Outcome.APPLIED}
+    assert sum(regimes.posterior("a").probs.values()) == pytest.approx(1)

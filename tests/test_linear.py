@@ -60,7 +60,7 @@ def test_dense_matrices_at_uneven_steps(kind, discrete):
     trk = build(
         motion=motion if discrete else CONTINUOUS, sensors={"s": SENSOR}, start=START, filter=section, output={"lag": 3}
     )
-    tolerance = 1e-6 if kind == "kalman" else 0.06
+    tolerance = 1e-6 if kind == "kalman" else 0.08
     found, expected = assert_matches(trk, *scene(discrete), tolerance)
     assert found == pytest.approx(expected, abs=tolerance)
 

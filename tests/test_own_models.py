@@ -61,6 +61,8 @@ def test_an_edit_takes_effect_at_the_next_start(tmp_path):
         ("p.gain *", "len(open(__file__).name) *", "mine.py:10: cannot be compiled: .*open"),
         ("radar(x, at, p)", "radar(x, at)", "mine.py:7: TypeError"),
         (", degrees(atan2(east, north))", "", "mine.py:7: expected it to return 2"),
+        ("offset(x, at)\n    return p", "x[:2] - at\n    return p", "mine.py:9: ValueError: operands"),
+        ("degrees(atan2(east, north))", "x[:2]", "mine.py:7: expected it to return 2"),
         ('angles=("bearing",)', 'angles="baring"', "mine.py:7: ValueError: angles names baring"),
         ("def radar", "def sonar", "to have a function radar marked with @sensor"),
     ],
@@ -77,6 +79,18 @@ def test_a_mistake_on_a_rare_branch_costs_one_observation_and_is_reported_with_i
     assert list(outcomes) == [Outcome.STARTED, Outcome.DIVERGED, Outcome.STARTED]
     with pytest.raises(ObservationError, match=r"mine.py:5: IndexError"):
         trk.update(1, 1, range=500, bearing=180, at=[0, 0, 99])
+
+
+def test_a_branch_that_returns_nothing_is_reported(tmp_path):
+    trk = own(tmp_path, RADAR.replace("    return p.gain", "    if east < 900: return p.gain"))
+    with pytest.raises(ObservationError, match=r"mine.py:7: expected it to return 2 .* got None"):
+        trk.update(1, 0, range=500, bearing=180, at=[-5000, 0])
+
+
+def test_a_value_outside_the_functions_domain_is_reported_with_its_line(tmp_path):
+    trk = own(tmp_path, RADAR.replace("p.gain *", "sqrt(-north) *").replace("hypot\n", "hypot, sqrt\n"))
+    with pytest.raises(ObservationError, match=r"mine.py:10: ValueError: math domain"):
+        trk.update(1, 0, range=500, bearing=180, at=[0, -900])
 
 
 def test_an_emission_of_ones_own_takes_each_states_parameters(tmp_path):

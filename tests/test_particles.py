@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support import tracker, wander
+from tests.support import build, tracker, wander
 from tracker import Outcome
 
 
@@ -72,8 +72,21 @@ def test_a_range_alone_cannot_start_a_track_but_counts_later():
     assert radar.posterior("a").cov[1, 1] < 20
 
 
-def test_a_reading_that_no_particle_can_explain_leaves_the_cloud_as_it_was():
+def test_a_reading_that_no_particle_can_explain_is_coasted_through():
     radar = tracker("radar")
     before = radar.update("a", t=0, range=500, bearing=0)
     assert radar.update_many("a", 1, range=1e15, bearing=0, std=1e-160)[0] == Outcome.IMPOSSIBLE
-    assert repr(radar.posterior("a")) == repr(before)
+    after = radar.posterior("a")
+    assert (after.t, after.n) == (1, 1)
+    assert after.r95 == pytest.approx(before.predict(1).r95, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("noise", "r95"),
+    [({"covariance": [[1, 0.95], [0.95, 1]]}, 2.746), ({"std": 1, "dof": 3}, 4.37)],
+    ids=["correlated", "heavy"],
+)
+def test_the_first_cloud_has_the_sensors_own_noise(noise, r95):
+    sections = {"motion": {"model": "random_walk", "noise": 1}, "sensors": {"s": {"model": "position"} | noise}}
+    cloud = build(**sections, filter={"kind": "particle", "particles": 100_000})
+    assert cloud.update("a", 0, x=0, y=0).r95 == pytest.approx(r95, rel=0.02)

@@ -69,7 +69,7 @@ def test_the_reported_monte_carlo_error_is_the_spread_between_runs(name, section
     ("std", "density", "gap"), [(0.01, 0.05, 0), (5, 1e-7, 0), (1, 0.05, 3600)], ids=["precise", "slow", "gap"]
 )
 def test_by_default_a_cloud_survives_where_the_textbook_filter_collapses(std, density, gap):
-    rng, targets = np.random.default_rng(2), 20
+    rng, targets = np.random.default_rng(2), 50
     t, path = wander(rng, targets, 200, density)
     t[100:] += gap
     fixes = path + std * rng.normal(size=path.shape)
@@ -136,3 +136,24 @@ def test_one_bearing_or_strength_starts_a_track_too():
     ring = build(motion=motion, sensors={"s": {"model": "rssi", "std": 0.1, "power": -40}}).update("a", 0, rssi=-60)
     assert vector(ray) == pytest.approx([200, 0], abs=7)
     assert ring.cov.trace() == pytest.approx(100, rel=0.03)
+
+
+@pytest.mark.parametrize(("anchors", "steps"), [([[0, 0]], 80), ([[0, 0], [40, 0]], 200)], ids=["ring", "mirror"])
+def test_a_cloud_keeps_most_of_a_doubt_that_the_readings_cannot_settle(anchors, steps):
+    rng, targets = np.random.default_rng(5), 60
+    sections = {"motion": {"model": "constant_velocity", "noise": 0.05}, "start": {"velocity_variance": 1}}
+    tags, held = build(**sections, sensors={"s": {"model": "range", "std": 0.1}}), []
+    position, velocity = rng.uniform(10, 30, (targets, 2)), rng.normal(size=(targets, 2))
+    for k in range(steps):
+        kick = rng.normal(0, np.sqrt(0.05 / 4), velocity.shape)
+        position, velocity, at = position + (velocity + kick / 2) / 4, velocity + kick, anchors[k % len(anchors)]
+        tags.update_many(
+            np.arange(targets), k / 4, at=at, range=np.linalg.norm(position - at, axis=1) + rng.normal(0, 0.1, targets)
+        )
+        if k >= 10 and k % 5 == 0:
+            held += [
+                np.linalg.norm(vector(p)[:2] - position[int(p.id)]) <= p.r95
+                for p in map(tags.posterior, range(targets))
+            ]
+    print(f"coverage {np.mean(held):.2f}")
+    assert np.mean(held) > 0.6

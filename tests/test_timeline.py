@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +11,8 @@ from tracker import Outcome
 from tracker.tracking import Tracking
 
 DAY = 86400
+SYMBOLS = {"model": "categorical", "values": ["c"], "symbols": [*"pq"], "probabilities": [[1, 0], [0, 1]]}
+PARTS = {"radar": {"model": "range_bearing", "std": [1, 1]}, "log": {"model": "velocity", "std": 1}}
 VALUES = {
     "walk": lambda k: {"x": k},
     "plane": lambda k: {"x": k, "y": -k},
@@ -100,15 +104,39 @@ def test_the_same_reading_from_a_second_sensor_counts():
 def test_more_readings_of_one_instant_than_the_history_holds_count_once_each(name):
     tracking = tracker(name)
     for expected in Outcome.APPLIED, Outcome.DUPLICATE:
-        assert set(tracking.update_many("a", np.full(30, 5), **VALUES[name](np.arange(30)))[1:]) == {expected}
-    assert tracking.posterior("a").n == 30
+        assert set(tracking.update_many("a", np.full(24, 5), **VALUES[name](np.arange(24)))[1:]) == {expected}
+    assert tracking.posterior("a").n == 24
 
 
-def test_a_held_reading_that_a_late_one_makes_impossible_is_dropped():
-    walk = tracker("walk", motion={"noise": 1e-100})
-    walk.update_many("a", [0, 2e-200, 3e-200], x=[0, 1e15, 1e15], std=[1, 1e-200, 1])
-    posterior = walk.update("a", t=1e-200, x=0, std=1e-200)
-    assert (posterior.n, posterior.t, posterior.mean["x"]) == (3, 3e-200, pytest.approx(0))
+@pytest.mark.parametrize(
+    ("sections", "readings"),
+    [
+        (
+            {
+                "chain": {"states": [*"ab"], "start": [1, 0], "transition": [[0.5, 0.5], [0, 1]]},
+                "sensors": {"s": SYMBOLS},
+            },
+            [{"t": 0, "c": "p"}, {"t": 1, "c": "q"}, {"t": 2, "c": "p"}, {"t": 3, "c": "q"}],
+        ),
+        *[
+            (
+                {"motion": {"model": "constant_velocity", "noise": 1}, "sensors": PARTS, "filter": {"kind": kind}},
+                [{"t": 0, "vx": 3}, {"t": 1, "range": 50, "bearing": 9}, {"t": 1, "vy": 2}, {"t": 2, "vx": 5}],
+            )
+            for kind in ("particle", "ukf")
+        ],
+    ],
+    ids=["impossible", "particles", "ukf"],
+)
+def test_the_order_of_arrival_does_not_decide_which_readings_are_refused(sections, readings):
+    found = set()
+    for order in itertools.permutations(readings):
+        trk = build(**sections, targets={"capacity": 1})
+        for reading in order:
+            trk.update_many("a", **reading)
+        found.add(repr(trk.posterior("a")))
+    assert len(found) == 1
+    assert (trk.posterior("a").n, trk.posterior("a").t) == (3, readings[-1]["t"])
 
 
 def test_a_lone_stamp_months_ahead_is_refused_but_a_stream_may_move_on():
@@ -135,5 +163,5 @@ def test_targets_can_move_to_another_bank_with_their_history(name):
 
 def test_a_plane_target_takes_at_most_2_kib():
     bank = Tracking(config("plane"), refits_inline=True).bank
-    arrays = bank.index, bank.tracks, bank.ties, bank.readings, bank.states
+    arrays = bank.index, bank.tracks, bank.ties, bank.absorbed, bank.readings, bank.states
     assert sum(array.nbytes for array in arrays) / 100_000 <= 2048

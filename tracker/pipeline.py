@@ -1,5 +1,6 @@
 """Bytes and the time in; posteriors, events and refusals out. No await, socket, file or clock."""
 
+import itertools
 import math
 from collections import deque
 from typing import Any, NamedTuple
@@ -110,15 +111,12 @@ class Pipeline:
         return posteriors
 
     def _queue_results(self, batch: Batch, summaries: Matrix, rows: range, version: int, stale_before: float) -> None:
-        outcomes, times = (
-            batch.outcomes[rows.start : rows.stop].tolist(),
-            summaries[rows.start : rows.stop, summary.HEADER + summary.TIME],
-        )
-        results = list(zip(rows, outcomes, times.tolist(), strict=True))
+        part = slice(rows.start, rows.stop)
+        outcomes, times = batch.outcomes[part].tolist(), summaries[part, summary.HEADER + summary.TIME].tolist()
+        results = list(zip(rows, outcomes, times, strict=True))
         self.backlog.add(
             (batch.ids[row], version, t < stale_before, summaries[row])
-            for row, outcome, t in results
-            if outcome <= LAST_ABSORBED
+            for row, _, t in itertools.compress(results, summaries[part, summary.COUNT].tolist())
         )
         if Outcome.STARTED in outcomes:
             self.events += (

@@ -12,7 +12,7 @@ from engine.readings import LAST_ABSORBED, TIME, Outcome
 from engine.screening import check
 from engine.structs import Matrix
 from tracker.config.schema import Config
-from tracker.errors import TrackerError
+from tracker.errors import ObservationError, TrackerError
 from tracker.ingest.batches import Batch
 from tracker.ingest.files import read_messages
 from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal, format_counts
@@ -58,7 +58,12 @@ def smooth(config: Config, paths: Sequence[Path], out: BinaryIO) -> None:
     if tracking.schedule and series:
         _learn(tracking, series)
     for id, readings in series.items():
-        smoothed = Smoothed(tracking, Batch.of(readings[:, np.argsort(readings[TIME], kind="stable")], 0))
+        try:
+            smoothed = Smoothed(tracking, Batch.of(readings[:, np.argsort(readings[TIME], kind="stable")], 0))
+        except ObservationError as error:
+            log.warning("target %r: %s", id, error)
+            pipeline.count(np.full(readings.shape[1], Outcome.DIVERGED, np.uint8))
+            continue
         pipeline.count(smoothed.outcomes)
         _write_series(tracking, id, smoothed, out)
     _finish(pipeline, out)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from engine.filter import Filter
 from engine.filters.discrete import Discrete, most_likely_path
-from engine.readings import TIME, VALUES, Outcome
+from engine.readings import TIME, VALUES, Outcome, rank_all
 from engine.screening import check
 from engine.series import filter_series, smooth_series
 from engine.structs import Codes, Integers, Matrix
@@ -43,7 +43,7 @@ class Smoothed:
         # Where the rows are in order already, as they nearly always are, nothing is copied.
         self._given_order: Integers | slice = slice(None)
         if (self.t[1:] <= self.t[:-1]).any():
-            order = _order_and_blank_repeats(readings, outcomes)
+            order = _order_and_blank_repeats(readings, tracking.named.precedence, outcomes)
             readings, outcomes, self._given_order = (
                 np.ascontiguousarray(readings[:, order]),
                 outcomes[order],
@@ -69,11 +69,12 @@ class Smoothed:
         return path[self._given_order]
 
 
-def _order_and_blank_repeats(readings: Matrix, outcomes: Codes) -> Integers:
-    """The rows by time and then by content, so that the result does not depend on the order given."""
-    identity = np.nan_to_num(readings[: (len(readings) + VALUES) // 2], nan=np.inf, posinf=np.inf)
-    order = np.lexsort(identity[::-1])
-    repeats = order[1:][(identity[:, order[1:]] == identity[:, order[:-1]]).all(axis=0)]
+def _order_and_blank_repeats(readings: Matrix, precedence: Integers, outcomes: Codes) -> Integers:
+    """The rows in the order that the timeline would hold them."""
+    ranks = np.zeros(len(outcomes), np.int64)
+    rank_all(readings, precedence, ranks)
+    order = np.lexsort((ranks, readings[TIME]))
+    repeats = order[1:][(np.diff(ranks[order]) == 0) & (np.diff(readings[TIME, order]) == 0)]
     repeats = repeats[outcomes[repeats] == Outcome.APPLIED]
     readings[VALUES:, repeats], outcomes[repeats] = np.nan, Outcome.DUPLICATE
     return order

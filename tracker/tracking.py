@@ -88,7 +88,9 @@ class Tracking:
         each = 8 * sum(sizes) * (max(time.late_observations, lag) + 1)
         capacity = self._config.targets.capacity or max(1, min(_USUAL_CAPACITY, _USUAL_MEMORY // each))
         try:
-            return Bank.create(capacity, *sizes, time.late_observations, time.late_seconds, lag)
+            return Bank.create(
+                capacity, self.named.precedence, self.filter.state_size, time.late_observations, time.late_seconds, lag
+            )
         except (MemoryError, ValueError):
             raise ConfigError(
                 f"targets.capacity: {capacity:,} targets of {each / 1000:,.0f} kB do not fit in memory; lower it, or"

@@ -25,7 +25,7 @@ def simulate_backward(cloud: Cloud, later: Vector, ancestors: Vector, stream: in
     movable = True
     for i in range(size):
         pick(cloud.points[i], later[i * count :], cloud.ancestors, count)
-        movable &= cloud.root[i, i] > 0
+        movable &= cloud.roots[0, i, i] > 0
     resample(Resampling.SYSTEMATIC.value, cloud.weights, mix(stream, 1), candidates, cloud.spare)
     if movable:
         _whiten(cloud, cloud.points)
@@ -47,8 +47,8 @@ def simulate_backward(cloud: Cloud, later: Vector, ancestors: Vector, stream: in
 def _whiten(cloud: Cloud, points: Matrix) -> None:
     for i in range(cloud.model.size):
         for j in range(i):
-            add_scaled(points[i], -cloud.root[i, j], points[j], cloud.count)
-        set_scaled(points[i], 1 / cloud.root[i, i], points[i], cloud.count)
+            add_scaled(points[i], -cloud.roots[0, i, j], points[j], cloud.count)
+        set_scaled(points[i], 1 / cloud.roots[0, i, i], points[i], cloud.count)
 
 
 @inline

@@ -6,14 +6,16 @@ import numpy as np
 
 from engine import earth
 from engine.jit import kernel
-from engine.lanes import add_scaled, copy, dot, fill
+from engine.lanes import add_scaled, copy, dot, fill, set_scaled, total
 from engine.model import Model
 from engine.structs import Cube, Integers, Matrix, Struct, Vector, present
 from engine.triangular import factor
 
+MOST_GROUPS = 64
+
 
 class Cloud(Struct):
-    """Each particle of the next cloud is its centre plus `root` times its row of `normal`."""
+    """Each particle of the next cloud is its centre plus its group's root times its row of `normal`."""
 
     model: Model
     count: int
@@ -27,8 +29,10 @@ class Cloud(Struct):
     F: Cube
     Q: Cube
     noise: Cube
-    """Factored."""
-    root: Matrix
+    roots: Cube
+    groups: Integers
+    """How many there are, as its one entry."""
+    bounds: Integers
     mean: Vector
     covariance: Matrix
     dt: Matrix
@@ -40,7 +44,6 @@ class Cloud(Struct):
         size = model.size
         moved, centres, points = np.zeros((3, size, count))
         F, Q, noise = np.zeros((3, size, size, 1))
-        root, covariance = np.zeros((2, size, size))
         return Cloud(
             model=model,
             count=count,
@@ -49,13 +52,15 @@ class Cloud(Struct):
             moved=moved,
             centres=centres,
             points=points,
-            normal=np.zeros((size + 1, count)),
+            normal=np.zeros((max(size + 1, 6), count)),
             F=F,
             Q=Q,
             noise=noise,
-            root=root,
+            roots=np.zeros((MOST_GROUPS, size, size)),
+            groups=np.ones(1, np.int64),
+            bounds=np.zeros(MOST_GROUPS + 1, np.int64),
             mean=np.zeros(size),
-            covariance=covariance,
+            covariance=np.zeros((size, size)),
             dt=np.zeros((1, count)),
             shift=np.zeros((4, 1)),
             spare=np.zeros((2, count + 1)),
@@ -95,7 +100,8 @@ def move(cloud: Cloud, state: Vector, dt: float) -> None:
 
 @kernel
 def discretise(cloud: Cloud, dt: float) -> None:
-    cloud.dt[0, 0] = dt
+    """Begins a move, with all the particles in one group."""
+    cloud.dt[0, 0], cloud.groups[0], cloud.bounds[1] = dt, 1, cloud.count
     cloud.model.discretise(cloud.dt[0], cloud.model.motion_p, cloud.F, cloud.Q, 1)
 
 
@@ -113,55 +119,61 @@ def recentre(cloud: Cloud, origin: Matrix, fix: Matrix) -> None:
 
 
 @kernel
-def take_moments(cloud: Cloud, points: Matrix) -> None:
-    """Sets the weighted mean and covariance, and leaves the points' offsets from the mean in `centres`."""
-    count, weighted = cloud.count, cloud.spare[0]
+def take_moments(cloud: Cloud, points: Matrix, weights: Vector, first: int, stop: int) -> None:
+    """Sets the mean and covariance of these points, whose weights sum to 1, and leaves their offsets in `centres`."""
+    n, weighted = stop - first, cloud.spare[0]
     for i in range(cloud.model.size):
-        mean = cloud.mean[i] = dot(points[i], cloud.weights, count)
-        offsets, row = cloud.centres[i], points[i]
-        for lane in range(count):
+        offsets, row = cloud.centres[i][first:], points[i][first:]
+        mean = cloud.mean[i] = dot(row, weights, n)
+        for lane in range(n):
             offsets[lane] = row[lane] - mean
-            weighted[lane] = offsets[lane] * cloud.weights[lane]
+            weighted[lane] = offsets[lane] * weights[lane]
         for j in range(i + 1):
-            cloud.covariance[i, j] = cloud.covariance[j, i] = dot(weighted, cloud.centres[j], count)
+            cloud.covariance[i, j] = cloud.covariance[j, i] = dot(weighted, cloud.centres[j][first:], n)
 
 
 @kernel
 def set_kernel(cloud: Cloud, bandwidth: float) -> None:
-    """The centres, and the root of the noise round them: the motion's, plus bandwidth² of the cloud's covariance.
+    """The centres, and each group's root of the noise round them: the motion's, plus bandwidth² of its covariance.
 
-    The centres shrink towards the mean by just what keeps the cloud's covariance as it is (Liu and West).
+    The centres shrink towards the group's mean by just what keeps its covariance as it is (Liu and West).
     """
-    model, count, noise = cloud.model, cloud.count, cloud.noise
-    if bandwidth:
-        take_moments(cloud, cloud.moved)
-    for i in range(model.size):
+    model, noise = cloud.model, cloud.noise
+    for number in range(cloud.groups[0]):
+        first, stop = cloud.bounds[number], cloud.bounds[number + 1]
+        n = stop - first
         if bandwidth:
-            centres, mean, kept = cloud.centres[i], cloud.mean[i], math.sqrt(1 - bandwidth**2)
-            for lane in range(count):
-                centres[lane] = mean + kept * centres[lane]
-        else:
-            copy(cloud.centres[i], cloud.moved[i], count)
-        for j in range(i + 1):
-            jitter = bandwidth**2 * cloud.covariance[i, j] if bandwidth else 0.0
-            noise[i, j, 0] = model.noise[model.noise_of_state[i]] * cloud.Q[i, j, 0] + jitter
-    take_root(cloud)
+            set_scaled(cloud.spare[1], 1 / total(cloud.weights[first:], n), cloud.weights[first:], n)
+            take_moments(cloud, cloud.moved, cloud.spare[1], first, stop)
+        for i in range(model.size):
+            centres, mean, kept = cloud.centres[i][first:], cloud.mean[i], math.sqrt(1 - bandwidth**2)
+            if bandwidth:
+                for lane in range(n):
+                    centres[lane] = mean + kept * centres[lane]
+            else:
+                copy(centres, cloud.moved[i][first:], n)
+            for j in range(i + 1):
+                jitter = bandwidth**2 * cloud.covariance[i, j] if bandwidth else 0.0
+                noise[i, j, 0] = model.noise[model.noise_of_state[i]] * cloud.Q[i, j, 0] + jitter
+        take_root(noise, cloud.roots[number], model.size)
 
 
 @kernel
-def take_root(cloud: Cloud) -> None:
-    noise = cloud.noise
-    factor(noise, cloud.model.size, 1)
-    for i in range(cloud.model.size):
+def take_root(covariance: Cube, root: Matrix, size: int) -> None:
+    """Cholesky's root of a covariance of one lane, which this uses up."""
+    factor(covariance, size, 1)
+    for i in range(size):
         for j in range(i + 1):
-            cloud.root[i, j] = math.sqrt(noise[j, j, 0]) * (noise[i, j, 0] if j < i else 1.0)
+            root[i, j] = math.sqrt(covariance[j, j, 0]) * (covariance[i, j, 0] if j < i else 1.0)
 
 
 @kernel
-def scatter(cloud: Cloud, centres: Matrix, out: Matrix) -> None:
+def scatter(cloud: Cloud, out: Matrix) -> None:
     """out = centres + root · normal."""
     for i in range(cloud.model.size):
-        copy(out[i], centres[i], cloud.count)
-        for j in range(i + 1):
-            if cloud.root[i, j]:
-                add_scaled(out[i], cloud.root[i, j], cloud.normal[j], cloud.count)
+        copy(out[i], cloud.centres[i], cloud.count)
+        for number in range(cloud.groups[0]):
+            first, stop, root = cloud.bounds[number], cloud.bounds[number + 1], cloud.roots[number]
+            for j in range(i + 1):
+                if root[i, j]:
+                    add_scaled(out[i][first:], root[i, j], cloud.normal[j][first:], stop - first)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from engine.block import NO_SOURCE, Block
-from engine.chain import Chain, climb
+from engine.chain import Chain, climb, climb_in_logs
 from engine.elementary import exp, log
-from engine.filters.weights import reweigh
+from engine.filters.weights import outcome_of, reweigh
 from engine.jit import entry, inline, kernel
 from engine.ladder import ticks_at, ticks_before
 from engine.lanes import copy, fill, set_scaled, total
@@ -35,11 +35,16 @@ class Emission(Struct):
 
 
 class Discrete(Struct):
-    """A state is the probabilities after its observation, then those before it."""
+    """A state is the probabilities after its observation, then those before it.
+
+    A chain that mixes forgets a probability too small for a float at its next tick. One with zeros may have to
+    bring such a state back, and so keeps logarithms, at several times the cost.
+    """
 
     chain: Chain
     emissions: tuple[Emission, ...]
     count: int
+    in_logs: bool
     block: Block
     state_size: int
     layout: Layout
@@ -61,6 +66,7 @@ class Discrete(Struct):
             chain=chain,
             emissions=emissions,
             count=count,
+            in_logs=not chain.mixes,
             block=Block.create(emissions[-1].stop, _LANES),
             state_size=2 * count,
             layout=Layout.create(0, count),
@@ -77,6 +83,10 @@ class Discrete(Struct):
     def step(self, states: Matrix, n: int) -> None:
         _emit(self, n)
         _count_ticks(self, n)
+        if self.in_logs:
+            _forward_in_logs(self, states, n)
+            return
+        _scale(self, n)
         _unrolled(_forward, self, states, states, n)
         for lane in range(n):
             self.block.loglik[lane] = log(self.block.loglik[lane]) + self.peak[lane]
@@ -84,16 +94,22 @@ class Discrete(Struct):
     @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
         _count_ticks(self, n)
-        _unrolled(_backward, self, states, smoothed, n)
+        if self.in_logs:
+            _backward_in_logs(self, states, smoothed, n)
+        else:
+            _unrolled(_backward, self, states, smoothed, n)
 
     @entry
     def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
         block, chain, first = self.block, self.chain, np.uint64(column + self.layout.probs)
-        if horizon:
+        if horizon or self.in_logs:
             ticks = int(ticks_at(horizon, chain.tick))
             for lane in range(n):
                 probs = summaries[block.destination[lane]][first:]
-                climb(chain.forward, ticks, states[block.source[lane]], probs, chain.spare, self.count)
+                now, state = self.vectors[0], states[block.source[lane]]
+                for i in range(self.count):
+                    now[i] = exp(state[i]) if self.in_logs else state[i]
+                climb(chain.forward, ticks, now, probs, chain.spare, self.count)
         else:
             for i in range(np.uint64(self.count)):
                 for lane in range(n):
@@ -172,8 +188,40 @@ def _backward(
 
 
 @kernel
+def _forward_in_logs(hmm: Discrete, states: Matrix, n: int) -> None:
+    block, chain, count, prior, joint = hmm.block, hmm.chain, hmm.count, hmm.vectors[0], hmm.vectors[3]
+    for lane in range(n):
+        if block.source[lane] == NO_SOURCE:
+            for i in range(count):
+                prior[i] = math.log(chain.start[i])
+        else:
+            climb_in_logs(chain.forward, int(hmm.ticks[lane]), states[block.source[lane]], prior, chain.spare)
+        for i in range(count):
+            joint[i] = prior[i] + hmm.log_likelihood[i, lane]
+        fill(hmm.vectors[2], 1.0, count)
+        evidence = block.loglik[lane] = reweigh(hmm.vectors[2], joint)
+        block.outcome[lane] = outcome_of(evidence)
+        if block.outcome[lane] == Outcome.APPLIED:
+            state = states[block.destination[lane]]
+            for i in range(count):
+                state[i], state[count + i] = joint[i] - evidence, prior[i]
+
+
+@kernel
+def _backward_in_logs(hmm: Discrete, states: Matrix, smoothed: Matrix, n: int) -> None:
+    block, count, ratio, support = hmm.block, hmm.count, hmm.vectors[0], hmm.vectors[1]
+    for lane in range(n):
+        later, state, out = smoothed[block.later[lane]], states[block.source[lane]], smoothed[block.destination[lane]]
+        for i in range(count):
+            ratio[i] = later[i] - later[count + i] if later[i] > -np.inf else -np.inf
+        climb_in_logs(hmm.chain.backward, int(hmm.ticks[lane]), ratio, support, hmm.chain.spare)
+        for i in range(count):
+            out[i], out[count + i] = state[i] + support[i], state[count + i]
+
+
+@kernel
 def _emit(hmm: Discrete, n: int) -> None:
-    reading, peak = hmm.block.reading, hmm.peak
+    reading = hmm.block.reading
     for state in range(hmm.count):
         fill(hmm.log_likelihood[state], 0.0, n)
     for number in range(len(hmm.emissions)):
@@ -182,6 +230,11 @@ def _emit(hmm: Discrete, n: int) -> None:
             place_sensor(emission.at, reading[AT:VALUES], hmm.at, n)
         values = reading[VALUES + emission.first : VALUES + emission.stop]
         emission.emit(values, hmm.at, emission.p, hmm.scratch, hmm.log_likelihood, n)
+
+
+@kernel
+def _scale(hmm: Discrete, n: int) -> None:
+    peak = hmm.peak
     copy(peak, hmm.log_likelihood[0], n)
     for state in range(1, hmm.count):
         row = hmm.log_likelihood[state]
@@ -202,7 +255,7 @@ def _weigh_with_care(hmm: Discrete, lane: int) -> Outcome:
     weights, logs = hmm.vectors[2], hmm.vectors[3]
     copy(logs, hmm.log_likelihood[:, lane], hmm.count)
     evidence = hmm.peak[lane] = reweigh(weights, logs)
-    return Outcome.APPLIED if np.isfinite(evidence) else Outcome.IMPOSSIBLE if evidence < 0 else Outcome.DIVERGED
+    return outcome_of(evidence)
 
 
 @entry
@@ -212,8 +265,10 @@ def most_likely_path(hmm: Discrete, times: Vector, states: Matrix, into: Matrix,
     A state's two halves differ by the likelihood, up to a factor that no path depends on.
     """
     count, chain, best, unit, known = hmm.count, hmm.chain, hmm.vectors[0], hmm.vectors[1], -1
-    for i in range(count):
-        best[i] = math.log(states[0, i])
+    for k in range(0 if hmm.in_logs else len(times)):
+        for i in range(2 * count):
+            states[k, i] = math.log(states[k, i])
+    copy(best, states[0], count)
     for k in range(1, len(times)):
         state, ticks = states[k], int(ticks_before(times[k], times[k] - times[k - 1], chain.tick))
         if ticks != known:
@@ -228,7 +283,7 @@ def most_likely_path(hmm: Discrete, times: Vector, states: Matrix, into: Matrix,
             before = 0
             for i in range(count):
                 before = i if best[i] + into[j, i] > best[before] + into[j, before] else before
-            fit = math.log(state[j] / state[count + j]) if state[j] > 0 else -np.inf
+            fit = state[j] - state[count + j] if state[j] > -np.inf else -np.inf
             state[j], state[count + j] = best[before] + into[j, before] + fit, before
         copy(best, state, count)
     path[-1] = 0

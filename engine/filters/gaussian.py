@@ -63,7 +63,7 @@ class Gaussian(Struct):
             block=block,
             state_size=len(start),
             layout=Layout.create(size),
-            exact=model.linear_sensors and not model.dof.any(),
+            exact=model.linear_sensors and not model.dof.any() and not model.geodetic,
             start=start,
             assumed=assumed,
             origin=origin,

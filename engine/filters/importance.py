@@ -24,6 +24,7 @@ class Importance(Struct):
     at: Matrix
     residuals: Matrix
     R: Cube
+    root: Matrix
     # For the guided proposal only.
     nudged: Cube
     """(direction of the noise, value, particle)."""
@@ -40,6 +41,7 @@ class Importance(Struct):
             at=np.zeros((3, count)),
             residuals=np.zeros((values, count)),
             R=np.zeros((values, values, 1)),
+            root=np.zeros((values, values)),
             nudged=np.zeros((directions, values, count)),
             precision=np.zeros((directions, directions, count)),
             pull=np.zeros((directions, count)),
@@ -105,9 +107,10 @@ def guide(importance: Importance, cloud: Cloud, power: float) -> None:
         for i in range(size):
             copy(cloud.points[i], cloud.centres[i], count)
             if i >= j:
-                nudged, step = cloud.points[i], _NUDGE * cloud.root[i, j]
-                for lane in range(count):
-                    nudged[lane] += step
+                for number in range(cloud.groups[0]):
+                    nudged, step = cloud.points[i][cloud.bounds[number] :], _NUDGE * cloud.roots[number, i, j]
+                    for lane in range(cloud.bounds[number + 1] - cloud.bounds[number]):
+                        nudged[lane] += step
                 fill(precision[i, j], i == j, count)
         _take_residuals(importance, cloud.points, importance.nudged[j])
         fill(pull[j], 0.0, count)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.block import NO_SENSOR, NO_SOURCE, Block, find_locator, interpret, round_steps
+from engine.block import NO_SOURCE, Block, interpret, round_steps
 from engine.filters.backward import simulate_backward
 from engine.filters.cloud import (
     Cloud,
@@ -17,17 +17,18 @@ from engine.filters.cloud import (
     scatter,
     set_kernel,
     take_moments,
-    take_root,
 )
+from engine.filters.grouping import group
 from engine.filters.importance import Importance, add_likelihood, guide
-from engine.filters.weights import Resampling, effective_size, resample, reweigh
+from engine.filters.starting import draw_start
+from engine.filters.weights import Resampling, effective_size, outcome_of, resample, reweigh
 from engine.jit import entry, kernel
-from engine.lanes import add_product, add_scaled, copy, dot, fill
-from engine.model import Model, place_sensor
+from engine.lanes import add_product, copy, dot, fill
+from engine.model import Model
 from engine.radius import cloud_radius
 from engine.random import fill_normal, mix, mix_number
-from engine.readings import AT, TIME, VALUES, Outcome, digest
-from engine.structs import Matrix, Struct, Vector, present
+from engine.readings import TIME, Outcome, digest
+from engine.structs import Matrix, Struct, Vector
 from engine.summary import EFFECTIVE_SIZE, MEAN, ORIGIN, RADIUS, Layout
 
 # After the components, a state has a run of floats for each of these, and then its tail.
@@ -37,10 +38,11 @@ _AGE, _ORIGIN, _TAIL = 0, 1, 3
 # A particle's family is two labels in one float: its forebears at the last two renamings.
 _LABELS = 2.0**26
 _RENAME_EVERY = 10
+_MOST_PEAKS = 4
 _MOST_STAGES, _LEAST_POWER, _WIDEST = 16, 1e-18, 0.999
 # Shares of the effective size: below the first a reading is taken in stages, and each stage keeps the second.
 _COLLAPSED, _BEARABLE = 0.05, 0.2
-_RESAMPLING, _START, _NOISE, _SENSOR = range(4)
+_RESAMPLING, _START, _NOISE = range(3)
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Particles(Struct):
     scheme: int
     resample_below: float
     guided: bool
+    regularised: bool
     bandwidth: float
     keeps_ancestors: bool
     cloud: Cloud
@@ -87,8 +90,9 @@ class Particles(Struct):
             scheme=int(sampling.scheme),
             resample_below=sampling.resample_below,
             guided=sampling.guided,
+            regularised=sampling.regularised,
             # A quarter above Silverman's rule: with less, the cloud of a target with no process noise slowly dries up.
-            bandwidth=sampling.regularised * min(1.25 * (4 / (count * (size + 2))) ** (1 / (size + 4)), 0.9),
+            bandwidth=min(1.25 * (4 / (count * (size + 2))) ** (1 / (size + 4)), 0.9),
             keeps_ancestors=smoothing,
             cloud=Cloud.create(model, count),
             importance=importance,
@@ -111,15 +115,12 @@ class Particles(Struct):
             copy(origin[:, 0], source[self.state_size - _TAIL + _ORIGIN :], 2)
         if model.latitude >= 0:
             recentre(cloud, origin, block.value[model.latitude :])
-        if starting and not _draw_start(self, stream):
+        if starting and not draw_start(self.importance, cloud, mix(stream, _START)):
             block.outcome[0] = Outcome.NO_FIX
             return
 
-        block.loglik[0] = _correct(self, self.bandwidth if resampled else 0.0, stream)
-        loglik = block.loglik[0]
-        block.outcome[0] = (
-            Outcome.APPLIED if np.isfinite(loglik) else Outcome.IMPOSSIBLE if loglik < 0 else Outcome.DIVERGED
-        )
+        block.loglik[0] = _correct(self, self.bandwidth if resampled and self.regularised else 0.0, stream)
+        block.outcome[0] = outcome_of(block.loglik[0])
         if block.outcome[0] == Outcome.APPLIED:
             _store(self, source, states[block.destination[0]], starting, resampled)
 
@@ -140,7 +141,8 @@ class Particles(Struct):
             copy(self.origins[:2, 0], source[tail + _ORIGIN :], 2)
             copy(self.origins[2:, 0], later[tail + _ORIGIN :], 2)
             recentre(cloud, self.origins[:2], self.origins[2:])
-        set_kernel(cloud, 0.0)
+        # A cloud that was never regularised is a few families, between which paths can cross only by a kernel.
+        set_kernel(cloud, 0.0 if self.regularised else self.bandwidth)
         stream = mix_number(mix_number(self.seed, later[0]), block.reading[TIME, 0])
         simulate_backward(cloud, later, later[(size + _ANCESTORS) * count :], stream, self.weights)
         copy(out, source, self.state_size)
@@ -155,11 +157,11 @@ class Particles(Struct):
             move(cloud, source, horizon)
             set_kernel(cloud, 0.0)
             fill_normal(cloud.normal, size, mix_number(mix_number(self.seed, horizon), source[0]), count)
-            scatter(cloud, cloud.centres, cloud.points)
+            scatter(cloud, cloud.points)
         else:
             for i in range(size):
                 copy(cloud.points[i], source[i * count :], count)
-        take_moments(cloud, cloud.points)
+        take_moments(cloud, cloud.points, cloud.weights, 0, count)
 
         squared_distances = cloud.spare[0][:count]
         fill(squared_distances, 0.0, count)
@@ -189,36 +191,6 @@ def _choose_ancestors(particles: Particles, source: Vector, stream: int) -> bool
 
 
 @kernel
-def _draw_start(particles: Particles, stream: int) -> bool:
-    """Particles from the start law. A diffuse position is drawn from a reading plus its noise, which uses that up."""
-    model, block, cloud, count = particles.model, particles.block, particles.cloud, particles.cloud.count
-    for i in range(model.size):
-        fill(cloud.centres[i], model.start_mean[i], count)
-        for j in range(i + 1):
-            cloud.noise[i, j, 0] = model.start_covariance[i, j] + (i == j and model.diffuse[i])
-    take_root(cloud)
-    fill_normal(cloud.normal, model.size, mix(stream, _START), count)
-    scatter(cloud, cloud.centres, cloud.moved)
-    fill(cloud.weights, 1 / count, count)
-    discretise(cloud, 0.0)
-    if not model.diffuse[0]:
-        return True
-    number = find_locator(model, block, 0, False)
-    if number == NO_SENSOR:
-        return False
-    sensor, at = model.sensors[number], particles.importance.at
-    values = particles.importance.residuals[sensor.first : sensor.stop]
-    fill_normal(cloud.normal, len(values), mix(stream, _SENSOR), count)
-    for i in range(len(values)):
-        fill(values[i], block.value[sensor.first + i, 0], count)
-        add_scaled(values[i], math.sqrt(block.variance[sensor.first + i, 0]), cloud.normal[i], count)
-        block.value[sensor.first + i, 0] = np.nan
-    place_sensor(sensor.at, block.reading[AT:VALUES], at, count)
-    present(sensor.locate)(values, at, sensor.p, cloud.moved, count)
-    return True
-
-
-@kernel
 def _correct(particles: Particles, bandwidth: float, stream: int) -> float:
     """Draw the next cloud from the moved one, and weigh it. Returns the reading's log predictive density.
 
@@ -229,9 +201,14 @@ def _correct(particles: Particles, bandwidth: float, stream: int) -> float:
     for stage in range(_MOST_STAGES):
         power, before, substream = left, effective_size(cloud.weights), mix(mix(stream, _NOISE), stage)
         last = stage == _MOST_STAGES - 1
+        if bandwidth:
+            group(cloud)
+            # On a thin curve any kernel costs some parts more than others, and the cloud would creep to one side.
+            if not stage and cloud.groups[0] > _MOST_PEAKS:
+                bandwidth = 0.0
         # What many stages have not reached is far outside the cloud, and only a kernel as wide as that can follow.
         gained = _propose(particles, _WIDEST if last else bandwidth, power, substream)
-        if particles.bandwidth and not last and effective_size(particles.weights) < _COLLAPSED * before:
+        if particles.regularised and not last and effective_size(particles.weights) < _COLLAPSED * before:
             while effective_size(particles.weights) < _BEARABLE * before and power > _LEAST_POWER:
                 power /= 4
                 gained = _propose(particles, bandwidth, power, substream)
@@ -261,7 +238,7 @@ def _propose(particles: Particles, bandwidth: float, power: float, stream: int) 
     fill(importance.log_weights, 0.0, cloud.count)
     if particles.guided:
         guide(importance, cloud, power)
-    scatter(cloud, cloud.centres, cloud.points)
+    scatter(cloud, cloud.points)
     add_likelihood(importance, cloud.points, power)
     copy(particles.weights, cloud.weights, cloud.count)
     return reweigh(particles.weights, importance.log_weights)

@@ -9,6 +9,7 @@ from engine.elementary import exp, log
 from engine.jit import kernel
 from engine.lanes import dot, fill, total
 from engine.random import mix, uniform
+from engine.readings import Outcome
 from engine.structs import Integers, Matrix, Vector
 
 
@@ -33,6 +34,13 @@ def reweigh(weights: Vector, log_likelihood: Vector) -> float:
     for i in range(n):
         weights[i] /= evidence
     return shift + math.log(evidence)
+
+
+@kernel
+def outcome_of(log_evidence: float) -> Outcome:
+    if np.isfinite(log_evidence):
+        return Outcome.APPLIED
+    return Outcome.IMPOSSIBLE if log_evidence < 0 else Outcome.DIVERGED
 
 
 @kernel

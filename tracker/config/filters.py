@@ -17,8 +17,11 @@ from tracker.errors import ConfigError
 
 
 def choose_kind(config: Config, named: NamedModel) -> str:
-    """The config's own choice; failing that, the fastest filter that can serve the model."""
-    obstacles = {kind: _obstacle(kind, named) for kind in ("hmm", "kalman", "ukf", "ekf", "particle")}
+    """The config's own choice; failing that, the fastest filter that serves the model well."""
+    # Until several readings have met, a sensor that does not fix the position gives a posterior far from Gaussian.
+    pinned = all(each.linear for each in named.sensors) or any(each.fixes_position for each in named.sensors)
+    curved = ("ukf", "ekf", "particle") if pinned else ("particle", "ukf", "ekf")
+    obstacles = {kind: _obstacle(kind, named) for kind in ("hmm", "kalman", *curved)}
     able = [kind for kind, obstacle in obstacles.items() if not obstacle]
     kind = config.filter.kind or (able or ["ukf" if named.chain else "particle"])[0]
     if obstacles[kind]:

@@ -10,7 +10,7 @@ import numpy as np
 from engine.chain import Chain
 from engine.model import Model
 from engine.models.declarations import EmissionModel, SensorModel, Value
-from engine.structs import Vector
+from engine.structs import Integers, Vector
 from tracker.plugins.compiling import Compiled
 
 
@@ -43,6 +43,12 @@ class NamedModel:
     @cached_property
     def value_names(self) -> list[str]:
         return list(dict.fromkeys(value.name for value in self.values))
+
+    @property
+    def precedence(self) -> Integers:
+        """Of readings at one instant, one that fixes a position goes first, so that it is what starts a track."""
+        ranks = [8 if each.fixes_position else int(bool(each.locate)) for each in self.sensors for _ in each.values]
+        return np.array(ranks or [0] * len(self.values), np.int64)
 
     @property
     def linear(self) -> bool:

@@ -20,10 +20,10 @@ _PLAIN_NUMBERS = {float, int, type(None)}
 _REASONS = {
     Outcome.DUPLICATE: "the same id, sensor, t and values were absorbed before",
     Outcome.TOO_LATE: "t = {t:.15g} is behind the target's newest by more than the config's [time] allows",
-    Outcome.IMPOSSIBLE: "the model gives this observation no chance at all; the track is unchanged",
+    Outcome.IMPOSSIBLE: "the model gives this observation no chance at all",
     Outcome.FUTURE: "t = {t:.15g} is far in the future",
     Outcome.NO_FIX: "a track starts at an observation that fixes its position, and this one does not",
-    Outcome.DIVERGED: "the filter's numbers would not stay finite; the track is unchanged",
+    Outcome.DIVERGED: "the filter's numbers would not stay finite",
     Outcome.AT_CAPACITY: "there is no room for another target; raise targets.capacity",
 }
 

@@ -1,13 +1,16 @@
 """From a section that names FILE.py:FUNCTION to a model like those of the catalogue."""
 
+import warnings
 from collections import namedtuple
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from numbers import Real
 from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.core.errors import NumbaError, NumbaPerformanceWarning, UnsupportedBytecodeError
 
 from engine.models.declarations import EmissionModel, MotionModel, SensorModel, Value
 from engine.models.motions import independent_noise
@@ -19,6 +22,9 @@ from tracker.plugins.loading import load_function, locate, locate_compile_error
 
 Loop = TypeVar("Loop")
 
+_TRIAL_POINTS = 2.0, 0.5, 300.0, -3.0
+"""The next is tried only if one lies outside the function's domain, which is no mistake."""
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -28,21 +34,32 @@ class Compiled:
     p: Matrix
     """A row of parameters, and room to note a fault, for each state that the function serves."""
 
-    def call(self, row: Vector) -> Any:
-        """In plain Python, on the arguments noted in a row of `p`."""
-        count = len(self.parameters._fields)
+    @property
+    def results(self) -> int:
+        return 1 if self.declaration.kind == "emission" else len(self.declaration.names)
+
+    def complaint(self, row: Vector) -> tuple[str, bool] | None:
+        """What goes wrong in plain Python on the arguments noted in a row of `p`, and whether it would on any."""
+        count, code = len(self.parameters._fields), self.function.__code__
         context, point = np.split(row[count + 1 :].copy(), [CONTEXT])
-        with np.errstate(all="ignore"):
-            given = context[0] if self.declaration.kind == "motion" else tuple(context)
-            return self.function(point, given, self.parameters(*row[:count]))
+        where = f"{code.co_filename}:{code.co_firstlineno}"
+        try:
+            with np.errstate(all="ignore"):
+                given = context[0] if self.declaration.kind == "motion" else context
+                result = self.function(point, given, self.parameters(*row[:count]))
+        except Exception as error:
+            outside_domain = isinstance(error, ArithmeticError) or (
+                isinstance(error, ValueError) and "math" in str(error)
+            )
+            return locate(error, code.co_filename).replace(f"{code.co_filename}: ", f"{where}: "), not outside_domain
+        numbers = result if isinstance(result, tuple | list | np.ndarray) else [result]
+        if len(numbers) != self.results or not all(isinstance(each, Real) for each in numbers):
+            return f"{where}: expected it to return {self.results} number(s), got {result!r:.60}", True
+        return (f"{where}: it returned NaN for {point.tolist()}", False) if np.isnan(numbers).any() else None
 
     def explain_fault(self) -> str | None:
-        for row in self.p[self.p[:, len(self.parameters._fields)] != 0]:
-            try:
-                self.call(row)
-            except Exception as error:
-                return locate(error, self.function.__code__.co_filename)
-        return None
+        noted = self.p[self.p[:, len(self.parameters._fields)] != 0]
+        return next((complaint[0] for complaint in map(self.complaint, noted) if complaint), None)
 
 
 def own_sensor(options: Options, size: int, functions: list[Compiled]) -> tuple[SensorModel, Any]:
@@ -52,7 +69,7 @@ def own_sensor(options: Options, size: int, functions: list[Compiled]) -> tuple[
     values = tuple(
         Value(name, "degrees", period=360) if name in declared.angles else Value(name) for name in declared.names
     )
-    observe = _compile(options, compiled, lambda *function: lift(*function, scalar_context=False))
+    observe = _compile(options, compiled, partial(lift, results=compiled.results, scalar_context=False))
     if declared.noise is not None and not np.all(np.asarray(declared.noise) > 0):
         raise options.error("model", f"expected its std to be positive, got {declared.noise}")
     return SensorModel(values, observe, compiled.p[0], uses_at=True), declared.noise
@@ -62,7 +79,7 @@ def own_motion(options: Options, functions: list[Compiled]) -> tuple[MotionModel
     """The model, and each component's noise density."""
     compiled = _prepare(options, "motion", 1, None, functions)
     states, noise = compiled.declaration.names, compiled.declaration.noise
-    move = _compile(options, compiled, lambda *function: lift(*function, scalar_context=True))
+    move = _compile(options, compiled, partial(lift, results=compiled.results, scalar_context=True))
     densities = options.array("noise", (len(states),), *([] if noise is None else [noise]))
     if densities.min() < 0:
         raise options.error("model", f"expected its noise not to be negative, got {noise}")
@@ -86,31 +103,27 @@ def _prepare(options: Options, kind: str, rows: int, arguments: int | None, func
         raise options.error(f"parameters.{name}", f"{function.__name__} declares only: {', '.join(declared) or 'none'}")
     p = np.ones((rows, len(declared) + fault_size(arguments or len(declaration.names))))
     p[:, len(declared)] = 0
-    p[:, len(declared) + 1 + CONTEXT :] = 2
     for column, (name, value) in enumerate({**declared, **given}.items()):
         if np.shape(value) not in ((), (rows,)):
             raise options.error(f"parameters.{name}", f"expected one number{f' or {rows}' * (rows > 1)}, got {value}")
         p[:, column] = value
-    file, line = function.__code__.co_filename, function.__code__.co_firstlineno
-    wanted = 1 if kind == "emission" else len(declaration.names)
     try:
         compiled = Compiled(function, declaration, namedtuple("Parameters", declared), p)
-        result = compiled.call(p[0])
-    except (ArithmeticError, ValueError) as error:
-        # The trial's point may lie outside the function's domain, which is no mistake.
-        if "names" in str(error) or "unpack" in str(error):
-            raise options.error("model", locate(error, file)) from None
-    except Exception as error:
-        raise options.error("model", locate(error, file).replace(f"{file}: ", f"{file}:{line}: ")) from None
-    else:
-        if result is None or np.size(result) != wanted:
-            raise options.error("model", f"{file}:{line}: expected it to return {wanted} number(s), got {result!r:.60}")
+    except ValueError as error:
+        raise options.error("model", f"a parameter of {function.__name__} is misnamed: {error}") from None
+    for trial in _TRIAL_POINTS:
+        p[:, len(declared) + 1 + CONTEXT :] = trial
+        if not (complaint := compiled.complaint(p[0])):
+            break
+        if complaint[1]:
+            raise options.error("model", complaint[0])
     functions.append(compiled)
     return compiled
 
 
 def _compile(options: Options, compiled: Compiled, lifting: Callable[[FunctionType, Any], Loop]) -> Loop:
     try:
-        return lifting(compiled.function, compiled.parameters)
+        with warnings.catch_warnings(action="ignore", category=NumbaPerformanceWarning):
+            return lifting(compiled.function, compiled.parameters)
     except (NumbaError, UnsupportedBytecodeError) as error:
         raise options.error("model", locate_compile_error(error, compiled.function)) from None

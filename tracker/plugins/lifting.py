@@ -1,6 +1,6 @@
 """Compiles a user's function of one point into a loop over lanes.
 
-Unlike the engine's own code, it is never cached, may allocate, and has its indices checked. Where it raises, the
+Unlike the engine's own code, it is never cached, may allocate, and has its indices checked. Where it fails, the
 loop gives NaN for that lane alone, and notes the arguments after the parameters in `p`.
 """
 
@@ -25,7 +25,7 @@ def fault_size(arguments: int) -> int:
     return 1 + CONTEXT + arguments
 
 
-def lift(function: FunctionType, parameters: Any, *, scalar_context: bool) -> LaneMap:
+def lift(function: FunctionType, parameters: Any, results: int, *, scalar_context: bool) -> LaneMap:
     """`parameters` is the named tuple class that the function takes as `p`."""
     count = len(parameters._fields)
     namespace = dict(function.__globals__)
@@ -38,9 +38,14 @@ def lift(function: FunctionType, parameters: Any, *, scalar_context: bool) -> La
         named = parameters(*to_fixed_tuple(p, count))
         for lane in range(n):
             try:
-                _store(out, lane, point(points[:, lane], _context(context, lane, scalar_context), named))
+                result = point(points[:, lane], _context(context, lane, scalar_context), named)
+                failed = _store(out, lane, result) != results
             except Exception:
-                out[:, lane], p[count] = np.nan, 1.0
+                failed = True
+            for row in range(results):
+                failed |= np.isnan(out[row, lane])
+            if failed:
+                out[:results, lane], p[count] = np.nan, 1.0
                 for i in range(len(context)):
                     p[count + 1 + i] = context[i, lane]
                 for i in range(len(points)):
@@ -51,8 +56,8 @@ def lift(function: FunctionType, parameters: Any, *, scalar_context: bool) -> La
 
 
 def lift_emission(function: FunctionType, parameters: Any) -> Emit:
-    """The function is not called for a reading that lacks all its values."""
-    density = lift(function, parameters, scalar_context=False)
+    """A reading that lacks all its values is not scored."""
+    density = lift(function, parameters, 1, scalar_context=False)
 
     def loop(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
         for state in range(len(p)):
@@ -76,29 +81,32 @@ def _compile(function: FunctionType, namespace: dict[str, Any]) -> Callable[...,
 
 
 def _context(context: Matrix, lane: int, scalar: bool) -> Any: ...
-def _store(out: Matrix, lane: int, result: Any) -> None: ...
+def _store(out: Matrix, lane: int, result: Any) -> Any: ...
 
 
 @extending.overload(_context, prefer_literal=True)
 def _compile_context(context, lane, scalar):  # type: ignore[no-untyped-def]
     if scalar.literal_value:
         return lambda context, lane, scalar: context[0, lane]
-    return lambda context, lane, scalar: (context[0, lane], context[1, lane], context[2, lane])
+    return lambda context, lane, scalar: context[:, lane]
 
 
 @extending.overload(_store, jit_options=_OPTIONS)
 def _compile_store(out, lane, result):  # type: ignore[no-untyped-def]
     def number(out, lane, result):  # type: ignore[no-untyped-def]
         out[0, lane] = result
+        return 1
 
     def sequence(out, lane, result):  # type: ignore[no-untyped-def]
         for row in range(len(result)):
             out[row, lane] = result[row]
+        return len(result)
 
     def mixed_tuple(out, lane, result):  # type: ignore[no-untyped-def]
         row = 0
         for each in literal_unroll(result):
             out[row, lane] = each
-            row += 1  # noqa: SIM113 - numba unrolls only a plain loop
+            row += 1
+        return row
 
     return number if isinstance(result, types.Number) else mixed_tuple if isinstance(result, types.Tuple) else sequence

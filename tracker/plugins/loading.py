@@ -43,4 +43,6 @@ def locate_compile_error(error: Exception, function: FunctionType) -> str:
     place = re.search(rf'{name}(?:", line | \()(\d+)', text)
     causes = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in")]
     cause = " ".join(causes[: 1 + causes[0].endswith(":")]) if causes else type(error).__name__
+    if "_store" in cause:
+        cause = "expected it to return only numbers"
     return f"{file}:{place[1] if place else function.__code__.co_firstlineno}: cannot be compiled: {cause:.300}"
