@@ -58,12 +58,8 @@ def insert(bank: Bank, filter: Filter, pending: Insertions, readings: Matrix, ou
         filter.step(filter.own, bank.states, lanes)
         stepped, lanes = lanes, 0
         for lane in range(stepped):
-            row, slot, number, absorbed = (
-                pending.row[lane],
-                pending.slot[lane],
-                pending.number[lane],
-                pending.absorbed[lane],
-            )
+            row, slot = pending.row[lane], pending.slot[lane]
+            number, absorbed = pending.number[lane], pending.absorbed[lane]
             track, t, coasted = bank.tracks[slot], block.reading[TIME, lane], pending.coasting[lane]
             failed = block.outcome[lane] != Outcome.APPLIED
             if failed and row != _HELD and not coasted:

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from hmmlearn.hmm import GaussianHMM
 from scipy import stats
 from scipy.linalg import expm
 
@@ -75,7 +74,7 @@ def test_filter_smoothers_path_and_forecast_are_those_of_all_paths(kind, clock, 
 
 
 def test_regimes_agrees_with_hmmlearn():
-    peer = GaussianHMM(4)
+    peer = pytest.importorskip("hmmlearn.hmm").GaussianHMM(4)
     peer.startprob_, peer.transmat_ = np.full(4, 0.25), 0.05 + 0.8 * np.eye(4)
     peer.means_, peer.covars_ = np.array([[0.0], [2], [4], [6]]), np.ones((4, 1))
     y, regimes = peer.sample(5000, random_state=0)[0], tracker("regimes")

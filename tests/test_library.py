@@ -14,7 +14,7 @@ def test_the_contracts_calls():
     assert list(outcomes) == [Outcome.APPLIED, Outcome.STARTED, Outcome.APPLIED]
     posterior = trk.posterior("a")
     assert (posterior.id, posterior.t, posterior.n, posterior.status, posterior.model) == ("a", 3, 3, "tracking", 0)
-    assert posterior.predictions[0].r95 > posterior.r95 > 0
+    assert posterior.predictions[0]["r95"] == posterior.predictions[0].r95 > posterior.r95 > 0
     with pytest.raises(KeyError):
         trk.posterior("c")
 

@@ -29,6 +29,10 @@ class Estimate:
     mc_error: dict[str, float] | None = None
     observation: dict[str, dict[str, float]] | None = None
 
+    def __getitem__(self, field: str) -> Any:
+        """So that code written for the message's maps reads this too."""
+        return vars(self)[field]
+
 
 def _estimate(columns: Columns) -> Estimate:
     [fields] = rows(columns)

@@ -80,11 +80,8 @@ class Tracking:
         return build_filter(self._config, self.named, self._models, smoothing=True)
 
     def _create_bank(self) -> Bank:
-        time, lag, sizes = (
-            self._config.time,
-            self._config.output.lag,
-            (reading_size(len(self.named.values)), self.filter.state_size),
-        )
+        time, lag = self._config.time, self._config.output.lag
+        sizes = (reading_size(len(self.named.values)), self.filter.state_size)
         each = 8 * sum(sizes) * (max(time.late_observations, lag) + 1)
         capacity = self._config.targets.capacity or max(1, min(_USUAL_CAPACITY, _USUAL_MEMORY // each))
         try:

@@ -72,13 +72,8 @@ def _update(belief: Belief, evidence: Evidence, index: int, loglik: Vector, n: i
     """Condition on one value, z = h·x + noise of variance r."""
     state, size, record = belief.state, belief.size, evidence.records[index]
     z, r, residual, precision = evidence.z[index], evidence.R[index, index], record[RESIDUAL], record[PRECISION]
-    Ph, hPh, correction, density, doubt = (
-        belief.scratch[0],
-        belief.rows[0],
-        belief.rows[1],
-        belief.rows[2],
-        belief.rows[3],
-    )
+    Ph, hPh, correction = belief.scratch[0], belief.rows[0], belief.rows[1]
+    density, doubt = belief.rows[2], belief.rows[3]
 
     times_covariance(Ph, evidence.H, index, state, n)
     times_mean(hPh, evidence.H, index, Ph, n)

@@ -125,12 +125,8 @@ def _allow_for_more_noise(gaussian: Gaussian, n: int) -> None:
     A filter's error covariance is linear in the true variances, so the largest of their ratios bounds it.
     Without this, a track would stay too sure of itself for as long as the old filter's memory.
     """
-    noise, state, factor, size = (
-        gaussian.model.noise,
-        gaussian.belief.state,
-        gaussian.belief.rows[0],
-        gaussian.model.size,
-    )
+    noise, state = gaussian.model.noise, gaussian.belief.state
+    factor, size = gaussian.belief.rows[0], gaussian.model.size
     fill(factor, 1.0, n)
     for index in range(len(noise)):
         assumed, current = state[gaussian.assumed + index], noise[index]
@@ -152,12 +148,8 @@ def _note_noise_used(gaussian: Gaussian, n: int) -> None:
             assumed[lane] = current if block.dt[lane] else assumed[lane]
     for value in range(len(block.value)):
         index = model.noise_of_value[value]
-        assumed, current, z, own = (
-            state[gaussian.assumed + index],
-            model.noise[index],
-            block.value[value],
-            block.own_variance[value],
-        )
+        assumed, current = state[gaussian.assumed + index], model.noise[index]
+        z, own = block.value[value], block.own_variance[value]
         for lane in range(n):
             assumed[lane] = current if own[lane] and not np.isnan(z[lane]) else assumed[lane]
 

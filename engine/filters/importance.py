@@ -65,13 +65,8 @@ def _take_residuals(importance: Importance, points: Matrix, out: Matrix) -> None
 
 @kernel
 def add_likelihood(importance: Importance, points: Matrix, power: float) -> None:
-    model, block, R, count, total = (
-        importance.model,
-        importance.block,
-        importance.R,
-        points.shape[1],
-        importance.log_weights,
-    )
+    model, block, R = importance.model, importance.block, importance.R
+    count, total = points.shape[1], importance.log_weights
     _take_residuals(importance, points, importance.residuals)
     fill_noise(model, block, R, True, 1)
     factor(R, len(R), 1)
@@ -136,11 +131,8 @@ def guide(importance: Importance, cloud: Cloud, power: float) -> None:
 @kernel
 def _add_value(importance: Importance, cloud: Cloud, index: int, power: float) -> None:
     size, count, trust, weighted = cloud.model.size, cloud.count, cloud.spare[0], cloud.spare[1]
-    residual, variance, dof = (
-        importance.residuals[index],
-        importance.block.variance[index, 0],
-        importance.model.dof[index],
-    )
+    residual, variance = importance.residuals[index], importance.block.variance[index, 0]
+    dof = importance.model.dof[index]
     period, spread = importance.model.period[index], weighted
     fill(spread, variance, count)
     for j in range(size):

@@ -126,13 +126,8 @@ class Particles(Struct):
 
     @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
-        block, cloud, size, count, tail = (
-            self.block,
-            self.cloud,
-            self.model.size,
-            self.cloud.count,
-            self.state_size - _TAIL,
-        )
+        block, cloud, size = self.block, self.cloud, self.model.size
+        count, tail = self.cloud.count, self.state_size - _TAIL
         source, later, out = states[block.source[0]], smoothed[block.later[0]], smoothed[block.destination[0]]
         round_steps(self.model, block, n)
         keep_all(cloud, source)
@@ -246,12 +241,8 @@ def _propose(particles: Particles, bandwidth: float, power: float, stream: int) 
 
 @kernel
 def _store(particles: Particles, source: Vector, out: Vector, starting: bool, resampled: bool) -> None:
-    cloud, size, count, tail = (
-        particles.cloud,
-        particles.model.size,
-        particles.cloud.count,
-        particles.state_size - _TAIL,
-    )
+    cloud, size = particles.cloud, particles.model.size
+    count, tail = particles.cloud.count, particles.state_size - _TAIL
     families, age = cloud.spare[0], 0.0 if starting else source[tail + _AGE] + resampled
     if starting:
         for i in range(count):

@@ -52,10 +52,8 @@ def _linear(options: Options) -> MotionModel:
     if "drift" in options:
         diffusion = options.covariance("diffusion", shape, may_be_singular=True)
         return continuous_motion(states, options.array("drift", shape), diffusion)
-    transition, covariance = (
-        options.array("transition", shape),
-        options.covariance("covariance", shape, may_be_singular=True),
-    )
+    transition = options.array("transition", shape)
+    covariance = options.covariance("covariance", shape, may_be_singular=True)
     return discrete_motion(states, transition, covariance, options.take("step", 1.0))
 
 

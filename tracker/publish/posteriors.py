@@ -66,10 +66,8 @@ class Describer:
         """Those of `mean`, `cov`, `r95`, `probs` and `ess` that the model has, each with a row an estimate."""
         named, layout, result = self._named, self._layout, {}
         if size := len(named.states):
-            mean, cov = (
-                estimates[:, summary.MEAN : layout.cov],
-                estimates[:, layout.cov : layout.probs].reshape(-1, size, size),
-            )
+            mean = estimates[:, summary.MEAN : layout.cov]
+            cov = estimates[:, layout.cov : layout.probs].reshape(-1, size, size)
             origins = estimates[:, summary.ORIGIN : summary.MEAN]
             result["mean"], result["cov"] = to_geodetic(origins, mean, cov) if named.geodetic else (mean, cov)
             if named.model.axes:
