@@ -82,10 +82,9 @@ def with_true_noise(named: NamedModel, stds: Mapping[str, float], process_noise:
 
 def _readings(named: NamedModel, numbers: list[float]) -> Iterator[dict[str, Any]]:
     """One with all the values; or, where sensors share the names of theirs, one from each."""
-    shared = len(named.value_names) < len(named.values)
     readings: dict[str, dict[str, Any]] = {}
     for value, owner, number in zip(named.values, named.owners, numbers, strict=True):
-        reading = readings.setdefault(owner, {"sensor": owner}) if shared else readings.setdefault("", {})
+        reading = readings.setdefault(owner, {"sensor": owner}) if named.shares_names else readings.setdefault("", {})
         reading[value.name] = value.symbols[int(number)] if value.symbols else int(number) if value.whole else number
     yield from readings.values()
 

@@ -65,3 +65,8 @@ class EmissionModel:
     """Each state's mean and variance of each value, for forecasts; a category's are in `p`."""
     draw: Callable[[int, np.random.Generator], Vector] | None = None
     """Values from a state, for simulation."""
+
+
+def need_a_plane(axes: int) -> None:
+    if axes < 2:
+        raise ValueError("needs 2 or 3 dimensions")

@@ -8,7 +8,7 @@ import numpy as np
 from engine.elementary import sin_cos
 from engine.jit import entry, kernel
 from engine.lanes import copy, fill, set_product
-from engine.models.declarations import MotionModel
+from engine.models.declarations import MotionModel, need_a_plane
 from engine.structs import Cube, Matrix, Vector
 
 _FACTORIALS = 1.0, 1.0, 2.0
@@ -126,8 +126,7 @@ def _turn(x: Matrix, dt: Matrix, p: Vector, out: Matrix, n: int) -> None:
 
 def coordinated_turn(axes: int) -> MotionModel:
     """A level turn at `turn` degrees a second, clockwise; the height moves at constant velocity."""
-    if axes < 2:
-        raise ValueError("needs 2 or 3 dimensions")
+    need_a_plane(axes)
     noises = ("noise",) * 2 * axes + ("turn_noise",)
     return MotionModel((*_names(axes, "", "v"), "turn"), _turning_noise, np.array([float(axes)]), noises, _turn)
 

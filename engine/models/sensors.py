@@ -13,7 +13,7 @@ import numpy as np
 from engine.elementary import atan2, exp, log, sin_cos
 from engine.jit import entry, inline
 from engine.lanes import copy
-from engine.models.declarations import SensorModel, Value
+from engine.models.declarations import SensorModel, Value, need_a_plane
 from engine.models.linear import linear_sensor
 from engine.models.signatures import LIFTED_PARAMETERS, LaneMap, Parameters, Triple, lifted
 from engine.structs import Matrix, Vector
@@ -75,14 +75,9 @@ def speed_and_course(velocity: Matrix) -> Matrix:
 
 
 def speed_course(axes: int) -> SensorModel:
-    _need_a_plane(axes)
+    need_a_plane(axes)
     values = Value("speed", "m/s", lowest=0), Value("course", "degrees"), Value("climb", "m/s")
     return replace(velocity(axes), values=values[:axes], convert=_velocity_from_speed_course, report=speed_and_course)
-
-
-def _need_a_plane(axes: int) -> None:
-    if axes < 2:
-        raise ValueError("needs 2 or 3 dimensions")
 
 
 def _looking(values: tuple[Value, ...], observe: LaneMap, locate: LaneMap | None, *p: float) -> SensorModel:
@@ -148,7 +143,7 @@ _BEARING = Value("bearing", "degrees", period=360)
 
 def bearing(axes: int, reach: float = 0.0) -> SensorModel:
     """With a `reach`, on a plane, a track can start anywhere up to that far along its first bearing."""
-    _need_a_plane(axes)
+    need_a_plane(axes)
     return _looking((_BEARING,), _bearing, _somewhere_on_bearing if reach and axes == 2 else None, axes, 0, reach)
 
 
@@ -178,7 +173,7 @@ def _from_spherical(values: Triple, at: Triple, p: Parameters) -> Triple:
 
 
 def range_bearing(axes: int, height: float = 0.0) -> SensorModel:
-    _need_a_plane(axes)
+    need_a_plane(axes)
     values = Value("range", "m"), _BEARING, Value("elevation", "degrees")
     functions = (_polar, _from_polar) if axes == 2 else (_spherical, _from_spherical)
     return replace(_looking(values[:axes], *functions, axes, height), fixes_position=True)

@@ -37,13 +37,15 @@ def serve(config: "Config", broker: str | None, state_dir: Path | None, companio
     from tracker.learner import Learner
 
     address = None if broker is None else Address.parse(broker)
-    port = config.service.embedded_port if address else usable_port(config.service.embedded_port)
+    if not address:
+        # A port in use is reported now, and not after the compilation.
+        usable_port(config.service.embedded_port)
     learner = Learner(config) if config.may_learn else None
 
     from tracker.daemon import Daemon
 
     daemon = Daemon(config, learner, state_dir)
-    asyncio.run(_serve(daemon, _broker(address, port), companion))
+    asyncio.run(_serve(daemon, _broker(address, config.service.embedded_port), companion))
 
 
 def _broker(address: Address | None, embedded_port: int) -> AbstractAsyncContextManager[Address]:

@@ -27,8 +27,8 @@ def choose_kind(config: Config, named: NamedModel) -> str:
     if obstacles[kind]:
         others = f"; expected {' or '.join(able)}" if able else ""
         raise ConfigError(f"filter.kind: {kind} cannot serve this model, since {obstacles[kind]}{others}")
-    for key in config.filter.model_fields_set - {"kind"} if kind != "particle" else ():
-        raise ConfigError(f'filter.{key}: applies only with kind = "particle", and this filter is {kind}')
+    if kind != "particle" and (strays := config.filter.model_fields_set - {"kind"}):
+        raise ConfigError(f'filter.{min(strays)}: applies only with kind = "particle", and this filter is {kind}')
     return kind
 
 
@@ -53,7 +53,7 @@ def _obstacle(kind: str, named: NamedModel) -> str | None:
 
 
 def learns(config: Config, named: NamedModel) -> bool:
-    able = config.may_learn and named.linear and not named.model.correlated and not named.model.dof.any()
+    able = config.may_learn and _is_plain_kalman(named)
     if config.learning.enabled and not able:
         raise ConfigError(
             "learning.enabled: expected false; only a Kalman filter with independent Gaussian noise learns"
@@ -73,16 +73,8 @@ def _build_own(config: Config, named: NamedModel, models: tuple[Model, ...], smo
         sampling = Sampling(section.particles, section.seed, scheme, section.resample_below, guided, section.regularise)
         return Particles.create(models[0], sampling, smoothing=smoothing)
     if not named.chain:
-        plain = all(
-            sensor.model in ("position", "lat_lon", "velocity", "speed_course") for sensor in config.sensors.values()
-        )
-        plain = plain and named.linear and not models[0].correlated and not models[0].dof.any()
-        plain = (
-            plain
-            and bool(config.motion and config.motion.model != "linear")
-            and not models[0].diffuse[models[0].axes :].any()
-        )
-        return Gaussian.create(models[0], unscented=kind == "ukf", exact_start=smoothing or not plain)
+        exact_start = smoothing or not _observes_components_singly(config, named)
+        return Gaussian.create(models[0], unscented=kind == "ukf", exact_start=exact_start)
     if models:
         return Imm.create(models, named.chain, unscented=kind == "ukf")
     emissions, first = [], 0
@@ -91,3 +83,18 @@ def _build_own(config: Config, named: NamedModel, models: tuple[Model, ...], smo
         emissions.append(Emission(first, stop, at, emission.p, emission.emit))
         first = stop
     return Discrete.create(named.chain, tuple(emissions))
+
+
+def _observes_components_singly(config: Config, named: NamedModel) -> bool:
+    """Whether only the position is diffuse, and each value sees one component through independent Gaussian noise."""
+    direct = ("position", "lat_lon", "velocity", "speed_course")
+    return (
+        all(sensor.model in direct for sensor in config.sensors.values())
+        and _is_plain_kalman(named)
+        and bool(config.motion and config.motion.model != "linear")
+        and not named.model.diffuse[named.model.axes :].any()
+    )
+
+
+def _is_plain_kalman(named: NamedModel) -> bool:
+    return named.linear and not named.model.correlated and not named.model.dof.any()

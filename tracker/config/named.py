@@ -45,6 +45,11 @@ class NamedModel:
         return list(dict.fromkeys(value.name for value in self.values))
 
     @property
+    def shares_names(self) -> bool:
+        """Whether two sensors report a value of one name."""
+        return len(self.value_names) < len(self.values)
+
+    @property
     def precedence(self) -> Integers:
         """Of readings at one instant, one that fixes a position goes first, so that it is what starts a track."""
         ranks = [8 if each.fixes_position else int(bool(each.locate)) for each in self.sensors for _ in each.values]

@@ -91,8 +91,8 @@ class Describer:
         owners = iter(self._named.owners)
         for emission in self._named.emissions:
             for index, value in enumerate(emission.values):
-                owner, shared = next(owners), len(self._named.value_names) < len(self._named.values)
-                name = f"{owner}.{value.name}" if shared else value.name
+                owner = next(owners)
+                name = f"{owner}.{value.name}" if self._named.shares_names else value.name
                 if value.symbols:
                     columns[name] = _maps(value.symbols, probs @ np.exp(emission.p))
                 elif emission.moments:
