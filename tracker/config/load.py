@@ -27,7 +27,7 @@ def load_config(path: str | os.PathLike[str], *, learning: bool = True) -> Confi
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path}: not valid TOML: {error}") from None
     except ValidationError as error:
-        raise ConfigError(f"{path}: {_describe(error)}") from None
+        raise ConfigError(f"{path}: {describe(error, Config)}") from None
     return config if learning else config.without_learning()
 
 
@@ -40,37 +40,45 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def _describe(error: ValidationError) -> str:
+def describe(
+    error: ValidationError, schema: type[BaseModel], *, table: str = "a [table]", indexed: bool = False
+) -> str:
+    """One line. `table` is the file format's word for a map; `indexed` adds places in lists to the keys."""
     by_key: dict[str, list[ErrorDetails]] = {}
     for detail in error.errors():
         # A key that takes several types fails once for each, under names such as "list[float]".
-        key = ".".join(part for part in detail["loc"] if isinstance(part, str) and not _names_type(part))
+        parts = [part for part in detail["loc"] if (not _names_type(part) if isinstance(part, str) else indexed)]
+        key = "".join(f".{part}" if isinstance(part, str) else f"[{part}]" for part in parts).removeprefix(".")
         by_key.setdefault(key, []).append(detail)
-    return "; ".join(f"{key}: {_expectation(details)}" for key, details in by_key.items())
+    return "; ".join(f"{key}: " * bool(key) + _expectation(details, schema, table) for key, details in by_key.items())
 
 
 def _names_type(part: str) -> bool:
     return "[" in part or part.startswith("constrained-") or part in ("float", "int", "str")
 
 
-def _expectation(details: list[ErrorDetails]) -> str:
+def _expectation(details: list[ErrorDetails], schema: type[BaseModel], table: str) -> str:
     first = details[0]
     if first["type"] == "missing":
         return "this key is required"
     if first["type"] == "extra_forbidden":
-        return f"unknown key; expected one of {', '.join(_section_at(first['loc'][:-1]).model_fields)}"
+        return f"unknown key; expected one of {', '.join(_section_at(schema, first['loc'][:-1]).model_fields)}"
     if first["type"] == "string_pattern_mismatch":
         return f"expected only letters, digits, - and _, got {first['input']!r}"
     if first["type"] in ("model_type", "dict_type"):
-        return f"expected a [table], got {first['input']!r}"
+        return f"expected {table}, got {first['input']!r:.60}"
+    if first["type"] == "too_short":
+        return f"expected a list of at least {first['ctx']['min_length']}, got {len(first['input'])}"
+    if first["type"] == "too_long":
+        return f"expected a list of at most {first['ctx']['max_length']}, got {len(first['input'])}"
     # Where the value has one of the allowed types, only that type's complaint is of interest.
     details = [detail for detail in details if not detail["type"].endswith("_type")][:1] or details
     wanted = dict.fromkeys(detail["msg"].removeprefix("Input should be ") for detail in details)
-    return f"expected {' or '.join(wanted)}, got {details[0]['input']!r}"
+    return f"expected {' or '.join(wanted)}, got {details[0]['input']!r:.60}"
 
 
-def _section_at(location: tuple[int | str, ...]) -> type[BaseModel]:
+def _section_at(schema: type[BaseModel], location: tuple[int | str, ...]) -> type[BaseModel]:
     if not location:
-        return Config
-    annotation = Config.model_fields[str(location[0])].annotation
+        return schema
+    annotation = schema.model_fields[str(location[0])].annotation
     return next(each for each in (annotation, *get_args(annotation)) if isclass(each) and issubclass(each, BaseModel))

@@ -89,11 +89,15 @@ class Options:
         return matrices
 
     def probabilities(self, name: str, shape: tuple[int, ...], default: Any = _REQUIRED) -> Numbers:
-        array = self.array(name, shape, default)
-        for number, row in enumerate(np.atleast_2d(array), 1):
-            where = f" in row {number}" if array.ndim > 1 else ""
-            if row.min() < 0:
-                raise self.error(name, f"expected no negative probability, got {row.min():g}{where}")
-            if abs(row.sum() - 1) > _SUM_TOLERANCE:
-                raise self.error(name, f"expected probabilities that sum to 1, got {row.sum():g}{where}")
-        return np.asarray(array / array.sum(axis=-1, keepdims=True))
+        return normalised(f"{self.key}.{name}", self.array(name, shape, default))
+
+
+def normalised(key: str, array: Numbers, first_row: int = 1) -> Numbers:
+    """Rows of probabilities, rescaled so that rounding in the file leaves no trace in their sums."""
+    for number, row in enumerate(np.atleast_2d(array), first_row):
+        where = f" in row {number}" if array.ndim > 1 else ""
+        if row.min() < 0:
+            raise ConfigError(f"{key}: expected no negative probability, got {row.min():g}{where}")
+        if abs(row.sum() - 1) > _SUM_TOLERANCE:
+            raise ConfigError(f"{key}: expected probabilities that sum to 1, got {row.sum():g}{where}")
+    return np.asarray(array / array.sum(axis=-1, keepdims=True))
