@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from tracker.errors import ConfigError, ObservationError, TrackerError
     from tracker.library import Estimate, Posterior, Smoothed, Tracker
     from tracker.plugins.declare import emission, motion, sensor
+    from tracker.start_state import InitialState, initial_state
 
 __all__ = [
     "ConfigError",
     "Estimate",
+    "InitialState",
     "ObservationError",
     "Outcome",
     "Posterior",
@@ -19,6 +21,7 @@ __all__ = [
     "Tracker",
     "TrackerError",
     "emission",
+    "initial_state",
     "motion",
     "sensor",
 ]
@@ -28,5 +31,7 @@ def __getattr__(name: str) -> Any:
     # The library loads numba, which takes longer than all that `trackerd --help` does.
     if name not in __all__:
         raise AttributeError(f"module 'tracker' has no attribute {name!r}")
+    if name in ("InitialState", "initial_state"):
+        return getattr(import_module("tracker.start_state"), name)
     module = "errors" if name.endswith("Error") else "plugins.declare" if name.islower() else "library"
     return getattr(import_module(f"tracker.{module}"), name)

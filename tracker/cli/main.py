@@ -118,6 +118,17 @@ def simulate(config: Path, broker: str | None, output: BinaryIO | None, truth: B
     run_simulation(_load(config), broker, output or (None if broker else sys.stdout.buffer), truth, **scene)
 
 
+@trackerd.command("initial-state")
+@click.argument("file", type=click.File("rb"))
+def initial_state(file: BinaryIO) -> None:
+    """Print the most likely start law of a known Markov chain, from a JSON file of observations (- for stdin)."""
+    import msgspec
+
+    from tracker.start_state import initial_state_from_file
+
+    click.echo(msgspec.json.encode(initial_state_from_file(file)))
+
+
 def main() -> None:
     logging.basicConfig(format="trackerd: %(message)s")
     logging.getLogger("tracker").setLevel(logging.INFO)
