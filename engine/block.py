@@ -6,7 +6,7 @@ from engine.jit import kernel
 from engine.ladder import ticks_before
 from engine.lanes import copy, count_numbers
 from engine.model import Model, Sensor
-from engine.readings import TIME, VALUES, blank_readings
+from engine.readings import SENSOR, TIME, VALUES, blank_readings
 from engine.structs import Codes, Cube, Integers, Matrix, Struct, Vector, present
 from engine.triangular import detach_unobserved
 
@@ -21,6 +21,8 @@ class Block(Struct):
     """The row of the states to step from, or NO_SOURCE to start a track."""
     later: Integers
     destination: Integers
+    device: Integers
+    """The reading's row in the model's calibration."""
     dt: Vector
     loglik: Vector
     reading: Matrix
@@ -32,10 +34,12 @@ class Block(Struct):
 
     @staticmethod
     def create(values: int, lanes: int) -> "Block":
-        key, source, later, destination = np.zeros((4, lanes), np.int64)
+        key, source, later, destination, device = np.zeros((5, lanes), np.int64)
         dt, loglik = np.zeros((2, lanes))
         reading, outcome = blank_readings(values, lanes), np.zeros(lanes, np.uint8)
-        return Block(key, source, later, destination, dt, loglik, reading, outcome, *np.zeros((3, values, lanes)))
+        return Block(
+            key, source, later, destination, device, dt, loglik, reading, outcome, *np.zeros((3, values, lanes))
+        )
 
 
 @kernel
@@ -58,6 +62,8 @@ def interpret(model: Model, block: Block, n: int) -> None:
             # Feeds send 0 or -1 for an unknown accuracy; no fix is perfect.
             std = stated[lane]
             variance[lane], own_variance[lane] = (std * std, 0.0) if std > 0 else (usual, usual)
+    if model.calibrated:
+        _calibrate(model, block, n)
     for index in range(len(model.sensors)):
         sensor = model.sensors[index]
         first, stop = sensor.first, sensor.stop
@@ -65,6 +71,20 @@ def interpret(model: Model, block: Block, n: int) -> None:
             present(sensor.convert)(
                 block.value[first:stop], block.variance[first:stop], block.own_variance[first:stop], n
             )
+
+
+@kernel
+def _calibrate(model: Model, block: Block, n: int) -> None:
+    for lane in range(n):
+        device = len(model.devices)
+        for row in range(len(model.devices)):
+            device = row if model.devices[row] == block.reading[SENSOR, lane] else device
+        block.device[lane] = device
+        for index in range(len(block.value)):
+            block.value[index, lane] -= model.noise[model.device_bias[device, index]]
+            if block.own_variance[index, lane]:
+                variance = model.noise[model.device_noise[device, index]]
+                block.variance[index, lane] = block.own_variance[index, lane] = variance
 
 
 @kernel

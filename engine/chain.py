@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.elementary import exp
 from engine.jit import inline, kernel
-from engine.ladder import DIGIT_BITS, FINE_TICK, RADIX, build_ladder
+from engine.ladder import FINE_TICK, RADIX, build_ladder, lowest_rung
 from engine.lanes import add_scaled, copy, set_scaled
 from engine.structs import Cube, Matrix, Struct, Vector
 
@@ -26,28 +26,37 @@ class Chain(Struct):
         """Whether every state has a chance worth a float at the start, and after any tick from any other."""
         return bool(min(self.start.min(), self.forward[1].min()) > 1e-100)
 
+    def over(self, ticks: int) -> Matrix:
+        """The transition matrix of this many ticks."""
+        matrix = self.forward[0]
+        while ticks:
+            rung, ticks = lowest_rung(ticks)
+            matrix = matrix @ self.forward[rung]
+        return np.asarray(matrix)
+
     @staticmethod
     def from_transition(start: Vector, transition: Matrix, step: float) -> "Chain":
         return _chain(start, step, build_ladder(np.eye(len(start)), _then, {1.0: transition}.get))
 
     @staticmethod
     def from_rates(start: Vector, rates: Matrix) -> "Chain":
-        """`rates` is a generator: each row sums to zero."""
+        """`rates` has the jumps a second, and zeros on its diagonal."""
         from scipy.linalg import expm
 
+        generator = rates - np.diag(rates.sum(axis=1))
         linked = np.linalg.matrix_power((rates != 0) | np.eye(len(start), dtype=bool), len(start))
 
         def direct(ticks: float) -> Matrix | None:
-            exponent = rates * ticks * FINE_TICK
+            exponent = generator * ticks * FINE_TICK
             # Rounding must neither open a transition that cannot happen nor give one a negative chance.
             return expm(exponent).clip(0) * linked if ticks == 1 or abs(exponent).max() <= 1 else None
 
         return _chain(start, FINE_TICK, build_ladder(np.eye(len(start)), _then, direct))
 
 
-def _then(first: Matrix, second: Matrix) -> Matrix:
+def _then(first: Cube, second: Matrix) -> Cube:
     product = first @ second
-    return np.asarray(product / product.sum(axis=1, keepdims=True))
+    return np.asarray(product / product.sum(axis=-1, keepdims=True))
 
 
 def _chain(start: Vector, tick: float, ladder: Cube) -> Chain:
@@ -57,38 +66,36 @@ def _chain(start: Vector, tick: float, ladder: Cube) -> Chain:
 @inline
 def climb(ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector, count: int) -> None:
     """out = vector · (the ladder's matrix for this many ticks)."""
-    _climb(_multiply, ladder, ticks, vector, out, spare, count)
+    _climb(multiply, ladder, ticks, vector, out, spare, count)
 
 
 @kernel
 def climb_in_logs(ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector) -> None:
     """The same, with `vector` and `out` as logarithms."""
-    _climb(_multiply_in_logs, ladder, ticks, vector, out, spare, len(spare))
+    _climb(multiply_in_logs, ladder, ticks, vector, out, spare, len(spare))
 
 
 @inline
 def _climb(
-    multiply: Callable[..., None], ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector, count: int
+    times: Callable[..., None], ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector, count: int
 ) -> None:
-    multiply(ladder[np.uint64(ticks & (RADIX - 1))], vector, out, count)
-    place, rest = 0, ticks
-    while rest >= RADIX:
-        place, rest = place + RADIX, rest >> DIGIT_BITS
-        digit = rest & (RADIX - 1)
-        if digit:
-            copy(spare, out, count)
-            multiply(ladder[place + digit], spare, out, count)
+    times(ladder[np.uint64(ticks & (RADIX - 1))], vector, out, count)
+    rest = ticks & -RADIX
+    while rest:
+        rung, rest = lowest_rung(rest)
+        copy(spare, out, count)
+        times(ladder[rung], spare, out, count)
 
 
 @inline
-def _multiply(matrix: Matrix, vector: Vector, out: Vector, count: int) -> None:
+def multiply(matrix: Matrix, vector: Vector, out: Vector, count: int) -> None:
     set_scaled(out, vector[0], matrix[0], count)
     for j in range(1, count):
         add_scaled(out, vector[j], matrix[j], count)
 
 
 @kernel
-def _multiply_in_logs(matrix: Matrix, vector: Vector, out: Vector, count: int) -> None:
+def multiply_in_logs(matrix: Matrix, vector: Vector, out: Vector, count: int) -> None:
     for j in range(count):
         best, scaled = -np.inf, 0.0
         for i in range(count):

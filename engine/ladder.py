@@ -14,7 +14,8 @@ from engine.structs import Cube, Matrix
 FINE_TICK = 2.0**-24
 """The tick of a model in continuous time: finer than a float can give a present-day epoch stamp."""
 RADIX, DIGIT_BITS = 16, 4
-_PLACES = 16
+PLACES = 16
+_SETTLED = 1e-15
 _MOST_TICKS = 2.0**62
 
 
@@ -29,19 +30,33 @@ def ticks_before(t: float, dt: float, tick: float) -> float:
     return ticks_at(t, tick) - ticks_at(t - dt, tick)
 
 
+@shared
+def lowest_rung(ticks: int) -> tuple[int, int]:
+    """The rung of the lowest digit that is not zero, and the ticks that are left after it."""
+    place = 0
+    while ticks and not (ticks >> DIGIT_BITS * place) & (RADIX - 1):
+        place += 1
+    digit = (ticks >> DIGIT_BITS * place) & (RADIX - 1)
+    return RADIX * place + digit, ticks - (digit << DIGIT_BITS * place)
+
+
 def build_ladder(
-    identity: Matrix, then: Callable[[Matrix, Matrix], Matrix], direct: Callable[[float], Matrix | None]
+    identity: Matrix, then: Callable[[Cube, Matrix], Cube], direct: Callable[[float], Matrix | None]
 ) -> Cube:
-    """`direct(ticks)` gives the transition where it can be had accurately, and for one tick at least."""
-    rungs, unit = [], identity
+    """`direct(ticks)` gives the transition where it can be had accurately, and for one tick at least.
+
+    `then` follows each of several transitions by another.
+    """
+    rungs = np.empty((PLACES, RADIX + 1, *identity.shape))
+    rungs[:, 0] = identity
     # An unstable model overflows on the top rungs, which only an absurd gap reaches.
     with np.errstate(over="ignore", invalid="ignore"):
-        for place in range(_PLACES):
-            if (exact := direct(float(RADIX**place))) is not None:
-                unit = exact
-            rung = identity
-            for _ in range(RADIX):
-                rungs.append(rung)
-                rung = then(rung, unit)
-            unit = rung
-    return np.array(rungs)
+        for place, own in enumerate(rungs):
+            exact = direct(float(RADIX**place))
+            own[1] = rungs[place - 1, RADIX] if exact is None else exact
+            if place and (abs(own[1] - rungs[place - 1, 1]) <= _SETTLED * abs(own[1])).all():
+                rungs[place:] = rungs[place - 1]
+                break
+            for done in 1, 2, 4, 8:
+                own[done + 1 : 2 * done + 1] = then(own[1 : done + 1], own[done])
+    return rungs[:, :RADIX].reshape(-1, *identity.shape)

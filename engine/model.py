@@ -7,7 +7,7 @@ import numpy as np
 from engine.jit import kernel
 from engine.lanes import copy, fill
 from engine.models.signatures import Convert, Discretise, LaneMap
-from engine.structs import Cube, Flags, Integers, Matrix, Struct, Vector
+from engine.structs import Cube, Flags, Indices, Integers, Matrix, Struct, Vector
 
 
 class Sensor(Struct):
@@ -47,9 +47,16 @@ class Model(Struct):
     dof: Vector
     """For each value, the degrees of freedom of its Student's t noise; 0 for Gaussian noise."""
     noise: Vector
-    """What EM learns: the process noise densities, then the measurement variances."""
+    """The process noise densities, then the sensors' variances; after these `shared_noises`, what calibrates."""
+    shared_noises: int
     noise_of_state: Integers
     noise_of_value: Integers
+    calibrated: bool
+    devices: Vector
+    """The `sensor` numbers of the devices that have a calibration of their own."""
+    device_noise: Indices
+    """(device, value) entries of `noise`, as are the biases. The last row serves every other reading."""
+    device_bias: Indices
 
     @property
     def geodetic(self) -> bool:

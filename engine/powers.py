@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from engine.wide import Integers, Numbers, Wide
+from engine.parameter import Numbers
+from engine.wide import Integers, Wide
 
 
 class Powers:

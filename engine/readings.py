@@ -4,6 +4,7 @@ A reading is a column of floats: time, sensor, the sensor's position, then the m
 their m stated standard deviations. NaN marks whatever was not given.
 """
 
+from collections.abc import Iterator
 from enum import IntEnum
 
 import numpy as np
@@ -44,6 +45,18 @@ def reading_size(values: int) -> int:
 
 def blank_readings(values: int, count: int) -> Matrix:
     return np.full((reading_size(values), count), np.nan)
+
+
+def values_of(readings: Matrix) -> Matrix:
+    return readings[VALUES : (len(readings) + VALUES) // 2]
+
+
+def by_pattern(values: Matrix) -> Iterator[tuple[Integers, Integers]]:
+    """Each set of values that steps (columns) have, with those steps."""
+    seen = ~np.isnan(values)
+    order = np.lexsort(seen)
+    for steps in np.split(order, np.flatnonzero(np.diff(seen[:, order]).any(axis=0)) + 1):
+        yield np.flatnonzero(seen[:, steps[0]]), steps
 
 
 @kernel

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from engine.wide import Integers, Numbers
+from engine.parameter import Numbers
+from engine.wide import Integers
 
 
 def recurrent_classes(transition: Numbers) -> list[Integers]:

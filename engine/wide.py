@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Numbers = NDArray[np.float64]
+from engine.parameter import Numbers
+
 Integers = NDArray[np.int64]
 
 _EXPONENT_OF_ZERO = -(2**61)

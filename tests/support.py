@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from tracker import Tracker
+from tracker.config.build import build_model
 from tracker.config.schema import Config
+from tracker.simulation import Scene, simulate
 
 ROOT = Path(__file__).parent.parent
 TRACKERD = [sys.executable, "-m", "tracker"]
@@ -67,3 +69,33 @@ def wander(rng, targets, steps, density=0.05, start=0.0):
 
 def holds(posterior, truth):
     return np.hypot(posterior["mean"]["x"] - truth[0], posterior["mean"]["y"] - truth[1]) <= posterior["r95"]
+
+
+def model(**sections):
+    return Config.model_validate({"name": "test"} | sections)
+
+
+def draw(truth, seed=0, targets=1, steps=500, rate=1.0, **scene):
+    """Rows from a config's own model, as the arguments of `update_many` and `fit`, and the true states."""
+    named = build_model(truth)
+    rows, truths = zip(*simulate(named, Scene(targets, rate, steps / rate, seed=seed, **scene)), strict=True)
+    columns = {name: np.array([row.get(name, np.nan) for row in rows]) for name in ("t", *named.value_names)}
+    if "sensor" in rows[0]:
+        columns["sensor"] = [row["sensor"] for row in rows]
+    return {"ids": np.array([int(row["id"].removeprefix("target-")) for row in rows])} | columns, truths
+
+
+def write_rows(path, rows):
+    columns = {"id" if name == "ids" else name: np.asarray(column).tolist() for name, column in rows.items()}
+    path.write_text(
+        "".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in zip(*columns.values(), strict=True))
+    )
+    return path
+
+
+def z_scores(found, truth):
+    """How many standard errors each learned entry is from its true value."""
+    return {
+        key: (np.array(found.params[key]) - value) / np.array(found.stderr[key], float).clip(1e-300)
+        for key, value in truth.items()
+    }

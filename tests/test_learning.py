@@ -1,101 +1,24 @@
+"""Live refits: what they learn, and what must not steer them."""
+
 import numpy as np
 import pytest
-from scipy import optimize
 
-from engine.learning.em import maximise
-from engine.learning.kalman_pass import EXPECTED, SHOWN
-from engine.learning.likelihood import WindowLikelihood
-from engine.readings import TIME, VALUES, blank_readings
-from tests import oracles
-from tests.support import config, tracker, wander
-from tracker.config.build import build_model
+from tests.support import config, draw, model, tracker, wander
+from tracker import Tracker
 from tracker.ingest.arrays import read_arrays
-from tracker.learning import Parameters
-from tracker.simulation import Scene, simulate
+from tracker.learning.estimates import Parameters
+from tracker.learning.refit import refit
 from tracker.tracking import Tracking
 
 LEARNING = {"enabled": True}
 
 
-def window(t, values, stated=np.nan):
-    readings = blank_readings(len(values), len(t))
-    readings[TIME], readings[VALUES : VALUES + len(values)], readings[VALUES + len(values) :] = t, values, stated
-    return readings.T
-
-
-@pytest.fixture(scope="module")
-def untidy():
-    """Windows of unlike lengths with gaps, repeated stamps and stated noise, and their likelihood done two ways."""
-    rng, series = np.random.default_rng(0), []
-    for length in rng.integers(8, 30, 70):
-        t, path = (each[:, 0] for each in wander(rng, 1, length, density=0.5))
-        t[5], path[5] = t[4], path[4]
-        stated = np.where(rng.random(length) < 0.2, 2.0, np.nan)
-        values = path.T + rng.normal(size=(2, length)) * np.nan_to_num(stated, nan=3)
-        values[1, 1:][rng.random(length - 1) < 0.2] = np.nan
-        series.append((t, values, stated))
-
-    def dense(noise):
-        return sum(
-            oracles.axis_loglik(t, axis, np.nan_to_num(stated**2, nan=noise[1]), noise[0], velocity_variance=9e4)
-            for t, values, stated in series
-            for axis in values
-        )
-
-    return WindowLikelihood(
-        build_model(config("plane")).model.with_noise([0.5, 9]), [window(*s) for s in series]
-    ), dense
-
-
-def test_the_e_step_gives_the_dense_likelihood_and_its_gradient(untidy):
-    (likelihood, dense), noise = untidy, np.array([0.2, 14.0])
-    loglik, sums = likelihood.expect(noise)
-    slopes = [(dense(noise * np.exp(step)) - dense(noise / np.exp(step))) / 2e-2 for step in 1e-2 * np.eye(2)]
-    assert loglik == pytest.approx(dense(noise), rel=1e-8)
-    assert (sums[SHOWN] - sums[EXPECTED]) / 2 == pytest.approx(slopes, rel=1e-3)
-
-
-@pytest.mark.parametrize("start", [(5e-3, 900), (50, 0.09), (5e-3, 0.09), (50, 900)])
-def test_em_climbs_to_the_dense_optimum_from_100_times_off(untidy, start):
-    likelihood, dense = untidy
-    fit = maximise(likelihood.expect, np.array(start, float), np.zeros(2), np.full(2, np.inf))
-    assert fit.converged
-    assert len(fit.logliks) < 30
-    assert np.all(np.diff(fit.logliks) >= 0)
-    best = optimize.minimize(
-        lambda x: -dense(np.exp(x)), np.log(fit.variances), method="COBYQA", options={"maxfev": 20}
-    )
-    assert fit.logliks[-1] == pytest.approx(-best.fun, abs=0.01)
-
-
-def test_standard_errors_are_those_of_the_dense_curvature(untidy):
-    likelihood, dense = untidy
-    fit = maximise(likelihood.expect, np.ones(2), np.zeros(2), np.full(2, np.inf))
-    steps, at = 0.02 * np.diag(fit.variances), fit.variances
-    curvature = [
-        [dense(at + a + b) - dense(at + a - b) - dense(at - a + b) + dense(at - a - b) for a in steps] for b in steps
-    ]
-    information = -np.array(curvature) / (4 * np.outer(np.diag(steps), np.diag(steps)))
-    assert fit.stderr == pytest.approx(np.sqrt(np.diag(np.linalg.inv(information))), rel=0.02)
-
-
-def test_the_geodetic_gradient_is_that_of_its_likelihood_near_a_pole():
-    named = build_model(config("ships"))
-    fixes = [sighting.observation for sighting in simulate(named, Scene(1, 0.2, 500, centre=(89.998, 0), extent=100))]
-    values = np.array([[fix[name] for fix in fixes] for name in named.value_names])
-    values[3, ::3], values[:2, 1::7] = np.nan, np.nan
-    likelihood, noise = WindowLikelihood(named.model, [window([f["t"] for f in fixes], values)]), np.array([0.1, 50, 1])
-    sums = likelihood.expect(noise)[1]
-    rises = [
-        likelihood.expect(noise * np.exp(s))[0] - likelihood.expect(noise / np.exp(s))[0] for s in 1e-3 * np.eye(3)
-    ]
-    assert (sums[SHOWN] - sums[EXPECTED]) / 2 == pytest.approx(np.array(rises) / 2e-3, rel=1e-4)
-
-
-def stream(seed, targets, steps, noise):
+def stream(seed, targets, steps, noise, truth=None):
     rng = np.random.default_rng(seed)
     t, path = wander(rng, targets, steps)
     x, y = (path + noise * rng.normal(size=path.shape)).reshape(-1, 2).T
+    if truth is not None:
+        truth += path.reshape(-1, 2).tolist()
     return {"ids": np.tile(np.arange(targets), steps), "t": t.ravel(), "x": x, "y": y}
 
 
@@ -196,3 +119,115 @@ def test_after_a_restart_a_few_observations_do_not_overrule_the_many_before():
         values = {name: rows[name][part] for name in "xy"}
         tracking.absorb(read_arrays(tracking.reader, rows["ids"][part], rows["t"][part], values, None, None, None))
         assert tracking.parameters.version == version
+
+
+def part(rows, chosen):
+    return {name: np.asarray(column)[chosen] for name, column in rows.items()}
+
+
+def inside_r95(trk, rows, truth):
+    found = []
+    for id, t, x, y, place in zip(*rows.values(), truth, strict=True):
+        posterior = trk.update(id, t, x=x, y=y)
+        found.append(np.hypot(posterior.mean["x"] - place[0], posterior.mean["y"] - place[1]) <= posterior.r95)
+    return np.array(found)
+
+
+def test_r95_holds_the_truth_once_a_noise_configured_ten_times_too_high_is_learned():
+    plane, truth = tracker("plane", learning=LEARNING, sensors={"fix": {"model": "position", "std": 50}}), []
+    rows = stream(12, 1, 6000, 5, truth)
+    plane.update_many(**part(rows, slice(2000)))
+    assert plane.model.params["sensors.fix.std"] == pytest.approx(5, rel=0.15)
+    assert 0.92 <= inside_r95(plane, part(rows, slice(2000, None)), truth[2000:]).mean() <= 0.98
+
+
+@pytest.mark.parametrize("targets", [1, 8])
+def test_r95_holds_the_truth_within_three_windows_of_a_fivefold_jump_in_noise(targets):
+    plane, truth, measured = tracker("plane", learning=LEARNING), [], 4000 // targets
+    rows = stream(13, targets, 3500 + measured, np.repeat([1, 5], [2000, 1500 + measured])[:, None, None], truth)
+    inside = inside_r95(plane, rows, truth).reshape(-1, targets)
+    by_window = [round(inside[start : start + 500].mean(), 3) for start in range(1500, 3500, 500)]
+    print(f"{targets} targets: windows from the one before the jump {by_window}, then {inside[3500:].mean():.3f}")
+    assert by_window[1] < 0.8
+    assert 0.92 <= inside[3500:].mean() <= 0.98
+
+
+def test_a_fixed_noise_is_exact_after_every_refit_and_a_bounded_one_within_its_bounds():
+    rows = stream(14, 4, 400, 4)
+    fixed = tracker("plane", learning=LEARNING | {"fixed": ["sensors.fix.std"]})
+    bounded = tracker("plane", learning=LEARNING | {"bounds": {"sensors.fix.std": [0.5, 2]}})
+    for start in range(0, 1600, 8):
+        for each in fixed, bounded:
+            each.update_many(**part(rows, slice(start, start + 8)))
+        assert fixed.model.params["sensors.fix.std"] == 1
+        assert 0.5 <= bounded.model.params["sensors.fix.std"] <= 2 + 1e-12
+    assert fixed.model.params["motion.noise"] > 1
+    assert bounded.model.params["sensors.fix.std"] == pytest.approx(2)
+
+
+def test_scattered_outliers_neither_swell_the_noise_nor_does_their_gate_shrink_it():
+    rows, found = stream(15, 16, 600, 5), []
+    for spoiled in False, True:
+        rows["x"][37::50] += 60 * spoiled
+        plane = tracker("plane", learning=LEARNING)
+        plane.update_many(**rows)
+        found.append(plane.model)
+    assert found[0].fit["outliers"] == 0
+    assert [each.params["sensors.fix.std"] for each in found] == pytest.approx([5, 5], rel=0.025)
+
+
+def test_a_long_silence_does_not_steer_the_fit():
+    rows = stream(16, 1, 400, 1)
+    rows["x"] += 20 * rows["t"]
+    rows["t"][200:] += 9 * 3600
+    plane = tracker("plane", learning=LEARNING)
+    plane.update_many(**rows)
+    assert plane.model.params == pytest.approx({"sensors.fix.std": 1, "motion.noise": 0.05}, rel=0.3)
+
+
+def test_a_refit_that_predicts_the_newest_readings_worse_is_not_adopted():
+    def after_one_window(noise):
+        tracking = Tracking(config("plane"), refits_inline=False)
+        rows = stream(17, 4, 500, np.array(noise)[:, None, None])
+        tracking.absorb(read_arrays(tracking.reader, rows.pop("ids"), rows.pop("t"), rows, None, None, None))
+        return refit(tracking.configured, tracking.take_job())
+
+    assert after_one_window([3] * 400 + [1] * 100) is None
+    assert after_one_window([3] * 500).params["sensors.fix.std"] == pytest.approx(3, rel=0.05)
+
+
+def test_a_bearing_across_north_does_not_swell_its_noise():
+    sensors = {"radar": {"model": "range_bearing", "std": [5, 2]}}
+    radar = Tracker(model(motion={"model": "random_walk", "noise": 0.1}, sensors=sensors))
+    rng = np.random.default_rng(18)
+    radar.update_many(0, np.arange(600), range=rng.normal(1000, 5, 600), bearing=rng.normal(0, 0.5, 600) % 360)
+    assert radar.model.params["sensors.radar.std"] == pytest.approx([5, 0.5], rel=0.15)
+
+
+@pytest.mark.parametrize("kind", ["ukf", "particle"])
+def test_a_target_far_from_its_start_law_is_learned_from_where_it_is(kind):
+    sensors = {"a": {"model": "range", "std": 3, "at": [0, 0]}, "b": {"model": "range", "std": 3, "at": [3000, -3000]}}
+    sections = {
+        "motion": {"model": "constant_velocity", "noise": 0.01},
+        "start": {"mean": [500, 500, 3, 0], "variance": [9, 9, 0.1, 0.1]},
+        "filter": {"kind": kind} | ({"particles": 300} if kind == "particle" else {}),
+        "learning": {"window": 300, "fixed": ["*.bias", "motion"]},
+    }
+    rows, _ = draw(model(sensors=sensors, **sections), steps=900)
+    rows["range"][900:] += np.random.default_rng(0).normal(0, 4, 900)
+    trk = Tracker(model(sensors=sensors, **sections))
+    trk.update_many(**rows)
+    assert [trk.model.params[f"sensors.{name}.std"] for name in "ab"] == pytest.approx([5, 5], rel=0.2)
+    assert trk.model.fit["burn_in"] > 0
+
+
+def test_an_imm_learns_its_sensor_and_keeps_the_mode_that_it_never_sees():
+    modes = {"quiet": {"noise": 0.05}, "lively": {"noise": 20.0}}
+    trk = Tracker(
+        model(motion={"model": "constant_velocity"}, modes=modes, sensors={"fix": {"model": "position", "std": 1}})
+    )
+    trk.update_many(**stream(19, 4, 500, 4))
+    assert trk.model.params["sensors.fix.std"] == pytest.approx(4, rel=0.1)
+    assert trk.model.params["modes.lively.noise"] > 5
+    assert trk.posterior(0).probs["quiet"] > 0.9
+    assert trk.model.fit["chain"]["dobrushin"] < 1

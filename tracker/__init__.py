@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from engine.readings import Outcome
-    from tracker.errors import ConfigError, ObservationError, TrackerError
-    from tracker.library import Estimate, Posterior, Smoothed, Tracker
+    from tracker.errors import ConfigError, FitError, ObservationError, TrackerError
+    from tracker.library import Estimate, Fit, Posterior, Smoothed, Tracker
     from tracker.plugins.declare import emission, motion, sensor
     from tracker.start_state import InitialState, initial_state
 
 __all__ = [
     "ConfigError",
     "Estimate",
+    "Fit",
+    "FitError",
     "InitialState",
     "ObservationError",
     "Outcome",

@@ -34,11 +34,8 @@ class Daemon:
         self._connection: Connection | None = None
         self._client_id = f"trackerd-{config.name}-{secrets.token_hex(4)}"
         tracking = self.pipeline.tracking
-        if learner and not tracking.schedule:
-            learner.close()
-            self._learner = None
         if self._store and tracking.schedule:
-            tracking.adopt(self._store.load(tracking.parameters))
+            tracking.adopt(self._store.load(tracking.configured) or tracking.parameters)
             tracking.schedule.wait_to_match(tracking.parameters)
         # The compiler's hundreds of thousands of objects would make each full collection a pause.
         gc.freeze()

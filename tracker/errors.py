@@ -11,3 +11,7 @@ class ConfigError(TrackerError, ValueError):
 
 class ObservationError(TrackerError, ValueError):
     """Observations that cannot be used."""
+
+
+class FitError(TrackerError, ValueError):
+    """Data from which the model's parameters cannot be had."""

@@ -13,7 +13,8 @@ from tracker.config.schema import Config
 from tracker.errors import ConfigError
 
 if TYPE_CHECKING:
-    from tracker.learning import Job, Parameters
+    from tracker.learning.estimates import Parameters
+    from tracker.learning.schedule import Job
 
 log = logging.getLogger(__name__)
 
@@ -67,13 +68,10 @@ def _serve(config: Config, pipe: Connection) -> None:
     logging.disable(logging.WARNING)
 
     from tracker.config.build import build_model
-    from tracker.config.filters import learns
-    from tracker.learning import prepare, refit
+    from tracker.learning.refit import prepare, refit
 
     with suppress(EOFError, ConnectionError, ConfigError):
         named = build_model(config)
-        if not learns(config, named):
-            return
         prepare(named)
         os.nice(5)
         while True:

@@ -2,6 +2,8 @@
 
 import math
 import os
+from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,29 +11,33 @@ import numpy as np
 from engine.bank import NO_SLOT
 from engine.readings import AT, SENSOR, TIME, VALUES, Outcome
 from engine.reporting import SNAPSHOT_STATE, take_snapshot
+from engine.screening import check
 from engine.structs import Codes
 from tracker.config.load import load_config, naming
 from tracker.config.schema import Config
 from tracker.errors import ObservationError
 from tracker.ingest.arrays import nan_as_none, read_arrays
 from tracker.ingest.batches import Batch
-from tracker.ingest.fields import read_at, read_sensor, read_time, read_value
+from tracker.ingest.fields import read_at, read_time, read_value
 from tracker.ingest.ids import id_text
-from tracker.learning import Parameters
+from tracker.learning.estimates import Parameters
+from tracker.learning.fitting import Fit, FitOptions, fit
 from tracker.posterior import Estimate, Posterior
 from tracker.smoothing import Smoothed
 from tracker.tracking import Tracking
 
-__all__ = ["Estimate", "Outcome", "Posterior", "Smoothed", "Tracker"]
+__all__ = ["Estimate", "Fit", "Outcome", "Posterior", "Smoothed", "Tracker"]
 
 _OUTCOMES = list(Outcome)
+_FIT_OPTIONS = {field.name for field in fields(FitOptions)}
 _PENDING = int(Outcome.APPLIED)
 
 
 class Tracker:
     """Any number of targets under one model. It reads no clock, and refits inside `update` and `update_many`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, source: Path | None = None) -> None:
+        self._source = source
         self._tracking = Tracking(config, refits_inline=True)
         self._reader = self._tracking.reader
         self._names = set(self._tracking.named.value_names)
@@ -40,10 +46,10 @@ class Tracker:
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], *, learning: bool = True) -> "Tracker":
-        """`learning=False` keeps the config's noise, whatever the file says."""
+        """`learning=False` keeps the config's parameters, whatever the file says."""
         config = load_config(path, learning=learning)
         with naming(path):
-            return cls(config)
+            return cls(config, Path(path).absolute())
 
     @property
     def model(self) -> Parameters:
@@ -73,7 +79,7 @@ class Tracker:
                     given if type(given) is float and not value.symbols else read_value(value, nan_as_none(given))
                 )
             if sensor is not None:
-                reading[SENSOR] = read_sensor(sensor)
+                reading[SENSOR] = reader.read_sensor(sensor)
             if at is not None:
                 reading[AT:VALUES] = read_at(at)
         except ValueError as error:
@@ -110,6 +116,22 @@ class Tracker:
         """Smooth one whole series under the current model. No target is touched, and nothing is learned."""
         self._check_names(values)
         return Smoothed(self._tracking, read_arrays(self._reader, np.int64(0), t, values, sensor, at, std))
+
+    def fit(self, ids: Any, t: Any, *, sensor: Any = None, at: Any = None, std: Any = None, **values: Any) -> Fit:
+        """Maximum likelihood on these rows, from the config's parameters. The tracker itself is not changed.
+
+        Beside the values it takes `restarts`, `seed`, `prior`, `burn_in`, `drop_outliers`, `iterations` and
+        `accelerate`. Raises ObservationError for a bad row, and FitError for data that allow no fit.
+        """
+        options = {name: values.pop(name) for name in (_FIT_OPTIONS & values.keys()) - self._names}
+        self._check_names(values)
+        batch = read_arrays(self._reader, ids, t, values, sensor, at, std)
+        check(self._tracking.limits, batch.readings, batch.outcomes)
+        for row in np.flatnonzero((batch.outcomes != _PENDING) & (batch.outcomes != Outcome.NO_VALUES))[:1].tolist():
+            raise ObservationError(f"row {row}: {self._reader.reason(batch, row)}")
+        return Fit(
+            fit(self._tracking.configured, batch, self._reader.sensor_names, FitOptions(**options)), self._source
+        )
 
     def _posterior(self, text: str, key: int, outcome: Outcome | None) -> Posterior | None:
         snapshot = np.empty(SNAPSHOT_STATE + self._tracking.filter.state_size)

@@ -61,7 +61,8 @@ class Posterior:
         self.model = tracking.parameters.version
         self.outcome = outcome
         """From `update`, what became of the observation."""
-        self._tracking, self._filter, self._snapshot = tracking, tracking.filter, snapshot
+        self._tracking, self._snapshot = tracking, snapshot
+        self._filter, self._describer = tracking.filter, tracking.describer
         if tracking.fixed_lag.lag:
             # It needs the target's history, which later updates overwrite.
             estimates = np.zeros((1, self._filter.layout.width))
@@ -96,7 +97,7 @@ class Posterior:
         """The forecast for any number of seconds after `t`."""
         if not 0 <= dt < 1e15:
             raise ValueError(f"dt must be a number of seconds from 0 up, got {dt}")
-        return _estimate(self._tracking.describer.forecast(dt, self._summarise(float(dt))))
+        return _estimate(self._describer.forecast(dt, self._summarise(float(dt))))
 
     def __repr__(self) -> str:
         parts = {name: getattr(self, name) for name in ("id", "t", "n", "mean", "r95", "probs")}
@@ -104,7 +105,7 @@ class Posterior:
 
     @cached_property
     def _present(self) -> Estimate:
-        return _estimate(self._tracking.describer.present(self._summarise(0.0)))
+        return _estimate(self._describer.present(self._summarise(0.0)))
 
     def _summarise(self, horizon: float) -> Matrix:
         estimates = np.empty((1, self._filter.layout.width))

@@ -1,7 +1,9 @@
 """The pipeline over files: `replay` and `smooth`."""
 
+import itertools
 import logging
-from collections import Counter, defaultdict
+import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -10,7 +12,6 @@ import numpy as np
 
 from engine.readings import LAST_ABSORBED, TIME, Outcome
 from engine.screening import check
-from engine.structs import Matrix
 from tracker.config.schema import Config
 from tracker.errors import ObservationError, TrackerError
 from tracker.ingest.batches import Batch
@@ -36,47 +37,49 @@ def replay(config: Config, paths: Sequence[Path], out: BinaryIO) -> None:
         _show(pipeline.advance(), shown)
         while posteriors := pipeline.take_posteriors(_LINES_AT_ONCE):
             out.write(json_lines(posteriors))
-    _finish(pipeline, out)
+    out.flush()
+    report_counts(pipeline)
 
 
 def smooth(config: Config, paths: Sequence[Path], out: BinaryIO) -> None:
     """Write each target's smoothed series in turn. A model that learns first goes once through them all."""
-    pipeline, shown = Pipeline(config, refits_inline=True), Counter[Outcome]()
-    tracking = pipeline.tracking
-    parts: dict[str, list[Matrix]] = defaultdict(list)
-    for _ in _feed(pipeline, paths):
-        batch, sources = pipeline.read()
-        check(tracking.limits, batch.readings, batch.outcomes)
-        rows_by_id: dict[str, list[int]] = defaultdict(list)
-        for row in np.flatnonzero(batch.outcomes == Outcome.APPLIED).tolist():
-            rows_by_id[batch.ids[row]].append(row)
-        for id, chosen in rows_by_id.items():
-            parts[id].append(batch.readings[:, chosen])
-        _show(pipeline.refusals(batch, sources), shown)
-        pipeline.count(batch.outcomes[batch.outcomes != Outcome.APPLIED])
-    series = {id: np.hstack(parts.pop(id)) for id in list(parts)}
-    if tracking.schedule and series:
-        _learn(tracking, series)
-    for id, readings in series.items():
+    pipeline = Pipeline(config, refits_inline=True)
+    tracking, batch = pipeline.tracking, read_whole(pipeline, paths)
+    order = np.argsort(batch.readings[TIME], kind="stable")
+    if tracking.schedule and len(order):
+        tracking.absorb(Batch.of(batch.readings[:, order], batch.keys[order]))
+        log.info("smoothing with %s", json_lines([tracking.parameters.params]).decode().strip())
+    rows_by_id: dict[str, list[int]] = {id: [] for id in batch.ids}
+    for row in order.tolist():
+        rows_by_id[batch.ids[row]].append(row)
+    for id, chosen in rows_by_id.items():
         try:
-            smoothed = Smoothed(tracking, Batch.of(readings[:, np.argsort(readings[TIME], kind="stable")], 0))
+            smoothed = Smoothed(tracking, Batch.of(batch.readings[:, chosen], 0))
         except ObservationError as error:
             log.warning("target %r: %s", id, error)
-            pipeline.count(np.full(readings.shape[1], Outcome.DIVERGED, np.uint8))
+            pipeline.count(np.full(len(chosen), Outcome.DIVERGED, np.uint8))
             continue
         pipeline.count(smoothed.outcomes)
         _write_series(tracking, id, smoothed, out)
-    _finish(pipeline, out)
+    out.flush()
+    report_counts(pipeline)
 
 
-def _learn(tracking: Tracking, series: dict[str, Matrix]) -> None:
-    readings = np.hstack(list(series.values()))
-    keys = np.repeat(np.arange(len(series)), [each.shape[1] for each in series.values()])
-    order = np.argsort(readings[TIME], kind="stable")
-    tracking.absorb(Batch.of(readings[:, order], keys[order]))
-    log.info(
-        "smoothing with %s", ", ".join(f"{key} = {value:.4g}" for key, value in tracking.parameters.params.items())
+def read_whole(pipeline: Pipeline, paths: Sequence[Path]) -> Batch:
+    """The files' usable rows, not yet counted. The others are counted, and the first few of them logged."""
+    shown, batches = Counter[Outcome](), []
+    for _ in _feed(pipeline, paths):
+        batch, sources = pipeline.read()
+        check(pipeline.tracking.limits, batch.readings, batch.outcomes)
+        _show(pipeline.refusals(batch, sources), shown)
+        pipeline.count(batch.outcomes[batch.outcomes != Outcome.APPLIED])
+        batches.append((batch, batch.outcomes == Outcome.APPLIED))
+    whole = Batch.of(
+        np.hstack([batch.readings[:, usable] for batch, usable in batches]),
+        np.concatenate([batch.keys[usable] for batch, usable in batches]),
     )
+    whole.ids = [sys.intern(id) for batch, usable in batches for id in itertools.compress(batch.ids, usable)]
+    return whole
 
 
 def _write_series(tracking: Tracking, id: str, smoothed: Smoothed, out: BinaryIO) -> None:
@@ -107,8 +110,8 @@ def _show(refusals: list[Refusal], shown: Counter[Outcome]) -> None:
             log.warning("%s: %s", refusal.source, refusal.reason)
 
 
-def _finish(pipeline: Pipeline, out: BinaryIO) -> None:
-    out.flush()
+def report_counts(pipeline: Pipeline) -> None:
+    """Raises if nothing was usable."""
     counts = pipeline.counts()
     if not counts.keys() & {"started", "applied"}:
         values = ", ".join(pipeline.tracking.named.value_names)

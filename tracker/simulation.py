@@ -67,15 +67,13 @@ def with_true_noise(named: NamedModel, stds: Mapping[str, float], process_noise:
     """A value that is given no noise of its own takes that of one with which it shares a parameter."""
 
     def changed(model: Model) -> Model:
-        noise, densities = model.noise.copy(), int(model.noise_of_value[0])
+        noise = model.noise.copy()
         given = {index: stds[value.name] ** 2 for index, value in enumerate(named.values) if value.name in stds}
         noise[model.noise_of_value[list(given)]] = list(given.values())
         if process_noise is not None:
             noise[0] = process_noise
         variances = [given.get(index, usual) for index, usual in enumerate(noise[model.noise_of_value])]
-        return replace(
-            model, noise=np.append(noise[:densities], variances), noise_of_value=densities + np.arange(len(variances))
-        )
+        return replace(model, noise=np.append(noise, variances), noise_of_value=len(noise) + np.arange(len(variances)))
 
     return replace(named, models=tuple(map(changed, named.models)))
 
@@ -138,6 +136,7 @@ class _Fleet:
         for index in np.flatnonzero(model.dof):
             noise[index] = rng.standard_t(model.dof[index], count)
         values = model.observe(self._states) + np.sqrt(model.noise[model.noise_of_value])[:, None] * noise
+        values += model.noise[model.device_bias[-1], None]
         for kind, sensor in zip(self._named.sensors, model.sensors, strict=True):
             values[sensor.first : sensor.stop] = kind.report(values[sensor.first : sensor.stop])
         if model.geodetic:

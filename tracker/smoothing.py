@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from engine.filter import Filter
 from engine.filters.discrete import Discrete, most_likely_path
-from engine.readings import TIME, VALUES, Outcome, rank_all
+from engine.readings import TIME, VALUES, Outcome
 from engine.screening import check
 from engine.series import filter_series, smooth_series
 from engine.structs import Codes, Integers, Matrix
 from tracker.errors import ObservationError
 from tracker.ingest.batches import Batch
+from tracker.ingest.order import in_order
 from tracker.tracking import Tracking
 
 
@@ -43,7 +44,9 @@ class Smoothed:
         # Where the rows are in order already, as they nearly always are, nothing is copied.
         self._given_order: Integers | slice = slice(None)
         if (self.t[1:] <= self.t[:-1]).any():
-            order = _order_and_blank_repeats(readings, tracking.named.precedence, outcomes)
+            order, repeats = in_order(batch.keys, readings, tracking.named.precedence)
+            repeats = repeats[outcomes[repeats] == Outcome.APPLIED]
+            readings[VALUES:, repeats], outcomes[repeats] = np.nan, Outcome.DUPLICATE
             readings, outcomes, self._given_order = (
                 np.ascontiguousarray(readings[:, order]),
                 outcomes[order],
@@ -67,14 +70,3 @@ class Smoothed:
         states = filter_series(self._filter, self._readings, np.zeros(len(path), np.uint8))
         most_likely_path(hmm, self._readings[TIME], states, np.zeros((count, count)), path)
         return path[self._given_order]
-
-
-def _order_and_blank_repeats(readings: Matrix, precedence: Integers, outcomes: Codes) -> Integers:
-    """The rows in the order that the timeline would hold them."""
-    ranks = np.zeros(len(outcomes), np.int64)
-    rank_all(readings, precedence, ranks)
-    order = np.lexsort((ranks, readings[TIME]))
-    repeats = order[1:][(np.diff(ranks[order]) == 0) & (np.diff(readings[TIME, order]) == 0)]
-    repeats = repeats[outcomes[repeats] == Outcome.APPLIED]
-    readings[VALUES:, repeats], outcomes[repeats] = np.nan, Outcome.DUPLICATE
-    return order

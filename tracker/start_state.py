@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from engine.learning.sightings import Evidence, Guess, ImpossibleSighting, Sightings
+from engine.parameter import Numbers
 from engine.state_graph import recurrent_classes
 from tracker.config.load import describe
-from tracker.config.options import Numbers, normalised
+from tracker.config.options import normalised
 from tracker.config.schema import AnyCase, Density, Section
 from tracker.errors import ConfigError, ObservationError
 

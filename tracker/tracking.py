@@ -14,12 +14,16 @@ from engine.reporting import FixedLag
 from engine.screening import Limits
 from engine.structs import Matrix
 from engine.summary import HEADER
-from tracker.config.build import build_model
-from tracker.config.filters import build_filter, learns
+from tracker.config.build import build_model, revise
+from tracker.config.filters import build_filter
 from tracker.config.schema import Config
 from tracker.errors import ConfigError
 from tracker.ingest.batches import Batch, BatchReader
-from tracker.learning import Job, Parameters, Schedule, refit
+from tracker.learning.estimates import Parameters, reported
+from tracker.learning.mixing import coefficients
+from tracker.learning.refit import refit
+from tracker.learning.schedule import Job, Schedule
+from tracker.learning.unknowns import check_patterns
 from tracker.publish.posteriors import Describer
 
 NO_SUMMARIES = np.zeros((0, 0))
@@ -31,11 +35,11 @@ class Tracking:
 
     def __init__(self, config: Config, *, refits_inline: bool) -> None:
         self._config, lag = config, config.output.lag
-        self.named = named = build_model(config)
-        self._models = named.models
-        self.filter = build_filter(config, named, self._models, smoothing=lag > 0)
+        self.configured = self.named = named = build_model(config)
+        check_patterns(named)
+        self.filter = build_filter(named, smoothing=lag > 0)
         self.fixed_lag = FixedLag.create(self.filter, lag)
-        self.parameters = Parameters(0, named.configured)
+        self.parameters = Parameters(0, reported(named), fit=coefficients(named))
         self.describer = Describer(named, self.filter.layout)
         self.horizons = np.array([0.0, *sorted(set(config.output.horizons))])
         self.summary_size = HEADER + (len(self.horizons) + bool(lag)) * self.filter.layout.width
@@ -43,7 +47,7 @@ class Tracking:
         self.bank = self._create_bank()
         self.reader = BatchReader(named, len(self.bank.tracks))
         self._intake = Intake.create(self.bank, self.limits, self.horizons, self.fixed_lag)
-        self.schedule = Schedule(self.bank, config.learning) if learns(config, named) else None
+        self.schedule = Schedule(self.bank, named) if config.learning.enabled else None
         self._refits_inline = refits_inline
 
     def absorb(
@@ -65,19 +69,19 @@ class Tracking:
             start = stop
 
     def take_job(self) -> Job | None:
-        return self.schedule.take_job(self.parameters) if self.schedule else None
+        return self.schedule.take_job(self.parameters, self.reader.sensor_names) if self.schedule else None
 
     def adopt(self, parameters: Parameters) -> None:
         """Swap in a new filter. Targets' states carry over, and the old filter stays valid for whoever holds it."""
-        self._models = (self.named.model.with_noise(self.named.to_noise(parameters.params)),)
-        self.filter = build_filter(self._config, self.named, self._models, smoothing=self.fixed_lag.lag > 0)
-        self.parameters = parameters
+        self.named = self.reader.named = revise(self.configured, parameters.arrays())
+        self.filter = build_filter(self.named, smoothing=self.fixed_lag.lag > 0)
+        self.parameters, self.describer = parameters, Describer(self.named, self.filter.layout)
         vars(self).pop("smoother", None)
 
     @cached_property
     def smoother(self) -> Filter:
         """The current filter, in the form whose states can be smoothed."""
-        return build_filter(self._config, self.named, self._models, smoothing=True)
+        return build_filter(self.named, smoothing=True)
 
     def _create_bank(self) -> Bank:
         time, lag = self._config.time, self._config.output.lag
@@ -97,6 +101,6 @@ class Tracking:
     def _count_towards_refit(self, schedule: Schedule, rows: int) -> None:
         schedule.rows_until_check -= rows
         if not schedule.rows_until_check:
-            if (job := self.take_job()) and (parameters := refit(self.named, job)):
+            if (job := self.take_job()) and (parameters := refit(self.configured, job)):
                 self.adopt(parameters)
             schedule.plan_next_check()

@@ -60,13 +60,13 @@ class Discrete(Struct):
     exact, chains = True, True
 
     @staticmethod
-    def create(chain: Chain, emissions: tuple[Emission, ...]) -> "Discrete":
+    def create(chain: Chain, emissions: tuple[Emission, ...], *, in_logs: bool) -> "Discrete":
         count, widest = len(chain.start), max(each.stop - each.first for each in emissions)
         return Discrete(
             chain=chain,
             emissions=emissions,
             count=count,
-            in_logs=not chain.mixes,
+            in_logs=in_logs,
             block=Block.create(emissions[-1].stop, _LANES),
             state_size=2 * count,
             layout=Layout.create(0, count),
@@ -219,7 +219,17 @@ def _backward_in_logs(hmm: Discrete, states: Matrix, smoothed: Matrix, n: int) -
             out[i], out[count + i] = state[i] + support[i], state[count + i]
 
 
-@kernel
+def log_likelihoods(hmm: Discrete, readings: Matrix) -> Matrix:
+    """(state, reading)."""
+    parts = []
+    for part in np.array_split(readings, readings.shape[1] // _LANES + 1, axis=1):
+        hmm.block.reading[:, : part.shape[1]] = part
+        _emit(hmm, part.shape[1])
+        parts.append(hmm.log_likelihood[:, : part.shape[1]].copy())
+    return np.hstack(parts)
+
+
+@entry
 def _emit(hmm: Discrete, n: int) -> None:
     reading = hmm.block.reading
     for state in range(hmm.count):

@@ -51,7 +51,7 @@ class Gaussian(Struct):
         parts = [model.start_mean, (model.start_covariance + (0 if apart else DIFFUSE) * infinite)[lower]]
         parts += [np.zeros(size), infinite[lower]] if apart else []
         assumed = sum(map(len, parts))
-        parts += [np.full(0 if mode_in else len(model.noise), np.inf)]
+        parts += [np.full(0 if mode_in else model.shared_noises, np.inf)]
         origin = sum(map(len, parts))
         start = np.concatenate([*parts, np.full(2 * model.geodetic, np.nan)])
         belief = Belief.create(size, len(start), moments_size(size) if apart else 0)
@@ -128,7 +128,7 @@ def _allow_for_more_noise(gaussian: Gaussian, n: int) -> None:
     noise, state = gaussian.model.noise, gaussian.belief.state
     factor, size = gaussian.belief.rows[0], gaussian.model.size
     fill(factor, 1.0, n)
-    for index in range(len(noise)):
+    for index in range(gaussian.model.shared_noises):
         assumed, current = state[gaussian.assumed + index], noise[index]
         for lane in range(n):
             factor[lane] = max(factor[lane], current / assumed[lane])

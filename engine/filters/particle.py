@@ -127,15 +127,12 @@ class Particles(Struct):
     @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
         block, cloud, size = self.block, self.cloud, self.model.size
-        count, tail = self.cloud.count, self.state_size - _TAIL
+        count = self.cloud.count
         source, later, out = states[block.source[0]], smoothed[block.later[0]], smoothed[block.destination[0]]
         round_steps(self.model, block, n)
         keep_all(cloud, source)
         move(cloud, source, block.dt[0])
-        if self.model.latitude >= 0:
-            copy(self.origins[:2, 0], source[tail + _ORIGIN :], 2)
-            copy(self.origins[2:, 0], later[tail + _ORIGIN :], 2)
-            recentre(cloud, self.origins[:2], self.origins[2:])
+        carry_to(self, source, later)
         # A cloud that was never regularised is a few families, between which paths can cross only by a kernel.
         set_kernel(cloud, 0.0 if self.regularised else self.bandwidth)
         stream = mix_number(mix_number(self.seed, later[0]), block.reading[TIME, 0])
@@ -170,6 +167,16 @@ class Particles(Struct):
         copy(estimate[ORIGIN:], source[self.state_size - _TAIL + _ORIGIN :], 2)
         if not horizon:
             _estimate_errors(cloud, source[(size + _FAMILIES) * count :], estimate[self.layout.errors :])
+
+
+@kernel
+def carry_to(particles: Particles, source: Vector, later: Vector) -> None:
+    """On the Earth, take the particles that were moved from one state into the frame of another."""
+    if particles.model.latitude >= 0:
+        origins, tail = particles.origins, particles.state_size - _TAIL
+        copy(origins[:2, 0], source[tail + _ORIGIN :], 2)
+        copy(origins[2:, 0], later[tail + _ORIGIN :], 2)
+        recentre(particles.cloud, origins[:2], origins[2:])
 
 
 @kernel

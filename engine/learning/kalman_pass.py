@@ -5,6 +5,9 @@ observations' log-likelihood in the state, and its negative Hessian N. It invert
 no length and unobserved values need no special care.
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 
 from engine import earth
@@ -12,14 +15,48 @@ from engine.filters.conditioning import GAIN, PRECISION, RESIDUAL
 from engine.filters.gaussian import Gaussian, advance
 from engine.filters.moments import Sparse, cell, moments_size, transform, turn
 from engine.jit import entry, kernel
-from engine.ladder import ticks_at
-from engine.lanes import LANES, add_product, add_scaled, copy, dot, fill, set_product, set_scaled, total
+from engine.lanes import LANES, add_product, copy, dot, fill, set_product, total
+from engine.learning.pool import Pool
+from engine.model import Model
+from engine.parameter import Kind, Slope, Values
 from engine.readings import TIME
-from engine.structs import Cube, Matrix, Struct, Vector
+from engine.structs import Cube, Indices, Integers, Matrix, Struct
 
-# For a disturbance of variance V, with gradient r and curvature N in it, the E-step sums rᵀVr and
-# tr(NV) and counts its components. The expected squared size, in units of V, is count + SHOWN - EXPECTED.
-SHOWN, EXPECTED, COMPONENTS = range(3)
+# For a disturbance of variance V, with gradient r and curvature N in it, the E-step sums rᵀVr and tr(NV), whose
+# difference is twice the score of log V. For a bias it sums r and N themselves.
+_SHOWN, _EXPECTED = range(2)
+
+
+class KalmanPass:
+    """Plain EM divides by the number of disturbances, most of which the data say little about, and so creeps.
+    The weight here is their effective number, tr(NV), which has the same fixed points.
+    """
+
+    def __init__(self, model: Model, pool: Pool, slots: Mapping[str, tuple[Kind, Integers]]) -> None:
+        """`slots` says where each parameter's entries stand in the model's noise."""
+        biased = model.calibrated or any(kind is Kind.REAL for kind, _ in slots.values())
+        # The copy of the noise is this object's own, and is overwritten for each evaluation.
+        self._kalman, self._slots = Gaussian.create(replace(model.with_noise(model.noise), calibrated=biased)), slots
+        by_length = sorted(pool.series(), key=lambda series: series.shape[1])
+        self._traces = [Trace.create(self._kalman, by_length[i : i + LANES]) for i in range(0, len(by_length), LANES)]
+
+    def __call__(self, values: Values) -> tuple[float, dict[str, Slope]]:
+        noise = self._kalman.model.noise
+        for name, value in values.items():
+            kind, slots = self._slots[name]
+            noise[slots] = value**kind.power
+        loglik, sums, slopes = 0.0, np.zeros((2, len(noise))), {}
+        for trace in self._traces:
+            loglik += _forward(self._kalman, trace)
+            _backward(self._kalman, trace, sums)
+        for name, value in values.items():
+            kind, slots = self._slots[name]
+            shown, expected = sums[:, slots]
+            if kind is Kind.REAL:
+                slopes[name] = Slope(shown, expected)
+            else:
+                slopes[name] = Slope(kind.power * (shown - expected) / (2 * value), expected / 2)
+        return loglik, slopes
 
 
 class Trace(Struct):
@@ -27,8 +64,7 @@ class Trace(Struct):
 
     readings: Cube
     dt: Matrix
-    surprise: Matrix
-    """Each observation's squared, normalised innovation."""
+    device: Indices
     updates: Cube
     own_variance: Cube
     rotation: Cube
@@ -38,18 +74,17 @@ class Trace(Struct):
 
     @staticmethod
     def create(kalman: Gaussian, windows: list[Matrix]) -> "Trace":
-        steps, lanes, values = max(map(len, windows)), len(windows), len(kalman.evidence.records)
-        readings, dt = np.full((steps, windows[0].shape[1], lanes), np.nan), np.zeros((steps, lanes))
+        steps, lanes, values = windows[-1].shape[1], len(windows), len(kalman.evidence.records)
+        readings = np.full((steps, len(windows[0]), lanes), np.nan)
         for lane, window in enumerate(windows):
             # A short window is padded with steps of no length that observe nothing.
-            readings[: len(window), :, lane], dt[1 : len(window), lane] = window, np.diff(window[:, TIME])
-            if step := kalman.model.step:
-                dt[1 : len(window), lane] = step * np.diff([ticks_at(t, step) for t in window[:, TIME]])
-            readings[len(window) :, TIME, lane] = window[-1, TIME]
+            readings[:, TIME, lane] = window[TIME, -1]
+            readings[: window.shape[1], :, lane] = window.T
+        dt = np.diff(readings[:, TIME], axis=0, prepend=readings[:1, TIME])
         return Trace(
             readings=readings,
             dt=dt,
-            surprise=np.zeros((steps, lanes)),
+            device=np.zeros((steps, lanes), np.int64),
             updates=np.zeros((steps * values, GAIN + kalman.model.size, lanes)),
             own_variance=np.zeros((steps, values, lanes)),
             rotation=np.zeros((steps, 2, lanes)),
@@ -59,63 +94,48 @@ class Trace(Struct):
 
 
 @entry
-def forward(kalman: Gaussian, trace: Trace, gate: float, before: Matrix) -> float:
-    """Filter the windows and return their log-likelihood.
-
-    An observation whose surprise passes `gate` is undone, with `before` as scratch; such a pass serves
-    only to find outliers.
-    """
+def _forward(kalman: Gaussian, trace: Trace) -> float:
+    """Filter the windows and return their log-likelihood."""
     block, state, n, loglik = kalman.block, kalman.belief.state, trace.dt.shape[1], 0.0
     values = len(kalman.evidence.records)
     for i in range(kalman.state_size):
         fill(state[i], kalman.start[i], n)
-    fill(block.dt, 0.0, n)
     for step in range(len(trace.dt)):
         for field in range(len(block.reading)):
             copy(block.reading[field], trace.readings[step, field], n)
-        add_scaled(block.dt, 1.0, trace.dt[step], n)
-        if gate < np.inf:
-            for i in range(kalman.state_size):
-                copy(before[i], state[i], n)
+        copy(block.dt, trace.dt[step], n)
 
         advance(kalman, n)
 
         loglik += total(block.loglik, n)
-        surprise = trace.surprise[step]
-        fill(surprise, 0.0, n)
         for index in range(values):
             record = kalman.evidence.records[index]
             for row in range(len(record)):
                 copy(trace.updates[step * values + index, row], record[row], n)
             copy(trace.own_variance[step, index], block.own_variance[index], n)
-            for lane in range(n):
-                surprise[lane] += record[RESIDUAL, lane] ** 2 * record[PRECISION, lane]
-        copy(trace.rotation[step, 0], kalman.shift[earth.COS], n)
-        set_scaled(trace.rotation[step, 1], -1.0, kalman.shift[earth.SIN], n)
         for lane in range(n):
-            if surprise[lane] > gate:
-                copy(state[:, lane], before[:, lane], kalman.state_size)
-            else:
-                block.dt[lane] = 0.0
+            trace.dt[step, lane], trace.device[step, lane] = block.dt[lane], block.device[lane]
+            trace.rotation[step, 0, lane] = kalman.shift[earth.COS, lane]
+            trace.rotation[step, 1, lane] = -kalman.shift[earth.SIN, lane]
     return loglik
 
 
 @entry
-def backward(kalman: Gaussian, trace: Trace, sums: Matrix) -> None:
-    """After an ungated forward pass, add to `sums`, which is (statistic, entry of the model's noise)."""
+def _backward(kalman: Gaussian, trace: Trace, sums: Matrix) -> None:
+    """Add to `sums`, which is (statistic, entry of the model's noise)."""
     model, adjoint, n, values = kalman.model, trace.adjoint, trace.dt.shape[1], len(kalman.evidence.records)
     for row in range(len(adjoint)):
         fill(adjoint[row], 0.0, n)
     for step in range(len(trace.dt) - 1, -1, -1):
         for index in range(values - 1, -1, -1):
-            _undo_update(kalman, trace, step, index, sums[:, model.noise_of_value[index]])
+            _undo_update(kalman, trace, step, index, sums)
         if model.latitude >= 0:
             turn(adjoint, kalman.model.size, trace.rotation[step, 0], trace.rotation[step, 1], kalman.belief.rows[0], n)
         _undo_prediction(kalman, trace, step, sums)
 
 
 @kernel
-def _undo_update(kalman: Gaussian, trace: Trace, step: int, index: int, sums: Vector) -> None:
+def _undo_update(kalman: Gaussian, trace: Trace, step: int, index: int, sums: Matrix) -> None:
     """With u = e/s - k·r and D = 1/s + kᵀNk: r ← r + h u and N ← N - h(Nk)ᵀ - (Nk)hᵀ + D h hᵀ."""
     adjoint, size, n = trace.adjoint, kalman.model.size, trace.dt.shape[1]
     record, own_variance = trace.updates[step * len(kalman.evidence.records) + index], trace.own_variance[step, index]
@@ -130,9 +150,12 @@ def _undo_update(kalman: Gaussian, trace: Trace, step: int, index: int, sums: Ve
         add_product(D, gain[i], Nk[i], n)
     for lane in range(n):
         u[lane] = record[RESIDUAL, lane] * record[PRECISION, lane] - u[lane]
-        sums[SHOWN] += own_variance[lane] * u[lane] ** 2
-        sums[EXPECTED] += own_variance[lane] * D[lane]
-        sums[COMPONENTS] += own_variance[lane] * record[PRECISION, lane] > 0
+        device = trace.device[step, lane]
+        noise, bias = kalman.model.device_noise[device, index], kalman.model.device_bias[device, index]
+        sums[_SHOWN, noise] += own_variance[lane] * u[lane] ** 2
+        sums[_EXPECTED, noise] += own_variance[lane] * D[lane]
+        sums[_SHOWN, bias] += u[lane]
+        sums[_EXPECTED, bias] += D[lane]
 
     h, sees = kalman.evidence.H.entries[index], kalman.evidence.H.pattern[index]
     for i in range(size):
@@ -153,14 +176,12 @@ def _undo_prediction(kalman: Gaussian, trace: Trace, step: int, sums: Matrix) ->
     kalman.model.discretise(dt, kalman.model.motion_p, F.entries, Q.entries, n)
     for i in range(size):
         index = kalman.model.noise_of_state[i]
-        for lane in range(n):
-            sums[COMPONENTS, index] += Q.entries[i, i, lane] > 0
         for j in range(size):
             if F.pattern[i, j]:
                 copy(trace.F_transposed.entries[j, i], F.entries[i, j], n)
             if Q.pattern[i, j] and j <= i:
                 weight = kalman.model.noise[index] * (1 if i == j else 2)
                 set_product(products, adjoint[i], adjoint[j], n)
-                sums[SHOWN, index] += weight * dot(products, Q.entries[i, j], n)
-                sums[EXPECTED, index] += weight * dot(adjoint[cell(size, i, j)], Q.entries[i, j], n)
+                sums[_SHOWN, index] += weight * dot(products, Q.entries[i, j], n)
+                sums[_EXPECTED, index] += weight * dot(adjoint[cell(size, i, j)], Q.entries[i, j], n)
     transform(adjoint, trace.F_transposed, kalman.belief.scratch, n)

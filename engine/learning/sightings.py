@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.learning.start_law import TIE, Mixture, most_likely_mixture
+from engine.parameter import Numbers
 from engine.powers import Powers
 from engine.state_graph import states_reaching
-from engine.wide import Integers, Numbers, Wide
+from engine.wide import Integers, Wide
 
 
 class ImpossibleSighting(ValueError):

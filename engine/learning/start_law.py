@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.wide import Numbers
+from engine.parameter import Numbers
 
 TIE = 1e-12
 """Likelihoods that differ by less than this fraction are equal but for rounding."""

@@ -28,9 +28,11 @@ class Windows(Struct):
     tally: Annotated[NDArray[Any], numba.from_dtype(_TALLY)[::1]]
     keys: Integers
     readings: Matrix
+    sightings: Matrix
+    """The first readings of the latest targets."""
 
     @staticmethod
-    def create(bank: Bank, targets: int, length: int) -> "Windows":
+    def create(bank: Bank, targets: int, length: int, sightings: int) -> "Windows":
         seats = np.zeros(targets, _SEAT)
         seats["slot"] = -1
         return Windows(
@@ -40,6 +42,7 @@ class Windows(Struct):
             tally=np.zeros(1, _TALLY),
             keys=np.zeros(targets * length, np.int64),
             readings=np.zeros((targets * length, bank.readings.shape[1])),
+            sightings=np.zeros((sightings, bank.readings.shape[1])),
         )
 
     @property
@@ -47,12 +50,23 @@ class Windows(Struct):
         """Observations ever written to the log."""
         return int(self.tally["logged"][0])
 
-    def series(self) -> list[Matrix]:
-        """Each sampled target's newest window, (observation, field) in time order."""
+    @property
+    def started(self) -> int:
+        return int(self.tally["started"][0])
+
+    def first_sightings(self) -> Matrix:
+        """(field, target), the oldest first."""
+        numbers = np.arange(max(self.started - len(self.sightings), 0), self.started)
+        return self.sightings[numbers % max(len(self.sightings), 1)].T
+
+    def series(self) -> dict[int, Matrix]:
+        """By key, each sampled target's newest window, (field, observation) in time order."""
         keys, readings = self.keys[: self.logged], self.readings[: self.logged]
         order = np.lexsort((readings[:, TIME], keys))
         by_target = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
-        return [readings[rows[-self.length :]] for rows in by_target if len(rows) >= _SHORTEST_SERIES]
+        return {
+            int(keys[rows[0]]): readings[rows[-self.length :]].T for rows in by_target if len(rows) >= _SHORTEST_SERIES
+        }
 
 
 @entry
@@ -63,6 +77,8 @@ def record(
     tally = windows.tally[0]
     for row in range(start, stop):
         if outcomes[row] == Outcome.STARTED:
+            if len(windows.sightings):
+                copy(windows.sightings[tally["started"] % len(windows.sightings)], readings[:, row], len(readings))
             tally["started"] += 1
         elif outcomes[row] <= Outcome.REPLAYED:
             tally["absorbed"] += 1

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from engine.models.signatures import Convert, Discretise, Emit, LaneMap
-from engine.structs import Matrix, Vector
+from engine.parameter import Slope
+from engine.structs import Cube, Matrix, Vector
 
 LARGEST_VALUE = 1e15
 
@@ -61,10 +62,14 @@ class EmissionModel:
     values: tuple[Value, ...]
     emit: Emit
     p: Matrix
+    slopes: Callable[[Matrix, Matrix, Matrix], dict[str, Slope]]
+    """Its part of the E-step, by parameter: from values, the sensor's places, and (state, step) probabilities."""
     moments: tuple[Matrix, Matrix] | None = None
     """Each state's mean and variance of each value, for forecasts; a category's are in `p`."""
     draw: Callable[[int, np.random.Generator], Vector] | None = None
     """Values from a state, for simulation."""
+    cdf: Callable[[Matrix], Cube] | None = None
+    """From (value, step), the (state, value, step) chance of no more than each."""
 
 
 def need_a_plane(axes: int) -> None:

@@ -1,13 +1,19 @@
 """The catalogue of emissions: how the states of an HMM show themselves."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
+from scipy import special
 
 from engine.elementary import LOG_TWO_PI, log
 from engine.jit import entry
 from engine.lanes import fill
 from engine.models.declarations import EmissionModel, Value
+from engine.models.signatures import Emit
+from engine.parameter import Slope
+from engine.readings import by_pattern
 from engine.structs import Cube, Matrix, Vector
 from engine.triangular import detach_unobserved, factor, solve_lower
 
@@ -45,13 +51,53 @@ def _correlated_gaussians(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, 
                 total[lane] += 0.0 if np.isnan(residual[lane]) else density
 
 
-def gaussian(names: tuple[str, ...], means: Matrix, covariances: Cube) -> EmissionModel:
+def _seen(value: Vector, probs: Matrix) -> tuple[Vector, Matrix]:
+    missing = np.isnan(value)
+    return (value[~missing], probs[:, ~missing]) if missing.any() else (value, probs)
+
+
+def _independent_slopes(
+    means: Matrix, covariances: Cube, values: Matrix, at: Matrix, probs: Matrix
+) -> dict[str, Slope]:
+    variances = np.diagonal(covariances, axis1=1, axis2=2)
+    counts, sums, squares = np.zeros((3, *means.shape))
+    for i, value in enumerate(values):
+        value, weights = _seen(value, probs)
+        counts[:, i] = weights.sum(axis=1)
+        for state, own in enumerate(weights):
+            residuals = value - means[state, i]
+            sums[state, i], squares[state, i] = own @ residuals, own @ np.square(residuals, out=residuals)
+    return {
+        "mean": Slope(sums / variances, counts / variances),
+        "std": Slope((squares / variances - counts) / np.sqrt(variances), counts / 2),
+    }
+
+
+def _correlated_slopes(means: Matrix, covariances: Cube, values: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
+    """Steps that lack the same values share a marginal Gaussian."""
+    (pull, stiffness, counts), gradient = np.zeros((3, *means.shape)), np.zeros_like(covariances)
+    for seen, steps in by_pattern(values):
+        square, given = np.ix_(seen, seen), values[np.ix_(seen, steps)]
+        for state, weights in enumerate(probs[:, steps]):
+            precision, count = np.linalg.inv(covariances[state][square]), weights.sum()
+            scaled = precision @ (given - means[state, seen, None])
+            pull[state, seen] += scaled @ weights
+            stiffness[state, seen] += count * np.diag(precision)
+            gradient[state][square] += ((scaled * weights) @ scaled.T - count * precision) / 2
+            counts[state, seen] += count
+    return {"mean": Slope(pull, stiffness), "covariance": Slope(gradient, counts / 2)}
+
+
+def gaussian(names: tuple[str, ...], means: Matrix, covariances: Cube, *, independent: bool) -> EmissionModel:
+    variances = np.diagonal(covariances, axis1=1, axis2=2)
     return EmissionModel(
         tuple(map(Value, names)),
         _correlated_gaussians if np.tril(covariances, -1).any() else _independent_gaussians,
         np.hstack([means, covariances.reshape(len(means), -1)]),
-        moments=(means, np.diagonal(covariances, axis1=1, axis2=2)),
+        partial(_independent_slopes if independent else _correlated_slopes, means, covariances),
+        moments=(means, variances),
         draw=lambda state, rng: rng.multivariate_normal(means[state], covariances[state]),
+        cdf=lambda values: special.ndtr((values - means[..., None]) / np.sqrt(variances)[..., None]),
     )
 
 
@@ -69,12 +115,20 @@ def _poisson(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, 
 
 
 def poisson(names: tuple[str, ...], rates: Matrix) -> EmissionModel:
+    def slopes(values: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
+        seen = [_seen(value, probs) for value in values]
+        events = np.transpose([weights @ value for value, weights in seen])
+        steps = np.transpose([weights.sum(axis=1) for _, weights in seen])
+        return {"rate": Slope(events / rates - steps, steps * rates)}
+
     return EmissionModel(
         tuple(Value(name, lowest=0, whole=True) for name in names),
         _poisson,
         np.hstack([rates, _logarithm(rates)]),
+        slopes,
         moments=(rates, rates),
         draw=lambda state, rng: np.asarray(rng.poisson(rates[state]), float),
+        cdf=lambda values: special.pdtr(values.clip(0), rates[..., None]) * (values >= 0),
     )
 
 
@@ -90,8 +144,36 @@ def categorical(name: str, symbols: tuple[str, ...], probabilities: Matrix) -> E
     def draw(state: int, rng: np.random.Generator) -> Vector:
         return np.asarray(rng.choice(len(symbols), 1, p=probabilities[state]), float)
 
+    def slopes(values: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
+        value, weights = _seen(values[0], probs)
+        counts = np.array([np.bincount(value.astype(np.int64), own, len(symbols)) for own in weights], float)
+        return {"probabilities": Slope(counts / probabilities, counts)}
+
+    def cdf(values: Matrix) -> Cube:
+        return np.asarray(probabilities @ (np.arange(len(symbols))[:, None] <= values))[:, None]
+
     value = Value(name, lowest=0, highest=len(symbols) - 1, whole=True, symbols=symbols)
-    return EmissionModel((value,), _categorical, _logarithm(probabilities), draw=draw)
+    return EmissionModel((value,), _categorical, _logarithm(probabilities), slopes, draw=draw, cdf=cdf)
+
+
+def differenced_slopes(
+    emit: Emit, p: Matrix, names: Sequence[str], values: Matrix, at: Matrix, probs: Matrix
+) -> dict[str, Slope]:
+    """For an emission known only by its density, whose parameters of these names lead each row of `p`."""
+
+    def densities(column: int, step: Vector) -> Matrix:
+        nudged, out = p.copy(), np.zeros(probs.shape)
+        nudged[:, column] += step
+        emit(np.ascontiguousarray(values), at, nudged, np.zeros((1, 1, len(out[0]))), out, len(out[0]))
+        return out
+
+    slopes = {}
+    for column, name in enumerate(names):
+        step = 1e-5 * np.maximum(abs(p[:, column]), 1e-3 * (abs(p[:, column]).max() or 1.0))
+        scores = (densities(column, step) - densities(column, -step)) / (2 * step[:, None])
+        scores = np.nan_to_num(scores, posinf=0, neginf=0)
+        slopes[name] = Slope((probs * scores).sum(axis=1), (probs * scores**2).sum(axis=1))
+    return slopes
 
 
 def _logarithm(numbers: Matrix) -> Matrix:

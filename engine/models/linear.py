@@ -3,7 +3,7 @@
 import numpy as np
 
 from engine.jit import entry, kernel
-from engine.ladder import DIGIT_BITS, FINE_TICK, RADIX, build_ladder, ticks_at
+from engine.ladder import FINE_TICK, build_ladder, lowest_rung, ticks_at
 from engine.lanes import add_scaled, fill
 from engine.models.declarations import MotionModel, SensorModel, Value
 from engine.structs import Cube, Matrix, Vector
@@ -38,7 +38,9 @@ def _still(size: int) -> Cube:
 
 def _then(first: Cube, second: Cube) -> Cube:
     F, Q = second
-    return np.array([F @ first[0], F @ first[1] @ F.T + Q])
+    joined = F @ first
+    joined[:, 1] = joined[:, 1] @ F.T + Q
+    return np.asarray(joined)
 
 
 def _motion(states: tuple[str, ...], tick: float, ladder: Cube, step: float) -> MotionModel:
@@ -52,21 +54,20 @@ def _climb(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
     size = len(F)
     area = size * size
     for lane in range(n):
-        ticks, place = int(ticks_at(dt[lane], p[0])), 0
-        while ticks or not place:
-            digit = ticks & (RADIX - 1)
-            rung = p[1 + area + 2 * area * (place + digit) :]
-            if place and digit:
+        ticks, first = int(ticks_at(dt[lane], p[0])), True
+        while ticks or first:
+            number, ticks = lowest_rung(ticks)
+            rung = p[1 + area + 2 * area * number :]
+            if not first:
                 _multiply(rung, F[:, :, lane], p[1:])
                 _multiply(rung, Q[:, :, lane], p[1:])
                 _multiply(rung, Q[:, :, lane].T, p[1:])
-            if digit or not place:
-                for i in range(size):
-                    for j in range(size):
-                        if not place:
-                            F[i, j, lane], Q[i, j, lane] = rung[i * size + j], 0.0
-                        Q[i, j, lane] += rung[area + i * size + j]
-            ticks, place = ticks >> DIGIT_BITS, place + RADIX
+            for i in range(size):
+                for j in range(size):
+                    if first:
+                        F[i, j, lane], Q[i, j, lane] = rung[i * size + j], 0.0
+                    Q[i, j, lane] += rung[area + i * size + j]
+            first = False
 
 
 @kernel

@@ -24,10 +24,26 @@ class _Number(click.FloatRange):
         return number
 
 
+class _BurnIn(click.IntRange):
+    name = "N|auto"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return "auto" if str(value).lower() == "auto" else super().convert(value, param, ctx)
+
+
+def _in_a_folder(text: str) -> Path:
+    """Refused now, and not after the work."""
+    if (path := Path(text)).is_dir() or not path.parent.is_dir():
+        raise click.BadParameter(f"{text} is a folder" if path.is_dir() else f"there is no folder {path.parent}")
+    return path
+
+
+_NEW_FILE = click.types.FuncParamType(_in_a_folder)
+_NEW_FILE.name = "file"
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _POSITIVE = _Number(min=0, min_open=True)
 _config = click.argument("config", type=_FILE)
-_no_learning = click.option("--no-learning", is_flag=True, help="Keep the config's noise as it is.")
+_no_learning = click.option("--no-learning", is_flag=True, help="Keep the config's parameters as they are.")
 
 
 def _load(path: Path, no_learning: bool = False) -> "Config":
@@ -91,6 +107,40 @@ def smooth(config: Path, files: tuple[Path, ...], no_learning: bool) -> None:
     from tracker import recordings
 
     recordings.smooth(loaded, files, sys.stdout.buffer)
+
+
+@trackerd.command()
+@_config
+@click.argument("files", type=_FILE, nargs=-1, required=True)
+@click.option("--write", "-o", type=_NEW_FILE, help="Write the config with the fitted values here, for `run`.")
+@click.option("--restarts", type=click.IntRange(0, 10_000), help="For an HMM, further starts at random.  [default: 8]")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Of those starts.")
+@click.option("--prior", type=_Number(min=0), default=0.0, help="Count the config's values as so many observations.")
+@click.option(
+    "--burn-in", type=_BurnIn(0), default=0, help="Leave each target's first N unscored; auto is the forgetting time."
+)
+@click.option("--drop-outliers", is_flag=True, help="Leave out what a live refit would.")
+@click.option("--iterations", type=click.IntRange(0), default=1000, help="At most, from each start.")
+@click.option("--plain", is_flag=True, help="Take plain EM steps, from the config alone.")
+def fit(config: Path, files: tuple[Path, ...], write: Path | None, plain: bool, **options: Any) -> None:
+    """Print the parameters of greatest likelihood for the observations in JSON Lines files."""
+    loaded = _load(config, True)
+    from tracker.cli.fit import run_fit
+
+    run_fit(loaded, config, files, write, options | {"accelerate": not plain})
+
+
+@trackerd.command()
+@_config
+@click.argument("files", type=_FILE, nargs=-1)
+@click.option("--plot", type=_NEW_FILE, help="Draw the findings here, as .png, .svg or .pdf.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
+def diagnose(config: Path, files: tuple[Path, ...], plot: Path | None, as_json: bool) -> None:
+    """Say how fast a model forgets its start, and whether it fits the observations in JSON Lines files."""
+    loaded = _load(config, True)
+    from tracker.cli.diagnose import run_diagnose
+
+    run_diagnose(loaded, files, plot, as_json)
 
 
 @trackerd.command()

@@ -40,7 +40,7 @@ def serve(config: "Config", broker: str | None, state_dir: Path | None, companio
     if not address:
         # A port in use is reported now, and not after the compilation.
         usable_port(config.service.embedded_port)
-    learner = Learner(config) if config.may_learn else None
+    learner = Learner(config) if config.learning.enabled else None
 
     from tracker.daemon import Daemon
 

@@ -1,38 +1,49 @@
 """From a config to its model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from engine.model import Model, Sensor
 from engine.models.motions import MOTIONS
 from engine.models.sensors import LATITUDE, NEED_VELOCITY
+from engine.parameter import Values
 from engine.structs import Flags, Matrix, Vector
 from tracker.config.chains import build_chain, build_hmm
 from tracker.config.motions import Motion, build_motion, build_start, count_axes
 from tracker.config.named import NamedModel
-from tracker.config.options import Options
+from tracker.config.noise import NoiseLayout, lay_out
+from tracker.config.options import Build, Options
 from tracker.config.schema import Config
 from tracker.config.sensors import Sensing, build_sensor
 from tracker.errors import ConfigError
-from tracker.plugins.compiling import Compiled
 
 _FIELDS = "id", "t", "sensor", "at", "std"
 
 
 def build_model(config: Config) -> NamedModel:
-    named = _build_state_space(config) if config.motion else build_hmm(config)
+    named = _build(config, Build({}))
     for value, owner in zip(named.values, named.owners, strict=True):
         if value.name in _FIELDS:
             raise ConfigError(f"sensors.{owner}: a value cannot be named {value.name}, which every observation uses")
     return named
 
 
-def _build_state_space(config: Config) -> NamedModel:
+def revise(named: NamedModel, values: Values) -> NamedModel:
+    """The same model with these parameters changed, or added for devices."""
+    build = Build({**named.learned, **values}, functions=dict(named.functions))
+    return replace(_build(named.config, build), in_logs=named.in_logs)
+
+
+def _build(config: Config, build: Build) -> NamedModel:
+    return _build_state_space(config, build) if config.motion else build_hmm(config, build)
+
+
+def _build_state_space(config: Config, build: Build) -> NamedModel:
     assert config.motion
-    functions: list[Compiled] = []
-    sections = [Options(f"modes.{name}", mode, config.motion) for name, mode in config.modes.items()]
+    sections = [Options(build, f"modes.{name}", mode, config.motion) for name, mode in config.modes.items()]
     motions = [
-        build_motion(each, config.motion.dimensions, functions)
-        for each in sections or [Options("motion", config.motion)]
+        build_motion(each, config.motion.dimensions) for each in sections or [Options(build, "motion", config.motion)]
     ]
     fullest = max(motions, key=lambda motion: len(motion.model.states))
     states = fullest.model.states
@@ -41,27 +52,26 @@ def _build_state_space(config: Config) -> NamedModel:
         if own != states[: len(own) if motion.catalogued else None]:
             raise ConfigError(f"modes.{name}.model: its state, {' '.join(own)}, does not fit with {' '.join(states)}")
 
-    sensors = [
-        build_sensor(Options(f"sensors.{name}", each), states, functions) for name, each in config.sensors.items()
-    ]
-    start = build_start(Options("start", config.start), fullest)
-    models = tuple(_assemble(motion, states, sensors, *start) for motion in motions)
+    sensors = [build_sensor(Options(build, f"sensors.{name}", each), states) for name, each in config.sensors.items()]
+    start = build_start(Options(build, "start", config.start), fullest)
+    layouts = [lay_out(build.parameters, motion, sensors) for motion in motions]
+    models = tuple(
+        _assemble(motion, states, sensors, layout, *start) for motion, layout in zip(motions, layouts, strict=True)
+    )
     _check_frame(config, models[0])
-    configured = {key: value for motion in motions for key, value in motion.noise.items()}
-    configured |= {key: std for sensor in sensors for key, std in sensor.noise}
-    chain, options = None, Options("chain", config.chain)
-    if config.modes:
-        chain, switching = build_chain(options, len(models))
-        configured |= switching
-    elif config.chain.model_fields_set:
+    if config.chain.model_fields_set and not config.modes:
         raise ConfigError("chain: with a motion, it describes the switching between [modes], and there are none")
+    chain = build_chain(Options(build, "chain", config.chain), len(models), hidden=False) if config.modes else None
     return NamedModel(
+        config=config,
+        learned=build.learned,
+        parameters=build.parameters,
+        functions=build.functions,
         values=tuple(value for sensor in sensors for value in sensor.model.values),
         owners=tuple(name for name, sensor in zip(config.sensors, sensors, strict=True) for _ in sensor.model.values),
-        configured=configured,
-        functions=tuple(functions),
         states=states,
         models=models,
+        slots=layouts[0].slots,
         sensors=tuple(sensor.model for sensor in sensors),
         labels=tuple(config.modes),
         chain=chain,
@@ -69,11 +79,15 @@ def _build_state_space(config: Config) -> NamedModel:
 
 
 def _assemble(
-    motion: Motion, states: tuple[str, ...], sensors: list[Sensing], mean: Vector, covariance: Matrix, diffuse: Flags
+    motion: Motion,
+    states: tuple[str, ...],
+    sensors: list[Sensing],
+    layout: NoiseLayout,
+    mean: Vector,
+    covariance: Matrix,
+    diffuse: Flags,
 ) -> Model:
     values = [value for sensor in sensors for value in sensor.model.values]
-    stds = [each for sensor in sensors for each in sensor.noise]
-    noise = motion.noise | {key: std**2 for key, std in stds}
     groups = list(dict.fromkeys(motion.model.noise_of_state))
     # A mode with a shorter state sets the rest to zero.
     noise_of_state = [groups.index(each) for each in motion.model.noise_of_state] + [0] * len(states)
@@ -83,7 +97,9 @@ def _assemble(
         pointers.append(
             Sensor(first, stop, sensor.at, kind.p, kind.observe, kind.convert, kind.locate, kind.fixes_position)
         )
-        correlation[first:stop, first:stop], first = sensor.correlation, stop
+        if sensor.correlation is not None:
+            correlation[first:stop, first:stop] = sensor.correlation
+        first = stop
     return Model(
         size=len(states),
         axes=count_axes(states),
@@ -99,11 +115,17 @@ def _assemble(
         period=np.array([value.period for value in values], float),
         latitude=next((index for index, value in enumerate(values) if value is LATITUDE), -1),
         correlation=correlation,
-        correlated=bool(np.tril(correlation, -1).any()),
+        # Whether a filter is built for correlation must not change when that is learned.
+        correlated=any(sensor.correlation is not None and len(sensor.correlation) > 1 for sensor in sensors),
         dof=np.array([sensor.dof for sensor in sensors for _ in sensor.model.values], float),
-        noise=np.array(list(noise.values()), float),
+        noise=layout.noise,
+        shared_noises=layout.shared,
         noise_of_state=np.array(noise_of_state[: len(states)], np.int64),
-        noise_of_value=np.array([list(noise).index(key) for key, _ in stds], np.int64),
+        noise_of_value=layout.device_noise[-1],
+        calibrated=bool(len(layout.devices) or layout.noise[layout.shared :].any()),
+        devices=layout.devices,
+        device_noise=layout.device_noise,
+        device_bias=layout.device_bias,
     )
 
 

@@ -1,29 +1,31 @@
 """`[chain]`, and the sensors of an HMM."""
 
-from typing import Any
-
 import numpy as np
 
 from engine.chain import Chain
 from engine.models import emissions
 from engine.models.declarations import EmissionModel
+from engine.parameter import Kind, Numbers
 from tracker.config.named import NamedModel
-from tracker.config.options import Options
+from tracker.config.options import Build, Options
 from tracker.config.schema import Config
 from tracker.errors import ConfigError
-from tracker.plugins.compiling import Compiled, own_emission
+from tracker.plugins.compiling import own_emission
 
 _USUAL_DWELL = 60.0
 
 
-def build_chain(options: Options, count: int) -> tuple[Chain, dict[str, Any]]:
-    """The chain, and its parameters by config key."""
+def build_chain(options: Options, count: int, *, hidden: bool) -> Chain:
+    """A first reading says little about a mode of motion, so only a `hidden` chain's start is learned unasked."""
     start = options.probabilities("start", (count,), 1 / count)
+    start = options.parameter("start", Kind.PROBABILITIES, start, usual=hidden)
     if "transition" in options:
-        name, matrix = "transition", options.probabilities("transition", (count, count))
+        matrix = options.parameter(
+            "transition", Kind.PROBABILITIES, options.probabilities("transition", (count, count))
+        )
         chain = Chain.from_transition(start, matrix, options.take("step", 1.0))
     else:
-        name, others = "rates", ~np.eye(count, dtype=bool)
+        others = ~np.eye(count, dtype=bool)
         if "rates" in options:
             matrix = options.array("rates", (count, count))
         else:
@@ -35,54 +37,65 @@ def build_chain(options: Options, count: int) -> tuple[Chain, dict[str, Any]]:
             raise options.error(
                 "rates", "expected no negative rate, and on the diagonal 0 or minus the rest of the row"
             )
-        matrix = matrix * others - np.diag(leaving)
-        chain = Chain.from_rates(start, matrix)
+        chain = Chain.from_rates(start, options.parameter("rates", Kind.RATE, matrix * others))
     options.finish()
-    return chain, {"chain.start": start.tolist(), f"chain.{name}": matrix.tolist()}
+    return chain
 
 
-def build_hmm(config: Config) -> NamedModel:
-    options = Options("chain", config.chain)
+def build_hmm(config: Config, build: Build) -> NamedModel:
+    options = Options(build, "chain", config.chain)
     if "states" not in options or config.modes:
         raise ConfigError("motion: this table is required, unless chain.states names the states of an HMM")
-    Options("start", config.start).finish()
+    Options(build, "start", config.start).finish()
     labels = options.names("states")
-    chain, configured = build_chain(options, len(labels))
-    models, owners = [], []
-    functions: list[Compiled] = []
+    chain, models = build_chain(options, len(labels), hidden=True), []
     for name, section in config.sensors.items():
-        options = Options(f"sensors.{name}", section)
-        models.append(_emission(options, len(labels), functions))
+        options = Options(build, f"sensors.{name}", section)
+        models.append(_emission(options, len(labels)))
         options.finish()
-        owners += [name] * len(models[-1].values)
-        given = section.model_dump(exclude_none=True, exclude={"model", "values", "symbols", "at"})
-        configured |= {f"{options.key}.{key}": value for key, value in given.items()}
-    values = tuple(value for model in models for value in model.values)
     return NamedModel(
-        values, tuple(owners), configured, tuple(functions), labels=labels, chain=chain, emissions=tuple(models)
+        config=config,
+        learned=build.learned,
+        parameters=build.parameters,
+        functions=build.functions,
+        values=tuple(value for model in models for value in model.values),
+        owners=tuple(name for name, model in zip(config.sensors, models, strict=True) for _ in model.values),
+        labels=labels,
+        chain=chain,
+        in_logs=not chain.mixes,
+        emissions=tuple(models),
     )
 
 
-def _emission(options: Options, count: int, functions: list[Compiled]) -> EmissionModel:
+def _emission(options: Options, count: int) -> EmissionModel:
     model = options.take("model")
     if ":" in model:
         options.take("at", None)
-        return own_emission(options, count, functions)
+        return own_emission(options, count)
     if model not in ("gaussian", "poisson", "categorical"):
         raise options.error(
             "model", f"an HMM expects gaussian, poisson, categorical or FILE.py:FUNCTION, got {model!r}"
         )
     names = options.names("values")
     shape = count, len(names)
+
+    def by_state(name: str, kind: Kind, unit: Numbers | None = None) -> Numbers:
+        shown = shape if len(names) > 1 else (count,)
+        scale = 1.0 if unit is None else unit.reshape(shown)
+        return options.parameter(name, kind, options.array(name, shape).reshape(shown), unit=scale).reshape(shape)
+
     if model == "poisson":
-        return emissions.poisson(names, options.array("rate", shape))
+        return emissions.poisson(names, by_state("rate", Kind.RATE))
     if model == "categorical":
         if len(names) > 1:
             raise options.error("values", "expected one name; give each category a section of its own")
         symbols = options.names("symbols")
-        return emissions.categorical(names[0], symbols, options.probabilities("probabilities", (count, len(symbols))))
+        chances = options.probabilities("probabilities", (count, len(symbols)))
+        return emissions.categorical(names[0], symbols, options.parameter("probabilities", Kind.PROBABILITIES, chances))
     if "covariance" in options:
         covariances = options.covariance("covariance", (*shape, len(names)))
+        covariances = options.parameter("covariance", Kind.COVARIANCE, covariances)
     else:
-        covariances = options.array("std", shape)[..., None] ** 2 * np.eye(len(names))
-    return emissions.gaussian(names, options.array("mean", shape), covariances)
+        covariances = by_state("std", Kind.STD)[..., None] ** 2 * np.eye(len(names))
+    means = by_state("mean", Kind.REAL, np.sqrt(np.diagonal(covariances, axis1=1, axis2=2)))
+    return emissions.gaussian(names, means, covariances, independent="covariance" not in options)

@@ -8,16 +8,15 @@ from engine.filters.gaussian import Gaussian
 from engine.filters.imm import Imm
 from engine.filters.particle import Particles, Sampling
 from engine.filters.weights import Resampling
-from engine.model import Model
 from engine.structs import Struct
 from tracker.config.named import NamedModel
-from tracker.config.schema import Config
 from tracker.config.sensors import place
 from tracker.errors import ConfigError
 
 
-def choose_kind(config: Config, named: NamedModel) -> str:
+def choose_kind(named: NamedModel) -> str:
     """The config's own choice; failing that, the fastest filter that serves the model well."""
+    config = named.config
     # Until several readings have met, a sensor that does not fix the position gives a posterior far from Gaussian.
     pinned = all(each.linear for each in named.sensors) or any(each.fixes_position for each in named.sensors)
     curved = ("ukf", "ekf", "particle") if pinned else ("particle", "ukf", "ekf")
@@ -52,28 +51,19 @@ def _obstacle(kind: str, named: NamedModel) -> str | None:
     return None
 
 
-def learns(config: Config, named: NamedModel) -> bool:
-    able = config.may_learn and _is_plain_kalman(named)
-    if config.learning.enabled and not able:
-        raise ConfigError(
-            "learning.enabled: expected false; only a Kalman filter with independent Gaussian noise learns"
-        )
-    return able and bool(named.model.noise.all())
+def build_filter(named: NamedModel, *, smoothing: bool) -> Filter:
+    return Filter.of(build_own(named, smoothing=smoothing), smoothing=smoothing)
 
 
-def build_filter(config: Config, named: NamedModel, models: tuple[Model, ...], *, smoothing: bool) -> Filter:
-    """`models` are the named ones, perhaps with other noise."""
-    return Filter.of(_build_own(config, named, models, smoothing), smoothing=smoothing)
-
-
-def _build_own(config: Config, named: NamedModel, models: tuple[Model, ...], smoothing: bool) -> Struct:
-    kind, section = choose_kind(config, named), config.filter
+def build_own(named: NamedModel, *, smoothing: bool) -> Struct:
+    config, models = named.config, named.models
+    kind, section = choose_kind(named), config.filter
     if kind == "particle":
         scheme, guided = Resampling[section.resampling.upper()], section.proposal == "guided"
         sampling = Sampling(section.particles, section.seed, scheme, section.resample_below, guided, section.regularise)
         return Particles.create(models[0], sampling, smoothing=smoothing)
     if not named.chain:
-        exact_start = smoothing or not _observes_components_singly(config, named)
+        exact_start = smoothing or not _observes_components_singly(named)
         return Gaussian.create(models[0], unscented=kind == "ukf", exact_start=exact_start)
     if models:
         return Imm.create(models, named.chain, unscented=kind == "ukf")
@@ -82,19 +72,15 @@ def _build_own(config: Config, named: NamedModel, models: tuple[Model, ...], smo
         stop, at = first + len(emission.values), place(sensor.at or [0]) if ":" in sensor.model else np.zeros(0)
         emissions.append(Emission(first, stop, at, emission.p, emission.emit))
         first = stop
-    return Discrete.create(named.chain, tuple(emissions))
+    return Discrete.create(named.chain, tuple(emissions), in_logs=named.in_logs)
 
 
-def _observes_components_singly(config: Config, named: NamedModel) -> bool:
+def _observes_components_singly(named: NamedModel) -> bool:
     """Whether only the position is diffuse, and each value sees one component through independent Gaussian noise."""
-    direct = ("position", "lat_lon", "velocity", "speed_course")
+    config, direct = named.config, ("position", "lat_lon", "velocity", "speed_course")
     return (
         all(sensor.model in direct for sensor in config.sensors.values())
-        and _is_plain_kalman(named)
+        and named.plain_kalman
         and bool(config.motion and config.motion.model != "linear")
         and not named.model.diffuse[named.model.axes :].any()
     )
-
-
-def _is_plain_kalman(named: NamedModel) -> bool:
-    return named.linear and not named.model.correlated and not named.model.dof.any()

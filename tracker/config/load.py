@@ -18,7 +18,7 @@ from tracker.errors import ConfigError
 def load_config(path: str | os.PathLike[str], *, learning: bool = True) -> Config:
     """`learning=False` turns learning off whatever the file says."""
     try:
-        document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(read_text(path))
         config = Config.model_validate(document, context=Path(path).parent)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
@@ -29,6 +29,10 @@ def load_config(path: str | os.PathLike[str], *, learning: bool = True) -> Confi
     except ValidationError as error:
         raise ConfigError(f"{path}: {describe(error, Config)}") from None
     return config if learning else config.without_learning()
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    return Path(path).read_text(encoding="utf-8-sig")
 
 
 @contextmanager

@@ -7,9 +7,10 @@ import numpy as np
 from engine.models.declarations import MotionModel
 from engine.models.linear import continuous_motion, discrete_motion
 from engine.models.motions import MOTIONS
+from engine.parameter import Kind, Numbers
 from engine.structs import Flags, Matrix, Vector
-from tracker.config.options import Options
-from tracker.plugins.compiling import Compiled, own_motion
+from tracker.config.options import Options, magnitude
+from tracker.plugins.compiling import own_motion
 
 _USUAL_TURN_NOISE = 1.0
 # For each group of the catalogue's components: the key of its starting variance, and the usual one.
@@ -23,38 +24,38 @@ _START_VARIANCES = {
 @dataclass(frozen=True)
 class Motion:
     model: MotionModel
-    noise: dict[str, float]
-    """Densities by config key, in the order in which the state first uses them."""
+    noise: dict[str, Numbers]
+    """Densities by parameter, in the order in which the state first uses them."""
     catalogued: bool
 
 
-def build_motion(options: Options, dimensions: int | None, functions: list[Compiled]) -> Motion:
+def build_motion(options: Options, dimensions: int | None) -> Motion:
     name = options.take("model")
     if ":" in name:
-        model, densities = own_motion(options, functions)
+        model, density = own_motion(options)
     elif name == "linear":
-        model = _linear(options)
-        densities = options.array("noise", (1,), 1.0)
+        model, density = _linear(options), options.array("noise", (), 1.0)
     else:
         options.take("dimensions", None)
-        model = options.build(MOTIONS, dimensions or 2, "linear")
-        densities = options.array("noise", (1,))
-        if "turn_noise" in model.noise_of_state:
-            densities = np.append(densities, options.take("turn_noise", _USUAL_TURN_NOISE))
+        model, density = options.from_catalogue(MOTIONS, dimensions or 2, "linear"), options.array("noise", ())
+    given = {"noise": density}
+    if "turn_noise" in model.noise_of_state:
+        given["turn_noise"] = options.take("turn_noise", _USUAL_TURN_NOISE)
     options.finish()
-    keys = [f"{options.key}.{noise}" for noise in dict.fromkeys(model.noise_of_state)]
-    return Motion(model, dict(zip(keys, densities.tolist(), strict=True)), name in MOTIONS)
+    noise = {f"{options.key}.{key}": options.parameter(key, Kind.DENSITY, value) for key, value in given.items()}
+    return Motion(model, noise, name in MOTIONS)
 
 
 def _linear(options: Options) -> MotionModel:
     states = options.names("states")
-    shape = len(states), len(states)
-    if "drift" in options:
-        diffusion = options.covariance("diffusion", shape, may_be_singular=True)
-        return continuous_motion(states, options.array("drift", shape), diffusion)
-    transition = options.array("transition", shape)
-    covariance = options.covariance("covariance", shape, may_be_singular=True)
-    return discrete_motion(states, transition, covariance, options.take("step", 1.0))
+    shape, continuous = (len(states), len(states)), "drift" in options
+    first, second = ("drift", "diffusion") if continuous else ("transition", "covariance")
+    matrix, spread = options.array(first, shape), options.covariance(second, shape, may_be_singular=True)
+    matrix = options.parameter(first, Kind.REAL, matrix, usual=False, unit=magnitude(matrix))
+    spread = options.parameter(second, Kind.COVARIANCE, spread, usual=False)
+    if continuous:
+        return continuous_motion(states, matrix, spread)
+    return discrete_motion(states, matrix, spread, options.take("step", 1.0))
 
 
 def count_axes(states: tuple[str, ...]) -> int:

@@ -1,35 +1,42 @@
 """A config's model as the engine's objects, with the names that the engine does without."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from engine.chain import Chain
 from engine.model import Model
 from engine.models.declarations import EmissionModel, SensorModel, Value
-from engine.structs import Integers, Vector
+from engine.parameter import Parameter, Values
+from engine.structs import Integers
+from tracker.config.schema import Config
 from tracker.plugins.compiling import Compiled
 
 
 @dataclass(frozen=True)
 class NamedModel:
+    config: Config
+    learned: Values
+    """What stands in for the config's values."""
+    parameters: dict[str, Parameter]
+    """All that could be learned, by config key."""
+    functions: dict[str, Compiled]
+    """The user's own, by section."""
     values: tuple[Value, ...]
     owners: tuple[str, ...]
     """For each value, the name of its sensor's section."""
-    configured: dict[str, Any]
-    """The parameters by config key. With one motion, they are the entries of its model's noise."""
-    functions: tuple[Compiled, ...]
-    """The user's own."""
     states: tuple[str, ...] = ()
     models: tuple[Model, ...] = ()
     """One for each mode; an HMM has none."""
+    slots: dict[str, Integers] = field(default_factory=dict)
+    """Where the parameters that are densities, standard deviations and biases stand in the first model's noise."""
     sensors: tuple[SensorModel, ...] = ()
     labels: tuple[str, ...] = ()
     """The chain's states."""
     chain: Chain | None = None
+    in_logs: bool = False
+    """Whether an HMM's states are kept as logarithms. The config decides, since targets' states outlive a refit."""
     emissions: tuple[EmissionModel, ...] = ()
 
     @property
@@ -60,16 +67,10 @@ class NamedModel:
         return all(model.linear_sensors and model.move is None for model in self.models)
 
     @property
-    def exponents(self) -> Vector:
-        """Each variance to this power is its parameter: a config gives densities, then standard deviations."""
-        return np.where(np.arange(len(self.model.noise)) < self.model.noise_of_value[0], 1.0, 0.5)
-
-    def to_parameters(self, noise: Vector) -> dict[str, float]:
-        return dict(zip(self.configured, (noise**self.exponents).tolist(), strict=True))
-
-    def to_noise(self, parameters: Mapping[str, float]) -> Vector:
-        return np.asarray(np.power([parameters[name] for name in self.configured], 1 / self.exponents))
+    def plain_kalman(self) -> bool:
+        """Whether it is linear, with one motion and independent Gaussian noise."""
+        return len(self.models) == 1 and self.linear and not self.model.correlated and not self.model.dof.any()
 
     def latest_fault(self) -> str | None:
         """What a user's function raised, if one has failed while running."""
-        return next(filter(None, (function.explain_fault() for function in self.functions)), None)
+        return next(filter(None, (function.explain_fault() for function in self.functions.values())), None)

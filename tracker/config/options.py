@@ -2,27 +2,39 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from engine.parameter import Kind, Numbers, Parameter, Values
 from tracker.config.schema import Section
 from tracker.errors import ConfigError
 
 Built = TypeVar("Built")
-Numbers = NDArray[np.float64]
 
+_LEARNABLE = {"time_constant": Kind.RATE, "exponent": Kind.RATE, "power": Kind.REAL, "height": Kind.REAL}
 _REQUIRED: Any = inspect.Parameter.empty
 _SUM_TOLERANCE = 1e-3
 """Enough for probabilities written to four places."""
 
 
+@dataclass(frozen=True)
+class Build:
+    """What the sections share while one model is built from them."""
+
+    learned: Values
+    """Stand in for the config's."""
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    functions: dict[str, Any] = field(default_factory=dict)
+    """The user's own, by section, which a later build of the same config need not compile again."""
+
+
 class Options:
     """Each key that applies is taken; `finish` refuses any other that was given."""
 
-    def __init__(self, key: str, section: Section, inherited: Section | None = None) -> None:
-        self.key = key
+    def __init__(self, build: Build, key: str, section: Section, inherited: Section | None = None) -> None:
+        self.build, self.key = build, key
         self._own = section.model_dump(exclude_none=True)
         self._given = (inherited.model_dump(exclude_none=True) if inherited else {}) | self._own
         self._taken: dict[str, None] = {}
@@ -39,13 +51,20 @@ class Options:
             raise self.error(name, "this key is required")
         return self._given.get(name, default)
 
+    def parameter(self, name: str, kind: Kind, configured: Any, **traits: Any) -> Numbers:
+        """Offer a value for learning, and get the one to use."""
+        key = f"{self.key}.{name}"
+        value = np.array(self.build.learned.get(key, configured), float)
+        self.build.parameters[key] = Parameter(kind, value, **traits)
+        return value
+
     def finish(self) -> None:
         for name in self._own.keys() - self._taken.keys():
             raise self.error(
                 name, "does not apply here" + f"; expected only {', '.join(self._taken)}" * bool(self._taken)
             )
 
-    def build(self, catalogue: Mapping[str, Callable[..., Built]], axes: int, others: str) -> Built:
+    def from_catalogue(self, catalogue: Mapping[str, Callable[..., Built]], axes: int, others: str) -> Built:
         """Call the catalogue's entry for this section's model, with the keys that its arguments name."""
         name = self.take("model")
         if name not in catalogue:
@@ -54,6 +73,8 @@ class Options:
             )
         arguments = list(inspect.signature(catalogue[name]).parameters.values())[1:]
         keys = {argument.name: self.take(argument.name, argument.default) for argument in arguments}
+        for key in filter(_LEARNABLE.__contains__, keys):
+            keys[key] = float(self.parameter(key, _LEARNABLE[key], keys[key], usual=False))
         try:
             return catalogue[name](axes, **keys)
         except ValueError as error:
@@ -101,3 +122,8 @@ def normalised(key: str, array: Numbers, first_row: int = 1) -> Numbers:
         if abs(row.sum() - 1) > _SUM_TOLERANCE:
             raise ConfigError(f"{key}: expected probabilities that sum to 1, got {row.sum():g}{where}")
     return np.asarray(array / array.sum(axis=-1, keepdims=True))
+
+
+def magnitude(numbers: Numbers) -> float:
+    """The unit of real numbers about which nothing else is known."""
+    return float(abs(numbers).max()) or 1.0

@@ -1,7 +1,7 @@
 """The keys of a config file. `docs/config.md` explains them."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 from pydantic_core import PydanticCustomError
@@ -19,6 +19,22 @@ def _model_name(name: str, info: ValidationInfo) -> str:
     return f"{Path(info.context or '', file).resolve()}:{function}" if colon else name.lower()
 
 
+def _by_whole_key(table: object, above: str = "") -> object:
+    """TOML reads a dotted key without quotes as tables within tables."""
+    if not isinstance(table, dict):
+        return {above[:-1]: table} if above else table
+    parts = (cast(dict[str, object], _by_whole_key(value, f"{above}{key}.")) for key, value in table.items())
+    return {key: value for part in parts for key, value in part.items()}
+
+
+def _rising(bounds: list[float]) -> list[float]:
+    if not bounds[0] <= bounds[1]:
+        raise PydanticCustomError("not_rising", "the lowest and then the highest")
+    return bounds
+
+
+MOST_DEVICES = 256
+
 Positive = Annotated[float, Field(gt=0, le=1e15)]
 Noise = Annotated[Positive, AfterValidator(_squarable)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=64)]
@@ -28,6 +44,10 @@ ModelName = Annotated[str, AfterValidator(_model_name)]
 Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=64)]], Field(min_length=1, max_length=256)]
 Place = Annotated[list[float], Field(min_length=1, max_length=3)]
 Rows = list[list[float]]
+Keys = Annotated[list[str], BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys)]
+Bounds = Annotated[
+    list[Annotated[float, Field(allow_inf_nan=True)]], Field(min_length=2, max_length=2), AfterValidator(_rising)
+]
 
 
 class Section(BaseModel):
@@ -75,6 +95,11 @@ class Start(Section):
     covariance: Rows | None = None
 
 
+class Device(Section):
+    std: Noise | list[Noise] | None = None
+    bias: float | list[float] | None = None
+
+
 class Sensor(Section):
     """Which keys apply depends on the model."""
 
@@ -82,6 +107,8 @@ class Sensor(Section):
     std: Noise | list[Noise] | list[list[Noise]] | None = None
     covariance: Rows | list[Rows] | None = None
     dof: float | None = Field(default=None, ge=1, le=1000)
+    bias: float | list[float] | None = None
+    devices: dict[str, Device] | None = Field(default=None, max_length=MOST_DEVICES)
     at: Place | None = None
     height: float | None = None
     reach: Positive | None = None
@@ -109,9 +136,13 @@ class Filter(Section):
 
 
 class Learning(Section):
-    enabled: bool | None = None
+    enabled: bool = True
     window: int = Field(default=500, ge=32, le=100_000)
     targets: int = Field(default=32, ge=1, le=1024)
+    devices: int = Field(default=32, ge=0, le=MOST_DEVICES)
+    fixed: Keys = []
+    free: Keys = []
+    bounds: Annotated[dict[str, Bounds], BeforeValidator(_by_whole_key)] = {}
 
 
 class Targets(Section):
@@ -150,12 +181,6 @@ class Config(Section):
     time: Time = Time()
     output: Output = Output()
     service: Service = Service()
-
-    @property
-    def may_learn(self) -> bool:
-        """Whether it does also depends on the models, which are not built yet."""
-        gaussian = self.motion is not None and not self.modes and self.filter.kind != "particle"
-        return gaussian and self.learning.enabled is not False
 
     def without_learning(self) -> "Config":
         return self.model_copy(update={"learning": self.learning.model_copy(update={"enabled": False})})

@@ -7,7 +7,7 @@ import numpy as np
 from engine.readings import AT, SENSOR, TIME, VALUES
 from tracker.errors import ObservationError
 from tracker.ingest.batches import Batch, BatchReader
-from tracker.ingest.fields import epoch_seconds, read_sensor
+from tracker.ingest.fields import epoch_seconds
 
 
 def read_arrays(reader: BatchReader, ids: Any, t: Any, values: dict[str, Any], sensor: Any, at: Any, std: Any) -> Batch:
@@ -35,7 +35,7 @@ def read_arrays(reader: BatchReader, ids: Any, t: Any, values: dict[str, Any], s
         reader.read_sensors(batch, _as_list("sensor", sensor, count))
     try:
         if sensor is not None and not _is_column(sensor):
-            batch.readings[SENSOR] = read_sensor(sensor)
+            batch.readings[SENSOR] = reader.read_sensor(sensor)
         if at is not None:
             places = np.broadcast_to(np.asarray(at, float), (count, np.shape(at)[-1]))
             batch.readings[AT:VALUES] = np.pad(places, ((0, 0), (0, 3 - places.shape[1]))).T

@@ -16,6 +16,7 @@ from tracker.config.named import NamedModel
 from tracker.ingest.fields import read_at, read_number, read_sensor, read_time, read_value
 from tracker.ingest.ids import Keys, id_text
 
+_MOST_NAMES, _LONGEST_NAME = 65_536, 64
 _PLAIN_NUMBERS = {float, int, type(None)}
 _REASONS = {
     Outcome.DUPLICATE: "the same id, sensor, t and values were absorbed before",
@@ -58,12 +59,14 @@ class BatchReader:
     """Checks types, a column at a time. Ranges are the engine's to check."""
 
     def __init__(self, named: NamedModel, capacity: int) -> None:
-        self._named, self.values = named, named.values
+        self.named, self.values = named, named.values
         self._stated = VALUES + len(self.values)
         by_name = {name: [i for i, value in enumerate(self.values) if value.name == name] for name in named.value_names}
         self._shared = [indices for indices in by_name.values() if len(indices) > 1]
         self._units = np.unique([value.noise_unit for value in self.values], return_inverse=True)[1]
         self.keys = Keys(2 * capacity)
+        self.sensor_names: dict[float, str] = {}
+        """Of the latest devices, by the number that stands for each in a reading."""
 
     def read(self, observations: Sequence[dict[str, Any]]) -> Batch:
         def column(name: str) -> list[Any]:
@@ -107,7 +110,7 @@ class BatchReader:
     def route(self, batch: Batch) -> None:
         """Where several sensors report a value of one name, keep it only for the one that the row names."""
         for indices in self._shared:
-            owners, places = [self._named.owners[index] for index in indices], VALUES + np.array(indices)
+            owners, places = [self.named.owners[index] for index in indices], VALUES + np.array(indices)
             named = np.array([batch.readings[SENSOR] == read_sensor(owner) for owner in owners])
             for row in np.flatnonzero(~named.any(axis=0) & ~np.isnan(batch.readings[places[0]])).tolist():
                 reason = (
@@ -136,12 +139,20 @@ class BatchReader:
         )
 
     def _read_map(self, stds: dict[Any, Any]) -> list[float]:
-        for name in stds.keys() - self._named.value_names:
-            raise ValueError(f"std names {name!r:.40}; expected {', '.join(self._named.value_names)}")
+        for name in stds.keys() - self.named.value_names:
+            raise ValueError(f"std names {name!r:.40}; expected {', '.join(self.named.value_names)}")
         return [read_number("std", stds.get(value.name)) for value in self.values]
 
     def read_sensors(self, batch: Batch, sensors: Sequence[Any]) -> None:
-        batch.readings[SENSOR] = _each(batch, read_sensor, sensors, math.nan)
+        batch.readings[SENSOR] = _each(batch, self.read_sensor, sensors, math.nan)
+
+    def read_sensor(self, given: Any) -> float:
+        if (number := read_sensor(given)) not in self.sensor_names and given is not None:
+            if len(self.sensor_names) >= _MOST_NAMES:
+                self.sensor_names.clear()
+            if len(name := str(given)) <= _LONGEST_NAME and name.isprintable():
+                self.sensor_names[number] = name
+        return number
 
     def reason(self, batch: Batch, row: int) -> str:
         """Why a row was refused, here or by the engine."""
@@ -149,7 +160,7 @@ class BatchReader:
         if row in batch.reasons:
             return batch.reasons[row]
         if outcome == Outcome.NO_VALUES:
-            return f"none of the values {', '.join(self._named.value_names)} is given"
+            return f"none of the values {', '.join(self.named.value_names)} is given"
         if outcome == Outcome.BAD_TIME:
             hint = "; is it in milliseconds?" if reading[TIME] >= LARGEST_TIME else ""
             return f"t must be epoch seconds from 0 to {LARGEST_TIME:g}, got {reading[TIME]:.15g}{hint}"
@@ -160,7 +171,7 @@ class BatchReader:
                 if value.whole and given % 1 > 0:
                     return f"{value.name} must be a whole number, got {given:g}"
             return f"at and std must be no larger than {LARGEST_VALUE:g}"
-        if outcome == Outcome.DIVERGED and (fault := self._named.latest_fault()):
+        if outcome == Outcome.DIVERGED and (fault := self.named.latest_fault()):
             return fault
         return _REASONS[outcome].format(t=reading[TIME])
 

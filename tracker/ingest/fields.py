@@ -2,13 +2,13 @@
 
 import math
 import numbers
-import zlib
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
 from engine.models.declarations import Value
+from tracker.config.noise import sensor_number
 
 
 def read_number(name: str, given: Any) -> float:
@@ -52,7 +52,7 @@ def read_sensor(given: Any) -> float:
         return math.nan
     if isinstance(given, bool) or not isinstance(given, str | numbers.Integral):
         raise ValueError(f"sensor must be a string or an integer, got {given!r:.40}")
-    return zlib.crc32(str(given).encode(errors="surrogatepass"))
+    return sensor_number(str(given))
 
 
 def read_at(given: Any) -> list[float]:

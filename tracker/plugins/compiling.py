@@ -1,26 +1,26 @@
 """From a section that names FILE.py:FUNCTION to a model like those of the catalogue."""
 
+import math
 import warnings
 from collections import namedtuple
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numba.core.errors import NumbaError, NumbaPerformanceWarning, UnsupportedBytecodeError
 
 from engine.models.declarations import EmissionModel, MotionModel, SensorModel, Value
+from engine.models.emissions import differenced_slopes
 from engine.models.motions import independent_noise
+from engine.parameter import Kind
 from engine.structs import Matrix, Vector
-from tracker.config.options import Options
+from tracker.config.options import Options, magnitude
 from tracker.plugins.declare import Declaration
 from tracker.plugins.lifting import CONTEXT, fault_size, lift, lift_emission
 from tracker.plugins.loading import load_function, locate, locate_compile_error
-
-Loop = TypeVar("Loop")
 
 _TRIAL_POINTS = 2.0, 0.5, 300.0, -3.0
 """The next is tried only if one lies outside the function's domain, which is no mistake."""
@@ -33,6 +33,7 @@ class Compiled:
     parameters: Any
     p: Matrix
     """A row of parameters, and room to note a fault, for each state that the function serves."""
+    loop: Any = None
 
     @property
     def results(self) -> int:
@@ -62,40 +63,53 @@ class Compiled:
         return next((complaint[0] for complaint in map(self.complaint, noted) if complaint), None)
 
 
-def own_sensor(options: Options, size: int, functions: list[Compiled]) -> tuple[SensorModel, Any]:
+def own_sensor(options: Options, size: int) -> tuple[SensorModel, Any]:
     """The model, and the standard deviations that it declares."""
-    compiled = _prepare(options, "sensor", 1, size, functions)
+    compiled = _obtain(options, "sensor", (), size)
     declared = compiled.declaration
     values = tuple(
         Value(name, "degrees", period=360) if name in declared.angles else Value(name) for name in declared.names
     )
-    observe = _compile(options, compiled, partial(lift, results=compiled.results, scalar_context=False))
     if declared.noise is not None and not np.all(np.asarray(declared.noise) > 0):
         raise options.error("model", f"expected its std to be positive, got {declared.noise}")
-    return SensorModel(values, observe, compiled.p[0], uses_at=True), declared.noise
+    return SensorModel(values, compiled.loop, compiled.p[0], uses_at=True), declared.noise
 
 
-def own_motion(options: Options, functions: list[Compiled]) -> tuple[MotionModel, Vector]:
+def own_motion(options: Options) -> tuple[MotionModel, Vector]:
     """The model, and each component's noise density."""
-    compiled = _prepare(options, "motion", 1, None, functions)
+    compiled = _obtain(options, "motion", (), None)
     states, noise = compiled.declaration.names, compiled.declaration.noise
-    move = _compile(options, compiled, partial(lift, results=compiled.results, scalar_context=True))
     densities = options.array("noise", (len(states),), *([] if noise is None else [noise]))
     if densities.min() < 0:
         raise options.error("model", f"expected its noise not to be negative, got {noise}")
-    return MotionModel(
-        states, independent_noise, compiled.p[0], tuple(f"noise.{name}" for name in states), move
-    ), densities
+    groups = tuple(f"noise.{name}" for name in states)
+    return MotionModel(states, independent_noise, compiled.p[0], groups, compiled.loop), densities
 
 
-def own_emission(options: Options, count: int, functions: list[Compiled]) -> EmissionModel:
-    compiled = _prepare(options, "emission", count, None, functions)
-    return EmissionModel(
-        tuple(map(Value, compiled.declaration.names)), _compile(options, compiled, lift_emission), compiled.p
-    )
+def own_emission(options: Options, count: int) -> EmissionModel:
+    compiled = _obtain(options, "emission", (count,), None)
+    names = [f"parameters.{name}" for name in compiled.parameters._fields]
+    slopes = partial(differenced_slopes, compiled.loop, compiled.p, names)
+    return EmissionModel(tuple(map(Value, compiled.declaration.names)), compiled.loop, compiled.p, slopes)
 
 
-def _prepare(options: Options, kind: str, rows: int, arguments: int | None, functions: list[Compiled]) -> Compiled:
+def _obtain(options: Options, kind: str, shape: tuple[int, ...], arguments: int | None) -> Compiled:
+    """The compiled function, with a `p` of its own that holds this build's parameters."""
+    options.take("parameters", None)
+    known: Compiled | None = options.build.functions.get(options.key)
+    if not known:
+        known = _prepare(options, kind, math.prod(shape), arguments)
+        known = replace(known, loop=_compile(options, known))
+    p = known.p.copy()
+    for column, name in enumerate(known.parameters._fields):
+        value = p[:, column].reshape(shape)
+        p[:, column] = options.parameter(f"parameters.{name}", Kind.REAL, value, unit=magnitude(value))
+    p[:, len(known.parameters._fields)] = 0
+    compiled = options.build.functions[options.key] = replace(known, p=p)
+    return compiled
+
+
+def _prepare(options: Options, kind: str, rows: int, arguments: int | None) -> Compiled:
     """Load the function, and try it once in plain Python, whose errors are the clearest."""
     function, declaration = load_function(f"{options.key}.model", options.take("model"), kind)
     given, declared = options.take("parameters", {}), declaration.parameters
@@ -117,13 +131,15 @@ def _prepare(options: Options, kind: str, rows: int, arguments: int | None, func
             break
         if complaint[1]:
             raise options.error("model", complaint[0])
-    functions.append(compiled)
     return compiled
 
 
-def _compile(options: Options, compiled: Compiled, lifting: Callable[[FunctionType, Any], Loop]) -> Loop:
+def _compile(options: Options, compiled: Compiled) -> Any:
+    kind = compiled.declaration.kind
     try:
         with warnings.catch_warnings(action="ignore", category=NumbaPerformanceWarning):
-            return lifting(compiled.function, compiled.parameters)
+            if kind == "emission":
+                return lift_emission(compiled.function, compiled.parameters)
+            return lift(compiled.function, compiled.parameters, compiled.results, scalar_context=kind == "motion")
     except (NumbaError, UnsupportedBytecodeError) as error:
         raise options.error("model", locate_compile_error(error, compiled.function)) from None

@@ -1,0 +1,58 @@
+"""How far each value fell from its forecast, as a normal score. Under a true model these are white and standard."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from engine.filters.conditioning import PRECISION, RESIDUAL
+from engine.filters.gaussian import Gaussian
+from engine.filters.moments import DIFFUSE
+from engine.lanes import LANES
+from engine.model import Model
+from engine.models.declarations import EmissionModel
+from engine.structs import Matrix
+from engine.summary import MEAN, ORIGIN, Layout
+
+_FARTHEST = 8.0
+
+
+def scores_of_states(model: Model, readings: Matrix, forecasts: Matrix) -> Matrix:
+    """(value, row), NaN where there is none. Any filter's forecast is taken as a Gaussian, and put through the
+    sensors by an unscented filter, whose innovations these are.
+    """
+    size, probe = model.size, Gaussian.create(replace(model, dof=0 * model.dof), unscented=True, exact_start=False)
+    tails = Gaussian.create(model).evidence.tails
+    rows, lower = (
+        np.flatnonzero(~np.isnan(forecasts[:, MEAN])),
+        np.ravel_multi_index(np.tril_indices(size), (size, size)),
+    )
+    scores, block = np.full((len(model.period), len(forecasts)), np.nan), probe.block
+    for chosen in np.array_split(rows, len(rows) // LANES + 1):
+        n, states = len(chosen), np.tile(probe.start, (len(chosen), 1))
+        states[:, :size] = forecasts[chosen, MEAN : MEAN + size]
+        states[:, size : probe.assumed] = forecasts[chosen][:, Layout.create(size).cov + lower]
+        states[:, probe.origin :] = forecasts[chosen, ORIGIN : ORIGIN + probe.state_size - probe.origin]
+        block.source[:n] = block.destination[:n] = np.arange(n)
+        block.reading[:, :n], block.dt[:] = readings[:, chosen], 0.0
+        Gaussian.step(probe, states, n)
+        for index, (record, (scales, weights)) in enumerate(zip(probe.evidence.records[..., :n], tails, strict=True)):
+            seen = record[PRECISION] > 2e3 / DIFFUSE
+            spread = 1 / record[PRECISION, seen] + (scales[:, None] - 1) * block.variance[index, :n][seen]
+            beyond = weights @ special.ndtr(-abs(record[RESIDUAL, seen]) / np.sqrt(spread.clip(1e-300))) / weights.sum()
+            scores[index, chosen[seen]] = np.copysign(special.ndtri(beyond), record[RESIDUAL, seen])
+    return scores.clip(-_FARTHEST, _FARTHEST)
+
+
+def scores_of_emissions(emissions: Sequence[EmissionModel], values: Matrix, probs: Matrix) -> Matrix:
+    """`probs` is each (row, state) forecast. A whole number's score is drawn from the range that it stands for."""
+    rng, scores, first = np.random.default_rng(0), np.full(values.shape, np.nan), 0
+    for emission in emissions:
+        own = slice(first, first := first + len(emission.values))
+        if emission.cdf:
+            chances = emission.cdf(values[own])
+            if emission.values[0].whole:
+                chances = chances - rng.random(values[own].shape) * (chances - emission.cdf(values[own] - 1))
+            scores[own] = special.ndtri(np.einsum("svr,rs->vr", chances, probs).clip(0, 1))
+    return np.where(np.isnan(values), np.nan, scores.clip(-_FARTHEST, _FARTHEST))

@@ -1,0 +1,175 @@
+"""A likelihood as a search sees it: a height, a score and a curvature at each point of a space."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+
+import numpy as np
+
+from engine.learning.coordinates import Mask
+from engine.learning.space import Space
+from engine.parameter import Numbers, Slope, Values
+
+EStep = Callable[[Values], tuple[float, dict[str, Slope]]]
+Predict = Callable[[Values], Numbers]
+"""Gives each observation's log predictive density."""
+Sample = Callable[[Values, Sequence[Values], int], tuple[Numbers, Numbers]]
+"""Gives those from a seed, and (observation, variant) how much each is higher at some nearby values."""
+
+_MOST_PASSES = 500
+"""Over the data, for the observed information."""
+
+
+class Point:
+    """Its slope is computed when first read. The curvature is a matrix, or a diagonal's entries."""
+
+    def __init__(
+        self, objective: "Objective", x: Numbers, loglik: float, slope: Callable[[], tuple[Numbers, Numbers]]
+    ) -> None:
+        self.x, self.loglik, self.plain_slope = x, loglik if np.isfinite(loglik) else -np.inf, slope
+        weight = objective.prior_weight
+        density, pull, bend = objective.space.prior(x) if weight else (0.0, x, x)
+        self.objective, self._prior = self.loglik + weight * density, (weight * pull, weight * bend)
+
+    @cached_property
+    def _slope(self) -> tuple[Numbers, Numbers]:
+        (score, curvature), (pull, bend) = self.plain_slope(), self._prior
+        return score + pull, curvature + (bend if curvature.ndim == 1 else np.diag(bend))
+
+    @property
+    def score(self) -> Numbers:
+        return self._slope[0]
+
+    @property
+    def curvature(self) -> Numbers:
+        return self._slope[1]
+
+    @property
+    def diagonal(self) -> Numbers:
+        return self.curvature if self.curvature.ndim == 1 else np.diag(self.curvature)
+
+
+class Objective(ABC):
+    """The log-likelihood, plus `prior_weight` imagined observations of each parameter at the space's start."""
+
+    sampled = False
+    resolution = 0.0
+    """Differences in height below this mean nothing."""
+    least_share = 0.0
+    """A combination of parameters with less than this share of their information is not known to have any."""
+
+    def __init__(self, space: Space, prior_weight: float) -> None:
+        self.space, self.prior_weight = space, prior_weight
+
+    @abstractmethod
+    def at(self, x: Numbers) -> Point: ...
+
+    @abstractmethod
+    def information(self, point: Point, chosen: Mask) -> Numbers | None:
+        """Of the likelihood alone, in the chosen coordinates; None if that would take too long."""
+
+    def _observed_information(self, point: Point, chosen: Mask, step: float) -> Numbers:
+        centre, rows = point.plain_slope()[0], []
+        for index in np.flatnonzero(chosen):
+            x = point.x.copy()
+            x[index] += (length := step / max(1.0, np.sqrt(point.diagonal[index]) / 10))
+            near = self.at(x)
+            rows.append((centre - near.plain_slope()[0] if np.isfinite(near.loglik) else 0 * x)[chosen] / length)
+        return np.asarray((np.array(rows) + np.transpose(rows)) / 2)
+
+
+class Expected(Objective):
+    """For an exact E-step."""
+
+    def __init__(self, space: Space, prior_weight: float, expect: EStep) -> None:
+        super().__init__(space, prior_weight)
+        self._expect = expect
+
+    def at(self, x: Numbers) -> Point:
+        loglik, slopes = self._expect(self.space.values(x))
+        return Point(self, x, loglik, lambda: self.space.pull(x, slopes))
+
+    def information(self, point: Point, chosen: Mask) -> Numbers | None:
+        return self._observed_information(point, chosen, 1e-5) if chosen.sum() <= _MOST_PASSES else None
+
+
+def given_heads(whole: EStep, heads: EStep) -> EStep:
+    """The E-step of the rest of each series, given its first observations."""
+
+    def expect(values: Values) -> tuple[float, dict[str, Slope]]:
+        (loglik, slopes), (known, less) = whole(values), heads(values)
+        if not np.isfinite(loglik):
+            return -np.inf, {}
+        return loglik - known, {name: Slope(g - less[name].gradient, weight) for name, (g, weight) in slopes.items()}
+
+    return expect
+
+
+class Differenced(Objective):
+    """For a filter that has no exact smoother: the score comes from differences of its own likelihood."""
+
+    resolution = 1e-6
+
+    def __init__(self, space: Space, prior_weight: float, predict: Predict, *, exact: bool) -> None:
+        super().__init__(space, prior_weight)
+        self._predict, self._exact = predict, exact
+        self._steps = np.full(len(space.start), 1e-6)
+        self.least_share = 0.0 if exact else 1e-2
+
+    def at(self, x: Numbers) -> Point:
+        logliks = self._predict(self.space.values(x))
+        return Point(self, x, float(logliks.sum()), cache(lambda: _slope(self.space, self._scores(x, logliks))))
+
+    def information(self, point: Point, chosen: Mask) -> Numbers:
+        if self._exact and chosen.sum() * len(chosen) <= _MOST_PASSES:
+            return self._observed_information(point, chosen, 1e-3)
+        scores = self._scores(point.x, self._predict(self.space.values(point.x)))[:, chosen]
+        return np.asarray(scores.T @ scores)
+
+    def _scores(self, x: Numbers, logliks: Numbers) -> Numbers:
+        rises = [self._predict(self.space.values(x + step)) - logliks for step in np.diag(self._steps)]
+        scores = np.nan_to_num(np.transpose(rises) / self._steps, posinf=0, neginf=0)
+        # The next steps stay far inside a standard error.
+        self._steps = np.clip(1e-3 / np.maximum(np.linalg.norm(scores, axis=0), 1), 1e-11, 1e-6)
+        return np.asarray(scores)
+
+
+class Sampled(Objective):
+    """For an E-step by particles. Each point has a seed of its own."""
+
+    sampled = True
+    least_share = 3e-2
+    _STEP = 1e-5
+
+    def __init__(self, space: Space, prior_weight: float, sample: Sample) -> None:
+        super().__init__(space, prior_weight)
+        self._sample, self._seed = sample, 0
+        self._recent: deque[tuple[Numbers, Numbers]] = deque(maxlen=2)
+
+    def at(self, x: Numbers) -> Point:
+        self._seed += 1
+        variants = [self.space.values(x + step) for step in self._STEP * np.eye(len(x))]
+        logliks, rises = self._sample(self.space.values(x), variants, self._seed)
+        scores = np.nan_to_num(rises / self._STEP, posinf=0, neginf=0)
+        self._recent.append((x, scores))
+        # Several times the Monte Carlo error of a cloud that follows its target well.
+        self.resolution = float(np.sqrt(len(logliks)))
+        return Point(self, x, float(logliks.sum()), lambda: _slope(self.space, scores))
+
+    def information(self, point: Point, chosen: Mask) -> Numbers:
+        """From the scores of two runs: in the product of one run's with itself, its noise would pass for data."""
+        while len(self._recent) < 2 or not all(np.array_equal(x, point.x) for x, _ in self._recent):
+            self.at(point.x)
+        product = self._recent[0][1][:, chosen].T @ self._recent[1][1][:, chosen]
+        return np.asarray((product + product.T) / 2)
+
+
+def _slope(space: Space, scores: Numbers) -> tuple[Numbers, Numbers]:
+    """The sum of the observations' scores, and their outer product, which is the curvature only near the optimum.
+
+    Where the noise is too low, scores grow with the surprise and the curvature does not: they are scaled back.
+    """
+    excess = np.maximum(scores[:, space.noise].sum(axis=1, keepdims=True) / 3, 1.0)
+    tamed = scores / np.where(space.noise, excess, np.sqrt(excess))
+    return scores.sum(axis=0), tamed.T @ tamed

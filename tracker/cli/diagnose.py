@@ -1,0 +1,62 @@
+"""`trackerd diagnose`."""
+
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from engine.ladder import FINE_TICK
+from engine.learning.pool import Pool
+from tracker.config.schema import Config
+from tracker.diagnosis.memory import measure_memory
+from tracker.diagnosis.residuals import measure_agreement
+from tracker.diagnosis.words import describe
+from tracker.errors import TrackerError
+from tracker.learning.fitting import pool_of
+from tracker.pipeline import Pipeline
+from tracker.publish.encoding import json_lines
+from tracker.recordings import read_whole, report_counts
+from tracker.simulation import Scene, simulate
+from tracker.tracking import Tracking
+
+_PICTURES = ".png", ".svg", ".pdf"
+_SIMULATED_TARGETS, _SIMULATED_STEPS = 16, 500
+
+
+def run_diagnose(config: Config, files: Sequence[Path], plot: Path | None, as_json: bool) -> None:
+    if plot and plot.suffix.lower() not in _PICTURES:
+        raise TrackerError(f"--plot: expected a name that ends in {', '.join(_PICTURES)}, got {plot.name!r}")
+    if plot and not find_spec("matplotlib"):
+        raise TrackerError("--plot needs matplotlib: pip install 'trackerd[plot]'")
+    pipeline = Pipeline(config, refits_inline=True)
+    named = pipeline.tracking.named
+    pool = _recorded(pipeline, files) if files else _simulated(pipeline.tracking)
+    memory = measure_memory(named, pool)
+    agreement, scores = measure_agreement(named, pool) if files and pool else (None, {})
+    if as_json:
+        sys.stdout.buffer.write(json_lines([{"forgetting": memory, "fit": agreement}]))
+    else:
+        print(describe(memory, agreement, hidden=not named.models))
+    if plot:
+        from tracker.diagnosis.plot import draw
+
+        draw(plot, config.name, memory, agreement, scores)
+
+
+def _recorded(pipeline: Pipeline, files: Sequence[Path]) -> Pool | None:
+    batch = read_whole(pipeline, files)
+    pool = pool_of(pipeline.tracking.named, batch)[0] if len(batch.keys) else None
+    pipeline.count(batch.outcomes)
+    report_counts(pipeline)
+    return pool
+
+
+def _simulated(tracking: Tracking) -> Pool | None:
+    """An observation a step, or a second. None for a model that cannot be simulated."""
+    named = tracking.named
+    if not all(emission.draw for emission in named.emissions):
+        return None
+    step = named.model.step if named.models else named.chain.tick if named.chain else 0.0
+    step = step if step > FINE_TICK else 1.0
+    sightings = simulate(named, Scene(_SIMULATED_TARGETS, 1 / step, _SIMULATED_STEPS * step))
+    return pool_of(named, tracking.reader.read([sighting.observation for sighting in sightings]))[0]

@@ -1,0 +1,1 @@
+"""Whether a model forgets its start, and whether it fits a recording."""

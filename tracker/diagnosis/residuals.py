@@ -1,0 +1,104 @@
+"""Whether a model's forecasts of a recording were as good, and as unsure, as it said."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from engine.innovations import scores_of_emissions, scores_of_states
+from engine.learning.pool import Pool, follow
+from engine.readings import values_of
+from engine.structs import Integers, Matrix, Vector
+from engine.summary import COVERAGE, EFFECTIVE_SIZE
+from tracker.config.filters import build_filter, choose_kind
+from tracker.config.named import NamedModel
+
+LAGS = 10
+FEWEST = 20
+_CHANCE = 3.5
+"""Standard errors beyond which a departure is not luck. It must also be large enough to matter."""
+
+
+@dataclass(frozen=True)
+class Innovations:
+    """Of one value's normal scores."""
+
+    count: int
+    mean: float
+    rms: float
+    coverage: float
+    autocorrelation: list[float]
+    whiteness: float
+    """The p-value of Box and Pierce's test on those lags."""
+    faults: list[str]
+    """Of biased, overconfident, underconfident, heavy_tails and correlated."""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    observations: int
+    loglik: float
+    impossible: int
+    values: dict[str, Innovations]
+    ess: dict[str, float] | None
+    """Of a cloud: its median, and what it falls below one time in twenty."""
+    fits: bool | None
+    """None if no value has enough forecasts to tell."""
+
+
+def measure_agreement(named: NamedModel, pool: Pool) -> tuple[Agreement, dict[str, Vector]]:
+    """Also gives each value's scores."""
+    filter = build_filter(named, smoothing=False)
+    logliks, forecasts, estimates = follow(filter, pool)
+    if named.models:
+        scores: Matrix = scores_of_states(named.model, pool.readings, forecasts)
+    else:
+        scores = scores_of_emissions(named.emissions, values_of(pool.readings), forecasts[:, filter.layout.probs :])
+    series, by_name, values = pool.each_row(np.arange(len(pool.lengths))), {}, {}
+    for name, row in zip(_names(named), scores, strict=True):
+        if (seen := ~np.isnan(row)).sum() >= FEWEST:
+            by_name[name], values[name] = row[seen], _judge(row[seen], series[seen])
+    ess, absorbed, impossible = None, np.isfinite(logliks), int(np.isinf(logliks).sum())
+    if choose_kind(named) == "particle" and absorbed.any():
+        low, median = np.quantile(estimates[absorbed, EFFECTIVE_SIZE], [0.05, 0.5]).tolist()
+        ess = {"median": median, "low": low, "particles": named.config.filter.particles}
+    fits = not (impossible or any(each.faults for each in values.values())) if values or impossible else None
+    return Agreement(pool.rows, float(logliks[absorbed].sum()), impossible, values, ess, fits), by_name
+
+
+def _names(named: NamedModel) -> list[str]:
+    """A converted value is judged as what it becomes."""
+    converted = {"lat_lon": ("east", "north"), "speed_course": ("east velocity", "north velocity", "climb")}
+    names = []
+    for index, (value, owner) in enumerate(zip(named.values, named.owners, strict=True)):
+        own = converted.get(named.config.sensors[owner].model)
+        name = own[index - named.owners.index(owner)] if own else value.name
+        names.append(f"{owner}.{name}" if named.shares_names else name)
+    return names
+
+
+def _judge(scores: Vector, series: Integers) -> Innovations:
+    count, mean, square = len(scores), float(scores.mean()), float(np.mean(scores**2))
+    coverage = float(np.mean(abs(scores) <= special.ndtri((1 + COVERAGE) / 2)))
+    centred, lags = scores - mean, range(1, LAGS + 1)
+    products = [(centred[lag:] * centred[:-lag])[series[lag:] == series[:-lag]] for lag in lags]
+    correlations = [float(each.mean() / max(centred.var(), 1e-300)) if len(each) else 0.0 for each in products]
+    statistic = sum(len(each) * rho**2 for each, rho in zip(products, correlations, strict=True))
+    whiteness = float(special.chdtrc(max(sum(len(each) > 0 for each in products), 1), statistic))
+
+    def beyond(departure: float, matters: float, variance: float) -> bool:
+        return departure > max(matters, _CHANCE * math.sqrt(variance / count))
+
+    # The median goes by the bulk, so that a few wild readings are not taken for noise that is too low.
+    bulk = math.log(max(float(np.median(abs(scores))) / special.ndtri(0.75), 1e-9))
+    uncovered = beyond(COVERAGE - coverage, 0.03, COVERAGE * (1 - COVERAGE))
+    checks = {
+        "biased": beyond(abs(mean), 0.15 * max(math.sqrt(square), 1), max(square, 1)),
+        "overconfident": beyond(bulk, 0.15, 1.36),
+        "underconfident": beyond(-bulk, 0.15, 1.36),
+        "heavy_tails": not beyond(bulk, 0.15, 1.36) and (uncovered or np.sum(abs(scores) > 5) > count / 1000 + 0.5),
+        "correlated": whiteness < 1e-3 and max(map(abs, correlations)) > 0.1,
+    }
+    faults = [name for name, failed in checks.items() if failed]
+    return Innovations(count, mean, math.sqrt(square), coverage, correlations, whiteness, faults)

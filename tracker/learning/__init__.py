@@ -1,0 +1,1 @@
+"""Learning a config's parameters: live from windows, or offline from a recording."""

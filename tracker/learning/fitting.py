@@ -1,0 +1,246 @@
+"""Maximum likelihood on a whole recording."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from engine.learning.pool import Pool, predict
+from engine.learning.search import Effort
+from engine.parameter import Kind
+from engine.readings import TIME, Outcome, values_of
+from engine.structs import Integers
+from tracker.config.build import revise
+from tracker.config.named import NamedModel
+from tracker.config.write import write_config
+from tracker.errors import FitError
+from tracker.ingest.batches import Batch
+from tracker.ingest.order import in_order
+from tracker.learning.devices import admit_devices
+from tracker.learning.estimates import Estimate, Problem, entries, reported, with_nulls
+from tracker.learning.likelihoods import Likelihood
+from tracker.learning.refit import clean, find_burn_in
+from tracker.learning.restarts import draw_start, with_own_names
+from tracker.learning.unknowns import find_unknowns, is_bounded
+
+# As good as no bounds: they only keep the numbers finite.
+_RANGES = {
+    Kind.DENSITY: (1e-24, 1e40),
+    Kind.STD: (1e-20, 1e40),
+    Kind.COVARIANCE: (1e-20, 1e40),
+    Kind.RATE: (1e-15, 1e15),
+    Kind.PROBABILITIES: (1e-12, 1.0),
+}
+_USUAL_RESTARTS = 8
+_SAMPLED_ITERATIONS = 60
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    restarts: int | None = None
+    seed: int = 0
+    prior: float = 0.0
+    burn_in: int | Literal["auto"] = 0
+    drop_outliers: bool = False
+    iterations: int = 1000
+    accelerate: bool = True
+
+    def __post_init__(self) -> None:
+        for name in "restarts", "seed", "prior", "burn_in", "iterations":
+            value = getattr(self, name)
+            number = isinstance(value, int | np.integer) or (name == "prior" and isinstance(value, float))
+            if not (number and 0 <= value < math.inf) and (name, value) not in [
+                ("restarts", None),
+                ("burn_in", "auto"),
+            ]:
+                raise FitError(f"{name} must be a {'' if name == 'prior' else 'whole '}number from 0 up, got {value!r}")
+
+
+class Fit:
+    """The fields of `trackerd fit`'s output, as attributes. The standard errors are computed when first read."""
+
+    def __init__(self, estimate: Estimate, source: Path | None) -> None:
+        problem, climb = estimate.problem, estimate.climb
+        self._estimate, self._source = estimate, source
+        self._named = revise(problem.likelihood.named, estimate.values)
+        self.loglik, self.trace, self.converged = climb.end.loglik, climb.trace, climb.converged
+        self.iterations = len(climb.trace) - 1
+        self.params = reported(self._named)
+        self.free_parameters = problem.space.freedom
+        self.observations = int((problem.pool.steps >= problem.burn_in).sum())
+        self.aic = 2 * self.free_parameters - 2 * self.loglik
+        self.bic = math.log(self.observations) * self.free_parameters - 2 * self.loglik
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        return with_nulls(self._estimate.errors or {})
+
+    @cached_property
+    def boundary(self) -> list[str]:
+        return entries(self._estimate.on_boundary)
+
+    @cached_property
+    def undetermined(self) -> list[str]:
+        errors, boundary = self._estimate.errors or {}, self._estimate.on_boundary
+        return entries({key: np.isnan(error) & ~np.asarray(boundary.get(key, False)) for key, error in errors.items()})
+
+    def as_dict(self) -> dict[str, Any]:
+        names = "loglik iterations converged params stderr undetermined boundary aic bic free_parameters observations"
+        return {name: getattr(self, name) for name in (*names.split(), "trace")}
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """The config, with the fitted values in place of its own."""
+        problem = self._estimate.problem
+        fitted = {key: value for key, value in self.params.items() if key in self._named.learned}
+        write_config(problem.configured.config, self._source, fitted, Path(path))
+
+    def __repr__(self) -> str:
+        return f"Fit(loglik={self.loglik!r}, converged={self.converged}, params={self.params})"
+
+
+def pool_of(named: NamedModel, batch: Batch) -> tuple[Pool, Integers]:
+    """The rows marked APPLIED as a series for each target, and which rows those are. Repeats are so marked."""
+    rows = np.flatnonzero(batch.outcomes == Outcome.APPLIED)
+    if not len(rows):
+        raise FitError("too little data: there is no usable observation")
+    keys, readings = (
+        (batch.keys, batch.readings) if len(rows) == len(batch.keys) else (batch.keys[rows], batch.readings[:, rows])
+    )
+    if (np.diff(keys) != 0).any() or (np.diff(readings[TIME]) <= 0).any():
+        order, repeats = in_order(keys, np.ascontiguousarray(readings), named.precedence)
+        batch.outcomes[rows[repeats]] = Outcome.DUPLICATE
+        order = order[batch.outcomes[rows[order]] == Outcome.APPLIED]
+        rows, keys, readings = rows[order], keys[order], readings[:, order]
+    return Pool.of([readings]).cut_before(np.append(False, keys[1:] != keys[:-1])), rows
+
+
+def fit(
+    named: NamedModel,
+    batch: Batch,
+    sensor_names: Mapping[float, str],
+    options: FitOptions,
+    progress: Callable[[float, float], None] = lambda share, loglik: None,
+) -> Estimate:
+    """From the model's present values. `progress` is told the share of the work that is done, and the height."""
+    if options.restarts and named.models:
+        raise FitError("restarts apply only to an HMM, and this model has a motion")
+    pool, rows = pool_of(named, batch)
+    likelihood = Likelihood(admit_devices(named, pool.readings, sensor_names))
+    pool = clean(likelihood, named, pool, at_gaps=False) if options.drop_outliers else pool
+    if not options.drop_outliers and likelihood.waits_for_a_fix:
+        pool = _without_unstarted(likelihood, pool, batch, rows)
+    burn_in = find_burn_in(likelihood, pool) if options.burn_in == "auto" and pool.rows else options.burn_in
+    unknowns = find_unknowns(likelihood.named, named, _RANGES)
+    problem = Problem(likelihood, named, unknowns, pool, 0 if burn_in == "auto" else burn_in, options.prior)
+    _check_data(problem)
+
+    restarts = (
+        0 if named.models else _USUAL_RESTARTS * options.accelerate if options.restarts is None else options.restarts
+    )
+    iterations = min(options.iterations, _SAMPLED_ITERATIONS) if likelihood.sampled else options.iterations
+    effort, best, faults = Effort(iterations=iterations, accelerate=options.accelerate), None, []
+    for number, each in enumerate(_problems(problem, restarts, options.seed)):
+        estimate = each.solve(effort, _Pace(progress, number, restarts + 1, effort.tolerance))
+        if fault := _fault(estimate):
+            faults.append(fault)
+        elif not best or estimate.climb.end.objective > best.climb.end.objective + 1e-6:
+            best = estimate
+    if not best:
+        if not np.isfinite(estimate.climb.trace[0]) and not options.drop_outliers:
+            _without_unstarted(likelihood, pool, batch, rows)
+        raise FitError(faults[0])
+    if best.problem is not problem:
+        start = with_own_names(named, unknowns, best.values)
+        polished = _from(problem, start).solve(effort)
+        best = replace(polished, climb=replace(polished.climb, trace=best.climb.trace[:-1] + polished.climb.trace))
+    return best
+
+
+def _problems(problem: Problem, restarts: int, seed: int) -> Iterator[Problem]:
+    yield problem
+    rng = np.random.default_rng(seed)
+    # A prior is centred on the start, so searches from different ones would climb different hills.
+    for _ in range(0 if problem.prior_weight else restarts):
+        yield _from(problem, draw_start(problem.configured, problem.unknowns, values_of(problem.pool.readings), rng))
+
+
+def _from(problem: Problem, start: Mapping[str, Any]) -> Problem:
+    named = revise(problem.likelihood.named, start)
+    unknowns = {key: replace(each, parameter=named.parameters[key]) for key, each in problem.unknowns.items()}
+    return replace(problem, likelihood=Likelihood(named), unknowns=unknowns)
+
+
+def _without_unstarted(likelihood: Likelihood, pool: Pool, batch: Batch, rows: Integers) -> Pool:
+    """Leaves out what comes before a track can start, and refuses what the model cannot produce."""
+    logliks = predict(likelihood.filter(), pool)
+    for row in np.flatnonzero(np.isinf(logliks))[:1].tolist():
+        target = batch.ids[rows[row]] if batch.ids else int(batch.keys[rows[row]])
+        cause = "no start state can produce" if not likelihood.named.models else "the model cannot follow"
+        raise FitError(
+            likelihood.named.latest_fault()
+            or f"{cause} the observations of target {target!r} up to t = {pool.readings[TIME, row]:.15g};"
+            " mend the config, or drop outliers"
+        )
+    batch.outcomes[rows[np.isnan(logliks)]] = Outcome.NO_FIX
+    return pool.keeping(~np.isnan(logliks))
+
+
+def _check_data(problem: Problem) -> None:
+    named, pool = problem.likelihood.named, problem.pool
+    values = values_of(pool.readings)[:, pool.steps >= problem.burn_in] if problem.burn_in else values_of(pool.readings)
+    counts = (~np.isnan(values)).sum(axis=1)
+    # The first values of a track go to place it.
+    spent = int(named.model.diffuse.sum()) if named.models and not problem.burn_in else 0
+    usable = int(counts.sum())
+    if spent and pool.rows:
+        usable = int((np.add.reduceat((~np.isnan(values)).sum(axis=0), pool.bounds[:-1]) - spent).clip(0).sum())
+    if not any(each.free.any() for each in problem.unknowns.values()):
+        raise FitError("there is nothing to fit: every parameter is fixed")
+    if usable <= problem.space.freedom or not usable:
+        raise FitError(
+            f"too little data: {usable} usable values for {problem.space.freedom} free parameters"
+            + "; a track's first only places it" * bool(spent)
+        )
+    if not problem.space.freedom:
+        raise FitError("there is nothing to fit: the readings bear on no free parameter")
+    seen = values[counts > 0]
+    if (np.nanmin(seen, axis=1) == np.nanmax(seen, axis=1)).all():
+        names = [value.name for value, count in zip(named.values, counts, strict=True) if count]
+        raise FitError(f"the series is constant: every reading has the same {' and '.join(dict.fromkeys(names))}")
+
+
+def _fault(estimate: Estimate) -> str | None:
+    """Why the search has found no maximum."""
+    end, named = estimate.climb.end, estimate.problem.likelihood.named
+    if not np.isfinite(end.loglik):
+        return named.latest_fault() or "the model's numbers do not stay finite on these observations"
+    floored = estimate.on_bound(lower=True)
+    for key, (part, place) in estimate.problem.space.parts.items():
+        pressing = part.marks(end.score[place] < -0.25) & floored[key] & ~is_bounded(named, key)
+        if part.parameter.kind.is_noise and pressing.any():
+            return (
+                f"the likelihood has no maximum: {entries({key: pressing})[0]} falls to zero, on readings that are"
+                " constant or free of noise; fix it, or give it bounds, in [learning]"
+            )
+    return None
+
+
+class _Pace:
+    """A search's gains fall about geometrically, so their logarithm measures how far it has come."""
+
+    def __init__(self, report: Callable[[float, float], None], done: int, searches: int, tolerance: float) -> None:
+        self._report, self._done, self._searches, self._tolerance = report, done, searches, tolerance
+        self._height, self._first, self._share = math.nan, 0.0, 0.0
+
+    def __call__(self, height: float) -> None:
+        if (gain := height - self._height) > 0:
+            left = math.log(max(gain / self._tolerance, 1.0))
+            self._first = max(self._first, left, 1.0)
+            self._share = max(self._share, 1 - left / self._first)
+        self._height, self._share = height, self._share + (1 - self._share) / 50
+        self._report((self._done + self._share) / self._searches, height)

@@ -1,0 +1,139 @@
+"""The likelihood of a model's parameters given pooled series, by the method that suits its filter."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from engine.filter import Filter
+from engine.filters.discrete import Discrete
+from engine.filters.particle import Particles
+from engine.learning.chain_pass import ChainPass
+from engine.learning.kalman_pass import KalmanPass
+from engine.learning.objectives import Differenced, EStep, Expected, Objective, Sampled, given_heads
+from engine.learning.particle_pass import sample
+from engine.learning.pool import Pool, predict
+from engine.learning.space import Space
+from engine.parameter import Numbers, Slope, Values
+from engine.readings import AT, VALUES
+from tracker.config.build import revise
+from tracker.config.filters import build_own, choose_kind
+from tracker.config.named import NamedModel
+from tracker.config.schema import Filter as FilterSection
+
+_WIDENING = 1e4
+
+
+class Likelihood:
+    """With `mid_track`, the series are windows, which may begin anywhere along a track."""
+
+    def __init__(self, named: NamedModel, *, mid_track: bool = False) -> None:
+        self.kind, self._mid_track = choose_kind(named), mid_track
+        self.sampled = self.kind == "particle"
+        if self.sampled:
+            # The textbook filter loses its target under parameters that are far off, which is where a search begins.
+            hardy = FilterSection(
+                kind="particle", particles=named.config.filter.particles, seed=named.config.filter.seed
+            )
+            named = replace(named, config=named.config.model_copy(update={"filter": hardy}))
+        self.named = named
+
+    @property
+    def starts_anywhere(self) -> bool:
+        """Whether a window needs no state to begin from."""
+        named = self.named
+        return not named.models or self.needs_no_burn_in or bool(named.model.diffuse[: max(named.model.axes, 1)].all())
+
+    @property
+    def needs_no_burn_in(self) -> bool:
+        """A Kalman filter can start diffuse, and then has no start to forget."""
+        return self.named.plain_kalman and not self.sampled
+
+    @property
+    def waits_for_a_fix(self) -> bool:
+        """Whether some readings may be unable to start a track."""
+        named = self.named
+        return bool(named.models) and (self.sampled or named.geodetic or not named.model.linear_sensors)
+
+    def filter(self, values: Values | None = None) -> Filter:
+        return Filter.of(self._own(self._revised(values or {})), smoothing=False)
+
+    def objective(self, space: Space, pool: Pool, burn_in: int, prior_weight: float) -> Objective:
+        """Of each series' observations after its first `burn_in`, given those."""
+        named, scored = self.named, pool.steps >= burn_in
+        if self.sampled:
+
+            def sample_scored(values: Values, variants: Sequence[Values], seed: int) -> tuple[Numbers, Numbers]:
+                particles = self._own(self._revised(values))
+                assert isinstance(particles, Particles)
+                models = [self._revised(each).model for each in variants]
+                logliks, rises = sample(replace(particles, seed=particles.seed ^ seed), models, pool)
+                return logliks[scored | np.isinf(logliks)], rises[scored]
+
+            return Sampled(space, prior_weight, sample_scored)
+        if named.models and not (named.plain_kalman and space.parts.keys() <= named.slots.keys()):
+            exact = len(named.models) == 1 and named.linear and not named.model.dof.any()
+            return Differenced(
+                space, prior_weight, lambda values: predict(self.filter(values), pool)[scored], exact=exact
+            )
+        expect = self._e_step(space, pool)
+        if burn_in:
+            expect = given_heads(expect, self._e_step(space, pool.keeping(~scored)))
+        return Expected(space, prior_weight, expect)
+
+    def state_probabilities(self, pool: Pool, values: Values) -> Numbers:
+        """An HMM's, (state, row)."""
+        chain_pass = ChainPass(pool, len(self.named.labels))
+        chain_pass.run(self._discrete(self._revised(values)))
+        return chain_pass.probs
+
+    def _e_step(self, space: Space, pool: Pool) -> EStep:
+        if self.named.models:
+            slots = {key: (self.named.parameters[key].kind, self.named.slots[key]) for key in space.parts}
+            return KalmanPass(self._revised({}).model, pool, slots)
+        chain_pass = ChainPass(pool, len(self.named.labels))
+
+        def expect(values: Values) -> tuple[float, dict[str, Slope]]:
+            named = self._revised(values)
+            hmm = self._discrete(named)
+            loglik, starts, gradient = chain_pass.run(hmm)
+            if not np.isfinite(loglik):
+                return -np.inf, {}
+            slopes = {
+                "chain.start": Slope(starts / hmm.chain.start, starts),
+                "chain.transition": Slope(gradient, gradient),
+            }
+            if rates := named.parameters.get("chain.rates"):
+                # A jump in one tick has the chance rate · tick, which the chance of staying loses.
+                staying = hmm.chain.tick * np.diag(gradient)[:, None]
+                slopes["chain.rates"] = Slope(hmm.chain.tick * gradient - staying, rates.value * staying)
+            for section, model, emission in zip(named.config.sensors, named.emissions, hmm.emissions, strict=True):
+                given = pool.readings[VALUES + emission.first : VALUES + emission.stop]
+                at = pool.readings[AT:VALUES]
+                at = np.where(np.isnan(at), emission.at[:, None], at) if len(emission.at) else at
+                own = model.slopes(given, at, chain_pass.probs)
+                slopes |= {f"sensors.{section}.{key}": slope for key, slope in own.items()}
+            return loglik, slopes
+
+        return expect
+
+    def _revised(self, values: Values) -> NamedModel:
+        named = self.named
+        if self._mid_track and not named.models:
+            values = {**values, "chain.start": np.full(len(named.labels), 1 / len(named.labels))}
+        named = revise(named, values) if values else named
+        if self._mid_track and self.needs_no_burn_in:
+            model = named.model
+            diffuse = model.diffuse | (np.arange(model.size) < model.axes)
+            wide = np.diag(_WIDENING * np.maximum(np.diag(model.start_covariance), 1) * ~diffuse)
+            named = replace(named, models=(replace(model, start_covariance=wide, diffuse=diffuse),))
+        return named
+
+    def _own(self, named: NamedModel) -> object:
+        """Its states have the form of the live filter's, from which a window may begin."""
+        return build_own(named, smoothing=named.config.output.lag > 0)
+
+    def _discrete(self, named: NamedModel) -> Discrete:
+        hmm = self._own(named)
+        assert isinstance(hmm, Discrete)
+        return hmm

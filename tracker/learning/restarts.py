@@ -1,0 +1,75 @@
+"""Other places to start an HMM's fit from, and giving the states that it ends with their names back."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from engine.learning.coordinates import Unknown, coordinates_of
+from engine.parameter import Kind, Numbers, Values
+from engine.structs import Integers, Matrix
+from tracker.config.named import NamedModel
+
+
+def draw_start(
+    named: NamedModel, unknowns: Mapping[str, Unknown], values: Matrix, rng: np.random.Generator
+) -> dict[str, Numbers]:
+    """Each state begins at one of the readings, whose `values` are (value, row), with a share of their spread."""
+    count, owners, drawn = len(named.labels), np.array(named.owners), {}
+    rows = rng.integers(values.shape[1], size=count)
+    for key, unknown in unknowns.items():
+        table, _, name = key.rpartition(".")
+        kind, value = unknown.parameter.kind, unknown.parameter.value
+        own = values[owners == table.removeprefix("sensors.")]
+        if kind is Kind.PROBABILITIES:
+            guess = value + rng.dirichlet(np.ones(value.shape[-1]), value.shape[:-1])
+        elif not own.size or np.isnan(own).all(axis=1).any():
+            guess = value * np.exp(rng.normal(0, 0.7, value.shape))
+        elif kind.is_noise:
+            spread = np.array([np.nanstd(each) or 1.0 for each in own]) / count**0.5
+            guess = np.broadcast_to(spread if name == "std" else np.diag(spread**2), value.shape)
+        else:
+            chosen = np.where(np.isnan(own[:, rows]), np.nanmean(own, axis=1)[:, None], own[:, rows]).T
+            guess = abs(chosen + rng.random(chosen.shape)) if kind is Kind.RATE else chosen
+        drawn[key] = _nearest_allowed(unknown, np.reshape(guess, value.shape))
+    return _relabelled(drawn, _matching(named, drawn)) if _interchangeable(unknowns) else drawn
+
+
+def with_own_names(named: NamedModel, unknowns: Mapping[str, Unknown], fitted: Values) -> dict[str, Numbers]:
+    """Each name goes to the fitted state whose emissions are most like its configured ones."""
+    return _relabelled(fitted, _matching(named, fitted)) if _interchangeable(unknowns) else dict(fitted)
+
+
+def _nearest_allowed(unknown: Unknown, guess: Numbers) -> Numbers:
+    coordinates = coordinates_of(unknown)
+    return coordinates.values(coordinates.project(coordinates.of(guess)))
+
+
+def _interchangeable(unknowns: Mapping[str, Unknown]) -> bool:
+    """Whether nothing is fixed or structurally zero, so that any state may play any part."""
+    return all(
+        each.free.all()
+        and (
+            each.parameter.kind in (Kind.REAL, Kind.COVARIANCE)
+            or (each.parameter.value + (np.eye(len(each.free)) if key == "chain.rates" else 0)).all()
+        )
+        for key, each in unknowns.items()
+    )
+
+
+def _matching(named: NamedModel, values: Values) -> Integers:
+    from scipy.optimize import linear_sum_assignment
+
+    count = len(named.labels)
+    cost = np.zeros((count, count))
+    for key, value in values.items():
+        parameter = named.parameters[key]
+        if key.startswith("sensors.") and not named.config.learning.bounds:
+            before, after = parameter.value.reshape(count, 1, -1), value.reshape(count, -1)
+            gaps = (before - after) ** 2 / (after.var(axis=0) + before.var(axis=0) + 1e-300)
+            cost += gaps.sum(axis=-1) * (0.01 if parameter.kind.is_noise else 1.0) * before.var(axis=0).any()
+    return np.asarray(linear_sum_assignment(cost - 1e-12 * np.eye(count))[1])
+
+
+def _relabelled(values: Values, order: Integers) -> dict[str, Numbers]:
+    square = "chain.transition", "chain.rates"
+    return {key: value[order][:, order] if key in square else value[order] for key, value in values.items()}
