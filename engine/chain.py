@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.elementary import exp
 from engine.jit import inline, kernel
-from engine.ladder import FINE_TICK, RADIX, build_ladder, lowest_rung
+from engine.ladder import ANY_GAP, FINE_TICK, RADIX, build_ladder, lowest_rung
 from engine.lanes import add_scaled, copy, set_scaled
 from engine.structs import Cube, Matrix, Struct, Vector
 
@@ -35,32 +35,33 @@ class Chain(Struct):
         return np.asarray(matrix)
 
     @staticmethod
-    def from_transition(start: Vector, transition: Matrix, step: float) -> "Chain":
-        return _chain(start, step, build_ladder(np.eye(len(start)), _then, {1.0: transition}.get))
+    def create(start: Vector, matrix: Matrix, step: float | None) -> "Chain":
+        """`matrix` has the chances of one `step`; or with none, the jumps a second, and zeros on its diagonal."""
+        ladder = chain_ladder(matrix, continuous=step is None)
+        backward = np.ascontiguousarray(ladder.swapaxes(1, 2))
+        return Chain(start, FINE_TICK if step is None else step, ladder, backward, np.zeros(len(start)))
 
-    @staticmethod
-    def from_rates(start: Vector, rates: Matrix) -> "Chain":
-        """`rates` has the jumps a second, and zeros on its diagonal."""
-        from scipy.linalg import expm
 
-        generator = rates - np.diag(rates.sum(axis=1))
-        linked = np.linalg.matrix_power((rates != 0) | np.eye(len(start), dtype=bool), len(start))
+def chain_ladder(matrix: Matrix, longest: int = ANY_GAP, *, continuous: bool) -> Cube:
+    identity = np.eye(len(matrix))
+    if not continuous:
+        return build_ladder(identity, _then, {1.0: matrix}.get, longest)
+    from scipy.linalg import expm
 
-        def direct(ticks: float) -> Matrix | None:
-            exponent = generator * ticks * FINE_TICK
-            # Rounding must neither open a transition that cannot happen nor give one a negative chance.
-            return expm(exponent).clip(0) * linked if ticks == 1 or abs(exponent).max() <= 1 else None
+    generator = matrix - np.diag(matrix.sum(axis=1))
+    linked = np.linalg.matrix_power(matrix + identity > 0, len(matrix))
 
-        return _chain(start, FINE_TICK, build_ladder(np.eye(len(start)), _then, direct))
+    def direct(ticks: float) -> Matrix | None:
+        exponent = generator * ticks * FINE_TICK
+        # Rounding must neither open a transition that cannot happen nor give one a negative chance.
+        return expm(exponent).clip(0) * linked if ticks == 1 or abs(exponent).max() <= 1 else None
+
+    return build_ladder(identity, _then, direct, longest)
 
 
 def _then(first: Cube, second: Matrix) -> Cube:
     product = first @ second
     return np.asarray(product / product.sum(axis=-1, keepdims=True))
-
-
-def _chain(start: Vector, tick: float, ladder: Cube) -> Chain:
-    return Chain(start, tick, ladder, np.ascontiguousarray(ladder.swapaxes(1, 2)), np.zeros(len(start)))
 
 
 @inline

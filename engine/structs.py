@@ -8,6 +8,7 @@ does this too, but needs the reference counting that kernels run without.
 
 import dataclasses
 from collections.abc import Iterator
+from functools import cache
 from types import MethodType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Union, dataclass_transform, get_args, get_origin
 
@@ -18,6 +19,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.np.arrayobj import populate_array
+from numba.np.numpy_support import as_dtype
 from numpy.typing import NDArray
 
 from engine.jit import Function
@@ -91,6 +93,9 @@ def pointer(*arguments: Any) -> Any:
     return types.FunctionType(types.void(*map(_numba_type, arguments)))
 
 
+_dtype = cache(as_dtype)
+
+
 def _words(value: Any, kind: Any, owned: list[NDArray[Any]]) -> Iterator[int]:
     if isinstance(kind, types.Optional):
         yield from (0,) if value is None else _words(value, kind.type, owned)
@@ -98,17 +103,20 @@ def _words(value: Any, kind: Any, owned: list[NDArray[Any]]) -> Iterator[int]:
         if isinstance(value, tuple):
             value = np.array([item._address for item in value], np.int64)
             owned.append(value)
-        elif numba.typeof(value) != kind:
+        elif value.dtype != _dtype(kind.dtype) or value.ndim != kind.ndim or not value.flags.carray:
             raise TypeError(f"expected {kind}, got {numba.typeof(value)}")
-        yield value.ctypes.data
+        yield value.__array_interface__["data"][0]
         yield from value.shape
     elif isinstance(kind, types.FunctionType):
-        arguments = kind.signature.args
-        if isinstance(value, MethodType):
-            # Every struct is passed as one pointer, so a method of any can stand behind a field that takes `Struct`.
-            value, arguments = value.__func__, (numba.typeof(value.__self__), *arguments[1:])
-        compiled = value.get_compile_result(types.void(*arguments))
-        yield compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        # Every struct is passed as one pointer, so a method of any can stand behind a field that takes `Struct`.
+        owner: Any = type(value.__self__) if isinstance(value, MethodType) else None
+        function = value.__func__ if owner else value
+        known = vars(function).setdefault("_addresses", {})
+        if (key := (id(kind), owner)) not in known:
+            first, *rest = kind.signature.args
+            compiled = function.get_compile_result(types.void(owner._numba_type_ if owner else first, *rest))
+            known[key] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        yield known[key]
     elif isinstance(kind, _StructType):
         yield value._address
     else:

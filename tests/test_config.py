@@ -39,7 +39,9 @@ walk | position = [0.0] | # | start.position: this key is required
 walk | "random_walk" | "coordinated_turn" | motion.model: coordinated_turn needs 2 or 3 dimensions
 radar | [5.0, 0.5] | 5 | sensors.radar.std: expected a list of 2, for range and bearing
 radar | "particle" | "kalman" | kalman cannot serve this model, since sensors.radar is not linear; expected ukf or ekf
-radar | [targets] | [learning]; enabled = true; [targets] | learning.enabled: expected false
+radar | enabled = false | bounds.motion.noise = [2, 1] | learning.bounds.motion.noise: expected the lowest and then
+radar | std = [5.0, 0.5] | std = [5, 1]; devices.a.std = 1 | sensors.radar.devices.a.std: expected a list of 2
+ships | std = 10.0 | std = 10; bias = 1 | sensors.fix.bias: does not apply here
 radar | capacity = 2000 | capacity = 100_000_000 | targets.capacity: .* do not fit in memory
 ships | "constant_velocity" | "random_walk" | sensors.velocity.model: speed_course needs a motion with a velocity
 ships | [motion] | [motion]; dimensions = 3 | sensors.fix.model: lat_lon needs 2 dimensions

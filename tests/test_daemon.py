@@ -99,7 +99,7 @@ async def test_output_can_be_msgpack_and_the_newest_is_retained(broker, tmp_path
         async with client(broker, "radar") as late:
             await until(lambda: late.heard["posterior/a"] and late.heard["model"])
     assert msgpack.unpackb(late.heard["posterior/a"][0])["n"] == 2
-    assert msgpack.unpackb(late.heard["model"][0])["params"]["sensors.radar.std.bearing"] == 0.5
+    assert msgpack.unpackb(late.heard["model"][0])["params"]["sensors.radar.std"] == [5, 0.5]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)

@@ -1,10 +1,13 @@
+import numpy as np
 import pytest
 
-from tests.support import config
-from tracker.learning import Parameters
+from tests.support import config, draw
+from tracker import Tracker
+from tracker.config.build import build_model
+from tracker.learning.estimates import Parameters
 from tracker.state.parameters import ParameterStore
 
-CONFIGURED = Parameters(0, {"motion.noise": 0.05, "sensors.fix.std": 1.0})
+CONFIGURED = build_model(config("plane"))
 FORMAT_1 = """{
   "format": 1,
   "learned_for": {"name": "plane", "motion": {"model": "constant_velocity", "noise": 0.05},
@@ -29,6 +32,23 @@ def test_a_file_that_does_not_apply_is_set_aside_whole(tmp_path, text):
     store = ParameterStore(tmp_path, config("plane"))
     for copy in 1, 2:
         (tmp_path / "model.json").write_text(text)
-        assert store.load(CONFIGURED) == CONFIGURED
-        store.save(CONFIGURED)
+        assert store.load(CONFIGURED) is None
+        store.save(Parameters(1, {"motion.noise": 0.05, "sensors.fix.std": 1.0}))
         assert (tmp_path / f"model.{copy}.json").read_text() == text
+
+
+@pytest.mark.parametrize("name", ["counts", "vehicle", "plane"])
+def test_what_any_family_learned_comes_back_whole(tmp_path, name):
+    configured = config(name, learning={"devices": 2})
+    learner, (rows, _) = Tracker(configured), draw(configured, targets=2, steps=150)
+    rows[[*rows][-1]] *= 2
+    learner.update_many(**rows, sensor=np.resize(["one.a", "one.a", "two", "two"], 300))
+    ParameterStore(tmp_path, configured).save(learner.model)
+    assert learner.model.version
+    assert ParameterStore(tmp_path, configured).load(build_model(configured)) == learner.model
+
+
+def test_values_outside_new_bounds_are_set_aside(tmp_path):
+    (tmp_path / "model.json").write_text(FORMAT_1)
+    bounded = config("plane", learning={"bounds": {"sensors.fix.std": [1, 5]}})
+    assert ParameterStore(tmp_path, bounded).load(build_model(bounded)) is None

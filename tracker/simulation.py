@@ -87,12 +87,8 @@ def _readings(named: NamedModel, numbers: list[float]) -> Iterator[dict[str, Any
     yield from readings.values()
 
 
-def _ticks(before: Vector, t: Vector, tick: float) -> Vector:
-    return np.asarray([ticks_before(later, later - earlier, tick) for earlier, later in zip(before, t, strict=True)])
-
-
 def _switch(chain: Chain, labels: Integers, before: Vector, t: Vector, rng: np.random.Generator) -> Integers:
-    ticks, place = _ticks(before, t, chain.tick).astype(np.int64), 0
+    ticks, place = ticks_before(t, t - before, chain.tick).astype(np.int64), 0
     while ticks.any():
         ticks, digits = np.divmod(ticks, RADIX)
         cumulative = chain.forward[place + digits, labels].cumsum(axis=1)
@@ -126,7 +122,7 @@ class _Fleet:
     def move(self, modes: Integers, before: Vector, t: Vector) -> None:
         for mode, model in enumerate(self._named.models):
             chosen = modes == mode
-            dt = (model.step * _ticks(before, t, model.step) if model.step else t - before)[chosen]
+            dt = (model.step * ticks_before(t, t - before, model.step) if model.step else t - before)[chosen]
             self._states[:, chosen] = self._moved(model, np.ascontiguousarray(self._states[:, chosen]), dt)
         self._settle()
 

@@ -1,43 +1,80 @@
 """The E-step of an HMM: the live filter forward, its smoother back, and the expected transitions between."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from engine.block import NO_SOURCE
-from engine.chain import Chain, multiply, multiply_in_logs
+from engine.chain import Chain, chain_ladder, multiply, multiply_in_logs
 from engine.elementary import exp
 from engine.filter import Filter
 from engine.filters.discrete import Discrete
 from engine.jit import entry, inline
 from engine.ladder import PLACES, RADIX, lowest_rung, ticks_before
-from engine.lanes import add_scaled, copy, total
+from engine.lanes import add_scaled, copy, dot, total
 from engine.learning.pool import Pool
-from engine.readings import TIME, Outcome
+from engine.models.declarations import EmissionModel
+from engine.parameter import Slope, Values
+from engine.readings import AT, TIME, VALUES, Outcome
 from engine.structs import Cube, Flags, Integers, Matrix, Vector, present
 
 
 class ChainPass:
-    """After `run`, `probs` has each (state, row) probability given the row's whole series."""
+    """Parameters are named `chain.` or the emission's prefix, and then their own name."""
 
-    def __init__(self, pool: Pool, count: int) -> None:
+    def __init__(self, hmm: Discrete, emissions: Mapping[str, EmissionModel], pool: Pool, rates: Matrix | None) -> None:
+        """`hmm` becomes this object's own, and is overwritten for each evaluation. `rates` are its chain's, if any."""
+        chain = hmm.chain
+        chain = replace(chain, start=chain.start.copy(), forward=chain.forward.copy(), backward=chain.backward.copy())
+        self._hmm = replace(hmm, chain=chain, emissions=tuple(replace(each, p=each.p.copy()) for each in hmm.emissions))
+        self._filter, self._emissions, self._rates = Filter.of(self._hmm, smoothing=True), emissions, rates
         self._readings, self._first = pool.readings, pool.steps == 0
+        self._bounds = pool.bounds
         self._dt = np.diff(pool.readings[TIME], prepend=0.0) * ~self._first
-        self._states, self._smoothed = np.empty((2, pool.rows, 2 * count))
-        self.probs = np.empty((count, pool.rows))
+        self._ticks = ticks_before(pool.readings[TIME], self._dt, chain.tick).astype(np.int64)
+        self._longest = int(self._ticks.max())
+        self._states, self._smoothed = np.empty((2, pool.rows, 2 * hmm.count))
+        self._scratch = np.zeros((PLACES + 3, hmm.count)), np.zeros(PLACES, np.int64)
+        self.probs = np.zeros((hmm.count, pool.rows))
+        """After a call, each (state, row) probability given the row's whole series."""
 
-    def run(self, hmm: Discrete) -> tuple[float, Vector, Matrix]:
-        """The log-likelihood, the expected starts, and the gradient in the transition matrix of one tick."""
-        filter, ladder = Filter.of(hmm, smoothing=True), hmm.chain.forward
-        loglik = _forward(filter, self._readings, self._dt, self._first, self._states)
-        gradients = np.zeros(ladder.shape)
-        if math.isfinite(loglik):
-            _backward(filter, self._readings[TIME], self._dt, self._first, self._states, self._smoothed)
-            ticks = (self._readings[TIME], self._dt, self._first)
-            scratch = np.zeros((PLACES + 3, hmm.count)), np.zeros(PLACES, np.int64)
-            _count(hmm, *ticks, self._states, self._smoothed, self.probs, gradients, *scratch)
-        return loglik, self.probs[:, self._first].sum(axis=1), _down_the_ladder(hmm.chain, gradients)
+    def __call__(self, values: Values) -> tuple[float, dict[str, Slope]]:
+        hmm, chain, times = self._hmm, self._hmm.chain, self._readings[TIME]
+        emissions = self._load(values)
+        loglik = _forward(self._filter, self._readings, self._dt, self._first, self._states)
+        if not math.isfinite(loglik):
+            return -np.inf, {}
+        gradients = np.zeros((2 if self._longest <= 1 else len(chain.forward), hmm.count, hmm.count))
+        _backward(self._filter, times, self._dt, self._bounds, self._states, self._smoothed)
+        _count(hmm, self._ticks, self._states, self._smoothed, self.probs, gradients, *self._scratch)
+        starts, gradient = self.probs.take(self._bounds[:-1], axis=1).sum(axis=1), _down_the_ladder(chain, gradients)
+        slopes = {"chain.start": Slope(starts / chain.start, starts), "chain.transition": Slope(gradient, gradient)}
+        if self._rates is not None:
+            # A jump in one tick has the chance rate · tick, which the chance of staying loses.
+            staying = chain.tick * np.diag(gradient)[:, None]
+            slopes["chain.rates"] = Slope(
+                chain.tick * gradient - staying, values.get("chain.rates", self._rates) * staying
+            )
+        for (prefix, model), emission in zip(emissions.items(), hmm.emissions, strict=True):
+            given, at = self._readings[VALUES + emission.first : VALUES + emission.stop], self._readings[AT:VALUES]
+            at = np.where(np.isnan(at), emission.at[:, None], at) if len(emission.at) else at
+            slopes |= {prefix + name: slope for name, slope in model.slopes(given, at, self.probs).items()}
+        return loglik, slopes
+
+    def _load(self, values: Values) -> dict[str, EmissionModel]:
+        chain, continuous = self._hmm.chain, self._rates is not None
+        chain.start[:] = values.get("chain.start", chain.start)
+        if (matrix := values.get("chain.rates" if continuous else "chain.transition")) is not None:
+            ladder = chain_ladder(matrix, self._longest, continuous=continuous)
+            chain.forward[: len(ladder)], chain.backward[: len(ladder)] = ladder, ladder.swapaxes(1, 2)
+        models = {}
+        for (prefix, model), emission in zip(self._emissions.items(), self._hmm.emissions, strict=True):
+            own = {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
+            models[prefix] = model.revised(**own)
+            emission.p[:] = models[prefix].p
+        return models
 
 
 def _down_the_ladder(chain: Chain, gradients: Cube) -> Matrix:
@@ -66,34 +103,33 @@ def _forward(filter: Filter, readings: Matrix, dt: Vector, first: Flags, states:
             row = start + lane
             block.source[lane], block.destination[lane] = NO_SOURCE if first[np.uint64(row)] else row - 1, row
         filter.step(filter.own, states, n)
+        refused = 0
         for lane in range(n):
-            if block.outcome[lane] != Outcome.APPLIED:
-                return -np.inf
-        loglik += total(block.loglik, n)
+            refused += block.outcome[lane] != Outcome.APPLIED
+        loglik += -np.inf if refused else total(block.loglik, n)
     return loglik
 
 
 @entry
-def _backward(filter: Filter, times: Vector, dt: Vector, first: Flags, states: Matrix, smoothed: Matrix) -> None:
-    block, n = filter.block, 0
-    for row in range(len(dt) - 1, -1, -1):
-        if row == len(dt) - 1 or first[row + 1]:
-            copy(smoothed[row], states[row], states.shape[1])
-        else:
-            block.source[n], block.later[n], block.destination[n] = row, row + 1, row
-            block.reading[TIME, n], block.dt[n] = times[row + 1], dt[row + 1]
-            n += 1
-        if n == len(block.dt) or not row:
+def _backward(filter: Filter, times: Vector, dt: Vector, bounds: Integers, states: Matrix, smoothed: Matrix) -> None:
+    block = filter.block
+    for series in range(len(bounds) - 1):
+        first, last = bounds[series], bounds[series + 1] - 1
+        copy(smoothed[last], states[last], states.shape[1])
+        for later in range(last, first, -len(block.dt)):
+            n = min(len(block.dt), later - first)
+            for lane in range(n):
+                block.source[lane] = block.destination[lane] = later - lane - 1
+                block.later[lane] = later - lane
+            for lane in range(n):
+                block.reading[TIME, lane], block.dt[lane] = times[np.uint64(later - lane)], dt[np.uint64(later - lane)]
             present(filter.smooth)(filter.own, states, smoothed, n)
-            n = 0
 
 
 @entry
 def _count(
     hmm: Discrete,
-    times: Vector,
-    dt: Vector,
-    first: Flags,
+    ticks: Integers,
     states: Matrix,
     smoothed: Matrix,
     probs: Matrix,
@@ -103,21 +139,45 @@ def _count(
 ) -> None:
     """The likelihood is linear in each rung that a step takes: before · rung · (smoothed / predicted after)."""
     count, after = hmm.count, vectors[PLACES + 1]
-    for row in range(len(dt)):
-        own = smoothed[row]
-        ticks = 0 if first[row] else int(ticks_before(times[row], dt[row], hmm.chain.tick))
-        if hmm.in_logs:
-            for i in range(count):
-                probs[i, row], after[i] = exp(own[i]), own[i] - own[count + i] if own[i] > -np.inf else -np.inf
-            if ticks:
-                _cross(multiply_in_logs, _add_in_logs, hmm.chain, ticks, states[row - 1], gradients, vectors, rungs)
-        else:
-            for i in range(count):
-                probs[i, row], after[i] = own[i], own[i] / max(own[count + i], 1e-300)
-            if 0 < ticks < RADIX:
-                _add(gradients[ticks], hmm.chain.forward[ticks], states[row - 1], after, count)
-            elif ticks:
-                _cross(multiply, _add, hmm.chain, ticks, states[row - 1], gradients, vectors, rungs)
+    befores, afters = hmm.likelihood, hmm.log_likelihood
+    # Single ticks, by far the commonest, are summed over a stretch of rows at a time.
+    for start in range(0, len(ticks), befores.shape[1]):
+        n = min(befores.shape[1], len(ticks) - start)
+        for i in range(count):
+            own, before, ratio = probs[i][start:], befores[i], afters[i]
+            for lane in range(n):
+                at, column = np.uint64(start + lane), np.uint64(i)
+                own[lane], ratio[lane] = smoothed[at, column], smoothed[at, column + np.uint64(count)]
+            for lane in range(n):
+                before[lane] = states[np.uint64(max(start + lane - 1, 0)), np.uint64(i)]
+            for lane in range(n):
+                before[lane] *= ticks[np.uint64(start + lane)] == 1
+            if hmm.in_logs:
+                for lane in range(n):
+                    own[lane], ratio[lane] = exp(own[lane]), own[lane] - ratio[lane] if own[lane] > -np.inf else -np.inf
+            else:
+                for lane in range(n):
+                    ratio[lane] = own[lane] / max(ratio[lane], 1e-300)
+        for i in range(0 if hmm.in_logs else count):
+            for j in range(count):
+                gradients[1, i, j] += dot(befores[i], afters[j], n)
+        for lane in range(n if hmm.in_logs or len(gradients) > 2 else 0):
+            row = start + lane
+            if ticks[row] > (not hmm.in_logs):
+                copy(after, afters[:, lane], count)
+                if hmm.in_logs:
+                    _cross(
+                        multiply_in_logs,
+                        _add_in_logs,
+                        hmm.chain,
+                        ticks[row],
+                        states[row - 1],
+                        gradients,
+                        vectors,
+                        rungs,
+                    )
+                else:
+                    _cross(multiply, _add, hmm.chain, ticks[row], states[row - 1], gradients, vectors, rungs)
 
 
 @inline

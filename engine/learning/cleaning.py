@@ -15,6 +15,7 @@ _PASSES = 4
 _MOST_OUTLIERS = 0.25
 _SETTLING = 3
 _PROBES = 16
+_ROUGHEST = 0.5
 FORGOTTEN = 0.02
 """A mean difference in log predictive density that no longer matters."""
 
@@ -84,6 +85,6 @@ def forgetting_time(differences: Vector, enough: float = FORGOTTEN, *, sampled: 
     if not len(differences):
         return 0
     if sampled:
-        enough = max(enough, 2 * float(differences[len(differences) // 2 :].mean()))
+        enough = float(np.clip(2 * differences[len(differences) // 2 :].mean(), enough, _ROUGHEST))
     ahead = np.convolve(differences, np.ones(5))[4:] / np.minimum(np.arange(len(differences), 0, -1), 5)
     return int(np.append(np.maximum(ahead, differences) <= enough, True).argmax())

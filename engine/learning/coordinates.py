@@ -31,6 +31,7 @@ class Reals:
 
     def __init__(self, unknown: Unknown, free: Mask) -> None:
         self.parameter, self.free = unknown.parameter, np.asarray(free)
+        self._places = np.flatnonzero(free)
         self.start = self.of(self.parameter.value)
         self.lowest = np.minimum(self._bound(unknown.lowest), self.start)
         self.highest = np.maximum(self._bound(unknown.highest), self.start)
@@ -38,7 +39,7 @@ class Reals:
 
     def values(self, x: Numbers) -> Numbers:
         # What has not moved comes back to the last digit.
-        return self._filled(np.where(x == self.start, self.parameter.value[self.free], self._entries(x)))
+        return self._filled(np.where(x == self.start, self._pick(self.parameter.value), self._entries(x)))
 
     def project(self, x: Numbers) -> Numbers:
         return np.minimum(np.maximum(x, self.lowest), self.highest)
@@ -87,9 +88,7 @@ class Reals:
         return x * self._pick(self.parameter.unit)
 
     def _pick(self, array: Numbers | float) -> Numbers:
-        if np.size(array) == 1:
-            return np.full(np.count_nonzero(self.free), np.ravel(array)[0])
-        return np.reshape(array, self.free.shape)[self.free]
+        return np.asarray(array).take(self._places, mode="wrap")
 
     def _filled(self, entries: Numbers) -> Numbers:
         value = self.parameter.value.copy()
@@ -123,7 +122,7 @@ class Simplex(Logarithms):
     def project(self, x: Numbers) -> Numbers:
         """Scale each row until, clipped, it has its mass. Of expected counts, that is the bounded M-step."""
         x = np.log(np.maximum(self._entries(x), _TINY))
-        for row in np.unique(self._rows[(x < self.lowest) | (x > self.highest)]):
+        for row in set(self._rows[(x < self.lowest - ON_BOUND) | (x > self.highest + ON_BOUND)].tolist()):
             chosen = self._rows == row
             p, low, high = np.exp(x[chosen]), np.exp(self.lowest[chosen]), np.exp(self.highest[chosen])
             corners = np.sort(np.append(low / p, high / p))
@@ -134,8 +133,9 @@ class Simplex(Logarithms):
     def restrict(self, x: Numbers, score: Numbers) -> Numbers:
         p = np.exp(x)
         # What a blocked entry cannot give or take is not there for the rest of its row.
-        for _ in range(2 * self.blocked(x, score).any()):
-            open_ = ~self.blocked(x, score)
+        for _ in range(2):
+            if (open_ := ~self.blocked(x, score)).all():
+                return score
             score = score - p * self._row_sums(score * open_) / np.maximum(self._row_sums(p * open_), _TINY)
         return super().restrict(x, score)
 

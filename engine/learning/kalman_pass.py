@@ -1,12 +1,17 @@
-"""The E-step of a Kalman model, with a window in each lane.
+"""The E-step of a Kalman model, with a series in each lane.
 
 The backward pass is the disturbance smoother (Koopman 1993), which carries the gradient r of the later
 observations' log-likelihood in the state, and its negative Hessian N. It inverts nothing, so steps of
 no length and unobserved values need no special care.
+
+A few long series would leave most lanes idle, so they are cut into pieces that run side by side. Each piece begins
+where the one before it ended on the last sweep. Since a filter forgets, two or three sweeps bring the joints to
+rest, and the result is then that of one pass.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -20,11 +25,14 @@ from engine.learning.pool import Pool
 from engine.model import Model
 from engine.parameter import Kind, Slope, Values
 from engine.readings import TIME
-from engine.structs import Cube, Indices, Integers, Matrix, Struct
+from engine.structs import Cube, Flags, Indices, Integers, Matrix, Struct
 
 # For a disturbance of variance V, with gradient r and curvature N in it, the E-step sums rᵀVr and tr(NV), whose
 # difference is twice the score of log V. For a bias it sums r and N themselves.
 _SHOWN, _EXPECTED = range(2)
+
+_SHORTEST_PIECE, _MOST_SWEEPS = 100, 10
+_AT_REST, _ROUNDING = 1e-9, 1e-15
 
 
 class KalmanPass:
@@ -38,7 +46,8 @@ class KalmanPass:
         # The copy of the noise is this object's own, and is overwritten for each evaluation.
         self._kalman, self._slots = Gaussian.create(replace(model.with_noise(model.noise), calibrated=biased)), slots
         by_length = sorted(pool.series(), key=lambda series: series.shape[1])
-        self._traces = [Trace.create(self._kalman, by_length[i : i + LANES]) for i in range(0, len(by_length), LANES)]
+        self._groups = [by_length[max(stop - LANES, 0) : stop] for stop in range(len(by_length), 0, -LANES)]
+        self._traces = [Trace.create(self._kalman, group, LANES) for group in self._groups]
 
     def __call__(self, values: Values) -> tuple[float, dict[str, Slope]]:
         noise = self._kalman.model.noise
@@ -46,9 +55,12 @@ class KalmanPass:
             kind, slots = self._slots[name]
             noise[slots] = value**kind.power
         loglik, sums, slopes = 0.0, np.zeros((2, len(noise))), {}
-        for trace in self._traces:
-            loglik += _forward(self._kalman, trace)
-            _backward(self._kalman, trace, sums)
+        for number, trace in enumerate(self._traces):
+            own, sweeps = self._filter(trace)
+            loglik += own
+            sums += self._smooth(trace)
+            if sweeps > _MOST_SWEEPS:
+                self._traces[number] = Trace.create(self._kalman, self._groups[number], len(trace.joined) // 4)
         for name, value in values.items():
             kind, slots = self._slots[name]
             shown, expected = sums[:, slots]
@@ -57,6 +69,43 @@ class KalmanPass:
             else:
                 slopes[name] = Slope(kind.power * (shown - expected) / (2 * value), expected / 2)
         return loglik, slopes
+
+    def _filter(self, trace: "Trace") -> tuple[float, int]:
+        """The log-likelihood, and how many sweeps it took."""
+        kalman, later = self._kalman, np.flatnonzero(trace.joined)
+        size, starts = kalman.model.size, trace.starts
+        starts[:, ~np.isfinite(starts[:size]).all(axis=0)] = kalman.start[:, None]
+        sweeps = 0
+        while True:
+            loglik, ends, sweeps = _forward(kalman, trace), kalman.belief.state[:, later - 1], sweeps + 1
+            if sweeps > len(later) or _at_rest(starts[:, later], ends, size):
+                return loglik, sweeps
+            starts[:, later] = ends
+
+    def _smooth(self, trace: "Trace") -> Matrix:
+        kalman, later = self._kalman, np.flatnonzero(trace.joined)
+        trace.ends[:] = 0.0
+        for _ in range(len(later) + 1):
+            _backward(kalman, trace, sums := np.zeros((2, len(kalman.model.noise))))
+            if _at_rest(trace.ends[:, later - 1], trace.adjoint[:, later], kalman.model.size):
+                break
+            trace.ends[:, later - 1] = trace.adjoint[:, later]
+        return sums
+
+
+_triangle = cache(np.tril_indices)
+
+
+def _at_rest(before: Matrix, after: Matrix, size: int) -> bool:
+    """Whether moments have stopped changing, on the scale of their own spread; or have broken down."""
+    if not after.size:
+        return True
+    rows, columns = _triangle(size)
+    spread = np.sqrt(abs(after[size + np.flatnonzero(rows == columns)]))
+    allowed = _ROUNDING * abs(after)
+    allowed[: moments_size(size)] += _AT_REST * np.vstack([spread, spread[rows] * spread[columns]])
+    same = (abs(after - before) <= allowed) | (after == before) | (np.isnan(after) & np.isnan(before))
+    return bool(same.all() or not np.isfinite(after[:size]).all())
 
 
 class Trace(Struct):
@@ -71,16 +120,27 @@ class Trace(Struct):
     adjoint: Matrix
     """r and N, laid out as a mean and a covariance."""
     F_transposed: Sparse
+    joined: Flags
+    """Whether a lane goes on from the one before it."""
+    starts: Matrix
+    """Each lane's state before its first step, and below, its adjoint after its last."""
+    ends: Matrix
 
     @staticmethod
-    def create(kalman: Gaussian, windows: list[Matrix]) -> "Trace":
-        steps, lanes, values = windows[-1].shape[1], len(windows), len(kalman.evidence.records)
-        readings = np.full((steps, len(windows[0]), lanes), np.nan)
-        for lane, window in enumerate(windows):
-            # A short window is padded with steps of no length that observe nothing.
-            readings[:, TIME, lane] = window[TIME, -1]
-            readings[: window.shape[1], :, lane] = window.T
-        dt = np.diff(readings[:, TIME], axis=0, prepend=readings[:1, TIME])
+    def create(kalman: Gaussian, series: list[Matrix], most_lanes: int) -> "Trace":
+        lengths, values = [each.shape[1] for each in series], len(kalman.evidence.records)
+        steps, spare = max(lengths), most_lanes - len(series)
+        if spare > 2 * len(series) and (piece := max(-(-sum(lengths) // spare), _SHORTEST_PIECE)) < steps / 3:
+            steps = piece
+        pieces = [(each, first) for each in series for first in range(0, each.shape[1], steps)]
+        lanes = len(pieces)
+        readings, before = np.full((steps, len(series[0]), lanes), np.nan), np.zeros((1, lanes))
+        for lane, (each, first) in enumerate(pieces):
+            # A short piece is padded with steps of no length that observe nothing.
+            own, before[0, lane] = each[:, first : first + steps], each[TIME, max(first - 1, 0)]
+            readings[:, TIME, lane] = own[TIME, -1]
+            readings[: own.shape[1], :, lane] = own.T
+        dt = np.diff(readings[:, TIME], axis=0, prepend=before)
         return Trace(
             readings=readings,
             dt=dt,
@@ -90,6 +150,9 @@ class Trace(Struct):
             rotation=np.zeros((steps, 2, lanes)),
             adjoint=np.zeros((moments_size(kalman.model.size), LANES)),
             F_transposed=Sparse.like(kalman.dynamics.F.pattern.T.astype(float)),
+            joined=np.array([first > 0 for _, first in pieces]),
+            starts=np.repeat(kalman.start[:, None], lanes, axis=1),
+            ends=np.zeros((moments_size(kalman.model.size), lanes)),
         )
 
 
@@ -99,7 +162,7 @@ def _forward(kalman: Gaussian, trace: Trace) -> float:
     block, state, n, loglik = kalman.block, kalman.belief.state, trace.dt.shape[1], 0.0
     values = len(kalman.evidence.records)
     for i in range(kalman.state_size):
-        fill(state[i], kalman.start[i], n)
+        copy(state[i], trace.starts[i], n)
     for step in range(len(trace.dt)):
         for field in range(len(block.reading)):
             copy(block.reading[field], trace.readings[step, field], n)
@@ -125,7 +188,7 @@ def _backward(kalman: Gaussian, trace: Trace, sums: Matrix) -> None:
     """Add to `sums`, which is (statistic, entry of the model's noise)."""
     model, adjoint, n, values = kalman.model, trace.adjoint, trace.dt.shape[1], len(kalman.evidence.records)
     for row in range(len(adjoint)):
-        fill(adjoint[row], 0.0, n)
+        copy(adjoint[row], trace.ends[row], n)
     for step in range(len(trace.dt) - 1, -1, -1):
         for index in range(values - 1, -1, -1):
             _undo_update(kalman, trace, step, index, sums)

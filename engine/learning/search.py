@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,13 @@ from engine.parameter import Numbers
 Progress = Callable[[float], None]
 
 _MEMORY = 20
+_LOCAL = 100.0
+"""A step that gains more has come too far to say how the likelihood curves here."""
+_SLOWED = 100.0
 _REACH = 4.0
 """The longest step in a logarithm."""
-_ROUNDING = 1e-13
+_RELATIVE = 3e-12
+"""Of the log-likelihood: a gain below this ends any search."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,13 @@ class Climb:
     converged: bool
 
 
+class _Pair(NamedTuple):
+    step: Numbers
+    fall: Numbers
+    """In the score."""
+    diagonal: Numbers
+
+
 def maximise(objective: Objective, effort: Effort, progress: Progress = lambda _: None) -> Climb:
     search = _average if objective.sampled else _climb
     with np.errstate(all="ignore"):
@@ -47,22 +59,26 @@ def _climb(objective: Objective, effort: Effort, progress: Progress) -> Climb:
     learns what the missing data take away. Where its step would not rise, the plain one is taken.
     """
     space, here = objective.space, objective.at(objective.space.start)
-    pairs: deque[tuple[Numbers, Numbers]] = deque(maxlen=_MEMORY if effort.accelerate else 0)
+    pairs: deque[_Pair] = deque(maxlen=_MEMORY if effort.accelerate else 0)
     trace, gain = [here.objective], np.inf
-    tolerance = max(effort.tolerance, objective.resolution) + _ROUNDING * abs(here.objective)
     while np.isfinite(here.objective) and len(trace) <= effort.iterations:
+        tolerance = max(effort.tolerance, objective.resolution, _RELATIVE * abs(here.objective))
         score = space.restrict(here.x, here.score)
         solve = _inverse(space, here, score)
         plain = solve(score)
-        steps = _attempts(_corrected(score, solve, pairs) if pairs else None, plain, _reach(space, here.x))
-        settled = gain < tolerance and score @ plain < tolerance
-        best = None if settled else _first_rise(objective, here, steps, 0.0, tolerance / 100)
+        corrected = _corrected(score, here.diagonal, solve, pairs) if pairs else None
+        promise = max(score @ plain, 0.0 if corrected is None else score @ corrected)
+        settled = gain < _SLOWED * tolerance and promise < tolerance
+        steps = _attempts(corrected, plain, _reach(space, here.x))
+        best = None if settled else _first_rise(objective, here, steps, 0.0, tolerance / 10)
         if not best and not (best := _first_rise(objective, here, _releases(space, here, score), tolerance, -np.inf)):
             return Climb(here, trace, bool(np.isfinite(score).all()))
-        pairs.append((best.x - here.x, here.score - best.score))
-        if (gain := best.objective - here.objective) > tolerance and settled:
+        gain = best.objective - here.objective
+        if gain < _LOCAL:
+            pairs.append(_Pair(best.x - here.x, here.score - best.score, np.maximum(here.diagonal, best.diagonal)))
+        if settled:
             pairs.clear()
-        here, tolerance = best, max(effort.tolerance, objective.resolution) + _ROUNDING * abs(best.objective)
+        here = best
         trace.append(here.objective)
         progress(here.objective)
     return Climb(here, trace, False)
@@ -82,7 +98,9 @@ def _first_rise(
 def _attempts(corrected: Numbers | None, plain: Numbers, reach: Numbers) -> Iterator[Numbers]:
     if corrected is not None:
         longest = np.maximum(reach, abs(plain))
-        yield from np.outer([1, 0.25], np.clip(corrected, -longest, longest))
+        clipped: Numbers = np.minimum(np.maximum(corrected, -longest), longest)
+        yield clipped
+        yield np.asarray(clipped * 0.25, np.float64)
     for shortened in range(12):
         yield plain / 4**shortened
 
@@ -115,19 +133,17 @@ def _inverse(space: Space, here: Point, score: Numbers) -> Callable[[Numbers], N
     return lambda vector: np.asarray(inverse @ vector)
 
 
-def _corrected(score: Numbers, solve: Callable[[Numbers], Numbers], pairs: deque[tuple[Numbers, Numbers]]) -> Numbers:
-    """The two loops of L-BFGS, over pairs of a step and the fall in score along it."""
-    moving, vector, used = score != 0, score, []
-    for step, fall in reversed(pairs):
-        step, fall = step * moving, fall * moving
-        if (bend := step @ fall) > 0:
-            share = step @ vector / bend
-            vector = vector - share * fall
-            used.append((step, fall, bend, share))
-    vector = solve(vector)
-    for step, fall, bend, share in reversed(used):
-        vector = vector + (share - fall @ vector / bend) * step
-    return vector
+def _corrected(score: Numbers, diagonal: Numbers, solve: Callable[[Numbers], Numbers], pairs: deque[_Pair]) -> Numbers:
+    """The two loops of L-BFGS. Where a coordinate has lost weight since a step, so has its score's fall."""
+    steps, falls, diagonals = np.array(pairs).swapaxes(0, 1)
+    steps, falls = steps * (score != 0), falls * (score != 0) * np.fmin(diagonal / diagonals, 1.0)
+    bends = (steps * falls).sum(axis=1)
+    steps, falls, bends = steps[bends > 0], falls[bends > 0], bends[bends > 0]
+    # Each loop is a triangular system in the pairs' products.
+    inverse = np.linalg.inv(np.triu(steps @ falls.T))
+    shares = inverse @ (steps @ score)
+    vector = solve(score - shares @ falls)
+    return np.asarray(vector + (bends * shares - falls @ vector) @ inverse @ steps)
 
 
 def _average(objective: Objective, effort: Effort, progress: Progress) -> Climb:

@@ -64,6 +64,8 @@ class EmissionModel:
     p: Matrix
     slopes: Callable[[Matrix, Matrix, Matrix], dict[str, Slope]]
     """Its part of the E-step, by parameter: from values, the sensor's places, and (state, step) probabilities."""
+    revised: Callable[..., "EmissionModel"]
+    """The same with other values of the parameters that are named."""
     moments: tuple[Matrix, Matrix] | None = None
     """Each state's mean and variance of each value, for forecasts; a category's are in `p`."""
     draw: Callable[[int, np.random.Generator], Vector] | None = None

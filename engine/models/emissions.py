@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from engine.elementary import LOG_TWO_PI, log
-from engine.jit import entry
+from engine.jit import entry, reduction
 from engine.lanes import fill
 from engine.models.declarations import EmissionModel, Value
 from engine.models.signatures import Emit
@@ -56,19 +56,34 @@ def _seen(value: Vector, probs: Matrix) -> tuple[Vector, Matrix]:
     return (value[~missing], probs[:, ~missing]) if missing.any() else (value, probs)
 
 
+@entry
+def _sum_residuals(value: Vector, probs: Matrix, means: Vector, sums: Matrix) -> None:
+    for state in range(len(means)):
+        sums[0, state], sums[1, state], sums[2, state] = _weighted_powers(value, probs[state], means[state])
+
+
+@reduction
+def _weighted_powers(value: Vector, weights: Vector, mean: float) -> tuple[float, float, float]:
+    count = first = second = 0.0
+    for row in range(len(value)):
+        residual = value[row] - mean
+        count += weights[row]
+        first += weights[row] * residual
+        second += weights[row] * residual * residual
+    return count, first, second
+
+
 def _independent_slopes(
     means: Matrix, covariances: Cube, values: Matrix, at: Matrix, probs: Matrix
 ) -> dict[str, Slope]:
     variances = np.diagonal(covariances, axis1=1, axis2=2)
-    counts, sums, squares = np.zeros((3, *means.shape))
+    counts, firsts, squares = np.zeros((3, *means.shape))
     for i, value in enumerate(values):
         value, weights = _seen(value, probs)
-        counts[:, i] = weights.sum(axis=1)
-        for state, own in enumerate(weights):
-            residuals = value - means[state, i]
-            sums[state, i], squares[state, i] = own @ residuals, own @ np.square(residuals, out=residuals)
+        _sum_residuals(value, np.ascontiguousarray(weights), means[:, i].copy(), sums := np.zeros((3, len(means))))
+        counts[:, i], firsts[:, i], squares[:, i] = sums
     return {
-        "mean": Slope(sums / variances, counts / variances),
+        "mean": Slope(firsts / variances, counts / variances),
         "std": Slope((squares / variances - counts) / np.sqrt(variances), counts / 2),
     }
 
@@ -88,13 +103,19 @@ def _correlated_slopes(means: Matrix, covariances: Cube, values: Matrix, at: Mat
     return {"mean": Slope(pull, stiffness), "covariance": Slope(gradient, counts / 2)}
 
 
-def gaussian(names: tuple[str, ...], means: Matrix, covariances: Cube, *, independent: bool) -> EmissionModel:
+def gaussian(
+    names: tuple[str, ...], mean: Matrix, std: Matrix | None = None, covariance: Cube | None = None
+) -> EmissionModel:
+    means = mean.reshape(-1, len(names))
+    covariances = covariance if std is None else std.reshape(*means.shape, 1) ** 2 * np.eye(len(names))
+    assert covariances is not None
     variances = np.diagonal(covariances, axis1=1, axis2=2)
     return EmissionModel(
         tuple(map(Value, names)),
-        _correlated_gaussians if np.tril(covariances, -1).any() else _independent_gaussians,
+        _correlated_gaussians if std is None and len(names) > 1 else _independent_gaussians,
         np.hstack([means, covariances.reshape(len(means), -1)]),
-        partial(_independent_slopes if independent else _correlated_slopes, means, covariances),
+        partial(_correlated_slopes if std is None else _independent_slopes, means, covariances),
+        partial(gaussian, names, mean=mean, std=std, covariance=covariance),
         moments=(means, variances),
         draw=lambda state, rng: rng.multivariate_normal(means[state], covariances[state]),
         cdf=lambda values: special.ndtr((values - means[..., None]) / np.sqrt(variances)[..., None]),
@@ -114,7 +135,9 @@ def _poisson(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, 
                     out[state, lane] += (count * p[state, size + i] if count else 0.0) - p[state, i] - ways
 
 
-def poisson(names: tuple[str, ...], rates: Matrix) -> EmissionModel:
+def poisson(names: tuple[str, ...], rate: Matrix) -> EmissionModel:
+    rates = rate.reshape(-1, len(names))
+
     def slopes(values: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
         seen = [_seen(value, probs) for value in values]
         events = np.transpose([weights @ value for value, weights in seen])
@@ -126,6 +149,7 @@ def poisson(names: tuple[str, ...], rates: Matrix) -> EmissionModel:
         _poisson,
         np.hstack([rates, _logarithm(rates)]),
         slopes,
+        partial(poisson, names, rate=rate),
         moments=(rates, rates),
         draw=lambda state, rng: np.asarray(rng.poisson(rates[state]), float),
         cdf=lambda values: special.pdtr(values.clip(0), rates[..., None]) * (values >= 0),
@@ -153,14 +177,25 @@ def categorical(name: str, symbols: tuple[str, ...], probabilities: Matrix) -> E
         return np.asarray(probabilities @ (np.arange(len(symbols))[:, None] <= values))[:, None]
 
     value = Value(name, lowest=0, highest=len(symbols) - 1, whole=True, symbols=symbols)
-    return EmissionModel((value,), _categorical, _logarithm(probabilities), slopes, draw=draw, cdf=cdf)
+    revised = partial(categorical, name, symbols, probabilities=probabilities)
+    return EmissionModel((value,), _categorical, _logarithm(probabilities), slopes, revised, draw=draw, cdf=cdf)
 
 
-def differenced_slopes(
+def by_density(
+    names: tuple[str, ...], emit: Emit, p: Matrix, parameters: Sequence[str], /, **changes: Vector
+) -> EmissionModel:
+    """An emission known only by its density, whose `parameters` lead each row of `p`."""
+    if changes:
+        p = p.copy()
+        for name, value in changes.items():
+            p[:, parameters.index(name)] = value
+    slopes = partial(_differenced_slopes, emit, p, parameters)
+    return EmissionModel(tuple(map(Value, names)), emit, p, slopes, partial(by_density, names, emit, p, parameters))
+
+
+def _differenced_slopes(
     emit: Emit, p: Matrix, names: Sequence[str], values: Matrix, at: Matrix, probs: Matrix
 ) -> dict[str, Slope]:
-    """For an emission known only by its density, whose parameters of these names lead each row of `p`."""
-
     def densities(column: int, step: Vector) -> Matrix:
         nudged, out = p.copy(), np.zeros(probs.shape)
         nudged[:, column] += step

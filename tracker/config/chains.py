@@ -23,7 +23,7 @@ def build_chain(options: Options, count: int, *, hidden: bool) -> Chain:
         matrix = options.parameter(
             "transition", Kind.PROBABILITIES, options.probabilities("transition", (count, count))
         )
-        chain = Chain.from_transition(start, matrix, options.take("step", 1.0))
+        chain = Chain.create(start, matrix, options.take("step", 1.0))
     else:
         others = ~np.eye(count, dtype=bool)
         if "rates" in options:
@@ -37,7 +37,7 @@ def build_chain(options: Options, count: int, *, hidden: bool) -> Chain:
             raise options.error(
                 "rates", "expected no negative rate, and on the diagonal 0 or minus the rest of the row"
             )
-        chain = Chain.from_rates(start, options.parameter("rates", Kind.RATE, matrix * others))
+        chain = Chain.create(start, options.parameter("rates", Kind.RATE, matrix * others), None)
     options.finish()
     return chain
 
@@ -79,10 +79,9 @@ def _emission(options: Options, count: int) -> EmissionModel:
     names = options.names("values")
     shape = count, len(names)
 
-    def by_state(name: str, kind: Kind, unit: Numbers | None = None) -> Numbers:
+    def by_state(name: str, kind: Kind, unit: Numbers | float = 1.0) -> Numbers:
         shown = shape if len(names) > 1 else (count,)
-        scale = 1.0 if unit is None else unit.reshape(shown)
-        return options.parameter(name, kind, options.array(name, shape).reshape(shown), unit=scale).reshape(shape)
+        return options.parameter(name, kind, options.array(name, shape).reshape(shown), unit=unit)
 
     if model == "poisson":
         return emissions.poisson(names, by_state("rate", Kind.RATE))
@@ -92,10 +91,12 @@ def _emission(options: Options, count: int) -> EmissionModel:
         symbols = options.names("symbols")
         chances = options.probabilities("probabilities", (count, len(symbols)))
         return emissions.categorical(names[0], symbols, options.parameter("probabilities", Kind.PROBABILITIES, chances))
-    if "covariance" in options:
-        covariances = options.covariance("covariance", (*shape, len(names)))
-        covariances = options.parameter("covariance", Kind.COVARIANCE, covariances)
-    else:
-        covariances = by_state("std", Kind.STD)[..., None] ** 2 * np.eye(len(names))
-    means = by_state("mean", Kind.REAL, np.sqrt(np.diagonal(covariances, axis1=1, axis2=2)))
-    return emissions.gaussian(names, means, covariances, independent="covariance" not in options)
+    if "covariance" not in options:
+        std = by_state("std", Kind.STD)
+        return emissions.gaussian(names, by_state("mean", Kind.REAL, std), std=std)
+    covariance = options.covariance("covariance", (*shape, len(names)))
+    covariance = options.parameter("covariance", Kind.COVARIANCE, covariance)
+    std = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+    return emissions.gaussian(
+        names, by_state("mean", Kind.REAL, std if len(names) > 1 else std[:, 0]), covariance=covariance
+    )

@@ -73,7 +73,7 @@ def _of_chain(hmm: Discrete, pool: Pool) -> tuple[Vector, Vector]:
     possible = logs > -np.inf
     relative = np.where(possible, logs, -1e300) - np.where(possible, logs, -1e300).max(axis=-1, keepdims=True)
     likelihoods = np.exp(relative.clip(-690)) * possible
-    over, ticks = cache(hmm.chain.over), np.diff(np.vectorize(ticks_at)(pool.readings[TIME, rows], hmm.chain.tick))
+    over, ticks = cache(hmm.chain.over), np.diff(ticks_at(pool.readings[TIME, rows], hmm.chain.tick))
     transitions = np.reshape([over(int(each)) for each in ticks.ravel()], (*ticks.shape, hmm.count, hmm.count))
     curves = measured_forgetting(transitions, likelihoods), observed_forgetting_bound(transitions, likelihoods)
     return curves[0].mean(axis=0), curves[1].mean(axis=0)

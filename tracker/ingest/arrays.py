@@ -14,7 +14,7 @@ def read_arrays(reader: BatchReader, ids: Any, t: Any, values: dict[str, Any], s
     """NaN, or a mask, is an unobserved value here, as it is in numpy and pandas."""
     count = len(ids) if _is_column(ids) else len(t) if _is_column(t) else 1
     batch = Batch.blank(len(reader.values), count)
-    if _kind(ids) == "i":
+    if _kind(ids) == "i" or (type(ids) is int and abs(ids) < 2**63):
         batch.keys[:] = _checked("ids", ids, count)
     else:
         reader.read_ids(batch, _as_list("ids", ids, count))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from engine.learning.coordinates import Unknown
+from engine.learning.pool import Pool
 from engine.learning.space import Gauge
 from engine.parameter import Numbers, Values
 from engine.readings import SENSOR, values_of
@@ -51,10 +52,22 @@ def admit_devices(named: NamedModel, readings: Matrix, names: Mapping[float, str
     return revise(replace(named, learned=learned), {})
 
 
-def unheard(named: NamedModel, readings: Matrix) -> set[str]:
-    """The parameters of noise and bias that none of these readings uses."""
-    keys = set()
-    for section, sources in _sources(named, readings).items() if named.models else ():
+def uninformed(named: NamedModel, pool: Pool, biases: list[str]) -> set[str]:
+    """The parameters of noise and bias on which these readings have no bearing. `biases` are the free ones.
+
+    Seen only from places, a target that never moves could be anywhere, with biases to match. The likelihood is
+    then flat along a curve, which its curvature at one point does not show.
+    """
+    if not named.models:
+        return set()
+    placed = any(each.fixes_position and not each.uses_at for each in named.sensors)
+    looking = {
+        f"sensors.{name}.bias" for name, each in zip(named.config.sensors, named.sensors, strict=True) if each.uses_at
+    }
+    keys = {key for key in biases if of_section(key) in looking and not placed}
+    if keys and _shows_movement(named, pool):
+        keys.clear()
+    for section, sources in _sources(named, pool.readings).items():
         prefix, numbers = f"sensors.{section}", set(np.unique(sources).tolist())
         devices = {sensor_number(name): name for name in devices_among(named.parameters, prefix)}
         idle = [f"{prefix}.devices.{name}" for number, name in devices.items() if number not in numbers]
@@ -85,6 +98,21 @@ def centre_biases(named: NamedModel, configured: NamedModel, unknowns: Mapping[s
         for (key, _), member in zip(gauge, members, strict=True):
             values.setdefault(key, member.value.copy()).flat[axis] -= shift
     return values
+
+
+def _shows_movement(named: NamedModel, pool: Pool) -> bool:
+    """Whether some device's readings spread further than those next to each other differ (von Neumann's ratio)."""
+    sources, series = np.nan_to_num(pool.readings[SENSOR], nan=-1), pool.each_row(np.arange(len(pool.lengths)))
+    for source in np.unique(sources):
+        for value, row in zip(named.values, values_of(pool.readings), strict=True):
+            own = (sources == source) & ~np.isnan(row)
+            numbers = np.unwrap(row[own], period=value.period) if value.period else row[own]
+            steps = np.diff(numbers)[np.diff(series[own]) == 0]
+            if len(steps) >= _FEWEST_READINGS // 2 and numbers.var() > np.mean(steps**2) / 2 * (
+                1.2 + 5 / len(steps) ** 0.5
+            ):
+                return True
+    return False
 
 
 def _sources(named: NamedModel, readings: Matrix) -> dict[str, Vector]:

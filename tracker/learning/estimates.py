@@ -16,7 +16,7 @@ from engine.learning.space import Space
 from engine.parameter import Numbers
 from tracker.config.build import revise
 from tracker.config.named import NamedModel
-from tracker.learning.devices import centre_biases, find_gauges, unheard
+from tracker.learning.devices import centre_biases, find_gauges, uninformed
 from tracker.learning.likelihoods import Likelihood
 from tracker.learning.unknowns import find_unknowns
 
@@ -68,7 +68,8 @@ class Problem:
 
     @cached_property
     def idle(self) -> set[str]:
-        return unheard(self.likelihood.named, self.pool.readings)
+        biases = [key for key, each in self.unknowns.items() if key.endswith(".bias") and each.free.any()]
+        return uninformed(self.likelihood.named, self.pool, biases)
 
     @cached_property
     def space(self) -> Space:

@@ -14,8 +14,7 @@ from engine.learning.objectives import Differenced, EStep, Expected, Objective, 
 from engine.learning.particle_pass import sample
 from engine.learning.pool import Pool, predict
 from engine.learning.space import Space
-from engine.parameter import Numbers, Slope, Values
-from engine.readings import AT, VALUES
+from engine.parameter import Numbers, Values
 from tracker.config.build import revise
 from tracker.config.filters import build_own, choose_kind
 from tracker.config.named import NamedModel
@@ -83,39 +82,23 @@ class Likelihood:
 
     def state_probabilities(self, pool: Pool, values: Values) -> Numbers:
         """An HMM's, (state, row)."""
-        chain_pass = ChainPass(pool, len(self.named.labels))
-        chain_pass.run(self._discrete(self._revised(values)))
+        chain_pass = self._chain_pass(pool)
+        with np.errstate(all="ignore"):
+            chain_pass(values)
         return chain_pass.probs
 
     def _e_step(self, space: Space, pool: Pool) -> EStep:
-        if self.named.models:
-            slots = {key: (self.named.parameters[key].kind, self.named.slots[key]) for key in space.parts}
-            return KalmanPass(self._revised({}).model, pool, slots)
-        chain_pass = ChainPass(pool, len(self.named.labels))
+        if not self.named.models:
+            return self._chain_pass(pool)
+        slots = {key: (self.named.parameters[key].kind, self.named.slots[key]) for key in space.parts}
+        return KalmanPass(self._revised({}).model, pool, slots)
 
-        def expect(values: Values) -> tuple[float, dict[str, Slope]]:
-            named = self._revised(values)
-            hmm = self._discrete(named)
-            loglik, starts, gradient = chain_pass.run(hmm)
-            if not np.isfinite(loglik):
-                return -np.inf, {}
-            slopes = {
-                "chain.start": Slope(starts / hmm.chain.start, starts),
-                "chain.transition": Slope(gradient, gradient),
-            }
-            if rates := named.parameters.get("chain.rates"):
-                # A jump in one tick has the chance rate · tick, which the chance of staying loses.
-                staying = hmm.chain.tick * np.diag(gradient)[:, None]
-                slopes["chain.rates"] = Slope(hmm.chain.tick * gradient - staying, rates.value * staying)
-            for section, model, emission in zip(named.config.sensors, named.emissions, hmm.emissions, strict=True):
-                given = pool.readings[VALUES + emission.first : VALUES + emission.stop]
-                at = pool.readings[AT:VALUES]
-                at = np.where(np.isnan(at), emission.at[:, None], at) if len(emission.at) else at
-                own = model.slopes(given, at, chain_pass.probs)
-                slopes |= {f"sensors.{section}.{key}": slope for key, slope in own.items()}
-            return loglik, slopes
-
-        return expect
+    def _chain_pass(self, pool: Pool) -> ChainPass:
+        named = self._revised({})
+        hmm, rates = self._own(named), named.parameters.get("chain.rates")
+        assert isinstance(hmm, Discrete)
+        emissions = {f"sensors.{name}.": each for name, each in zip(named.config.sensors, named.emissions, strict=True)}
+        return ChainPass(hmm, emissions, pool, rates.value if rates else None)
 
     def _revised(self, values: Values) -> NamedModel:
         named = self.named
@@ -132,8 +115,3 @@ class Likelihood:
     def _own(self, named: NamedModel) -> object:
         """Its states have the form of the live filter's, from which a window may begin."""
         return build_own(named, smoothing=named.config.output.lag > 0)
-
-    def _discrete(self, named: NamedModel) -> Discrete:
-        hmm = self._own(named)
-        assert isinstance(hmm, Discrete)
-        return hmm

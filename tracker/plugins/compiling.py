@@ -4,7 +4,6 @@ import math
 import warnings
 from collections import namedtuple
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Real
 from types import FunctionType
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 from numba.core.errors import NumbaError, NumbaPerformanceWarning, UnsupportedBytecodeError
 
 from engine.models.declarations import EmissionModel, MotionModel, SensorModel, Value
-from engine.models.emissions import differenced_slopes
+from engine.models.emissions import by_density
 from engine.models.motions import independent_noise
 from engine.parameter import Kind
 from engine.structs import Matrix, Vector
@@ -89,8 +88,7 @@ def own_motion(options: Options) -> tuple[MotionModel, Vector]:
 def own_emission(options: Options, count: int) -> EmissionModel:
     compiled = _obtain(options, "emission", (count,), None)
     names = [f"parameters.{name}" for name in compiled.parameters._fields]
-    slopes = partial(differenced_slopes, compiled.loop, compiled.p, names)
-    return EmissionModel(tuple(map(Value, compiled.declaration.names)), compiled.loop, compiled.p, slopes)
+    return by_density(compiled.declaration.names, compiled.loop, compiled.p, names)
 
 
 def _obtain(options: Options, kind: str, shape: tuple[int, ...], arguments: int | None) -> Compiled:
