@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/trackerd demo $(ARGS)
 
 test: .venv/dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 import asyncio
 import csv
 import json
+import multiprocessing
 import os
 import signal
 import socket
@@ -18,10 +19,12 @@ from paho.mqtt.publish import single
 
 from tests import oracles
 from tests.service import client, daemon, logged, service, until
-from tests.support import ROOT, TRACKERD, example, holds, trackerd, wander
+from tests.support import ROOT, TRACKERD, config, example, holds, trackerd, wander
 from tracker import Tracker
 from tracker.bus.address import Address
 from tracker.bus.clients import connect
+from tracker.learner import Learner
+from tracker.tracking import Tracking
 
 
 def variant(directory, name, more):
@@ -276,3 +279,65 @@ def test_ships_forecasts_can_be_scored_against_later_fixes(recordings):
     command = [sys.executable, recordings.parent / "accuracy.py", "ships"]
     scores = json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | {"PATH": path}))
     assert scores["coverage"] > 0.75
+
+
+async def test_a_learner_that_hangs_is_replaced():
+    tracking, rows = Tracking(config("plane"), refits_inline=False), noisy_fixes(2, 5, 100, 7)[1]
+    tracking.absorb(tracking.reader.read(rows))
+    job, learner = tracking.take_job(), Learner(config("plane"))
+    try:
+        await learner.ready()
+        [hung] = multiprocessing.active_children()
+        os.kill(hung.pid, signal.SIGSTOP)
+        learner.patience, usual = 0.2, learner.patience
+        assert await learner.refit(job) is None
+        learner.patience = usual
+        assert (await learner.refit(job)).params["sensors.fix.std"] == pytest.approx(7, rel=0.1)
+        assert not hung.is_alive()
+    finally:
+        learner.close()
+
+
+async def test_after_a_fivefold_jump_in_noise_r95_recovers_with_no_pause_and_in_the_same_memory(broker, tmp_path):
+    window, targets, rng = 100, 20, np.random.default_rng(3)
+    t, path = wander(rng, targets, 9 * window)
+    fixes = path + np.repeat([1, 5], [3 * window, 6 * window])[:, None, None] * rng.normal(size=path.shape)
+    (source := tmp_path / "plane.toml").write_text(
+        example("plane").read_text().replace("[learning]", "[learning]\nwindow = 100")
+    )
+    async with service(broker, source) as (process, user):
+        family, waits, sizes = [parent := psutil.Process(process.pid), *parent.children()], [], []
+        for k in range(len(t)):
+            began = time.monotonic()
+            await user.send(
+                {
+                    "id": [*range(targets)],
+                    "t": t[k].tolist(),
+                    "x": fixes[k, :, 0].tolist(),
+                    "y": fixes[k, :, 1].tolist(),
+                }
+            )
+            await until(lambda k=k: len(user.heard[f"posterior/{targets - 1}"]) > k)
+            waits.append(time.monotonic() - began)
+            if k % window == window - 1:
+                sizes.append(sum(each.memory_info().rss for each in family))
+    held = np.array([[holds(p, path[p["n"] - 1, i]) for p in user.all(f"posterior/{i}")] for i in range(targets)])
+    by_window = held.reshape(targets, -1, window).mean(axis=(0, 2))
+    print(f"by window {by_window.round(3)}, longest wait {max(waits[1:]):.3f} s, memory {sizes[2]} to {sizes[-1]}")
+    assert by_window[3] < 0.8
+    assert 0.92 <= by_window[6:].mean() <= 0.98
+    assert held.shape == (targets, len(t))
+    assert sizes[-1] < 1.03 * sizes[2]
+
+
+async def test_the_first_sightings_of_many_targets_set_the_start_of_the_next(broker):
+    counts = np.random.default_rng(4).poisson(np.repeat([[30] * 9 + [10]], 40, axis=0).ravel())
+    async with service(broker, example("counts")) as (_, user):
+        await until(lambda: user.heard["model"])
+        assert user.last("model")["fit"]["chain"]["dobrushin"] == pytest.approx(0.8)
+        await user.send({"id": [*range(400)], "t": 0, "count": counts.tolist()})
+        await until(lambda: user.last("model")["version"])
+        await user.send({"id": "next", "t": 0, "count": 18})
+        await until(lambda: user.heard["posterior/next"])
+    assert user.last("model")["params"]["chain.start"] == pytest.approx([0.1, 0.9], abs=0.02)
+    assert user.last("posterior/next")["probs"]["active"] > 0.8

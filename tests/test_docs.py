@@ -14,14 +14,16 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") or page.stem == "diagnosing"], ids=lambda page: page.name
+)
 def test_snippets_and_file_commands_run(page, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     for snippet in blocks(page, "python"):
         exec(snippet, {})
     for line in re.findall(
-        r"^trackerd ((?:simulate|replay|smooth) [^>#\n]*)", "".join(blocks(page, "sh")), re.MULTILINE
+        r"^trackerd ((?:simulate|replay|smooth|fit|diagnose) [^>#\n]*)", "".join(blocks(page, "sh")), re.MULTILINE
     ):
         assert trackerd(*shlex.split(line)).returncode == 0
 

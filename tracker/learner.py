@@ -26,6 +26,7 @@ class Learner:
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self.patience: float = _PATIENCE_SECONDS
         self._start()
 
     async def ready(self) -> None:
@@ -35,7 +36,7 @@ class Learner:
     async def refit(self, job: "Job | None") -> "Parameters | None":
         """None if there is nothing to adopt. A process that dies or hangs is replaced."""
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(self.patience):
                 result: Parameters | None = await asyncio.to_thread(_exchange, self._pipe, job)
                 return result
         except (EOFError, OSError):

@@ -69,7 +69,7 @@ def _climb(objective: Objective, effort: Effort, progress: Progress) -> Climb:
         corrected = _corrected(score, here.diagonal, solve, pairs) if pairs else None
         promise = max(score @ plain, 0.0 if corrected is None else score @ corrected)
         settled = gain < _SLOWED * tolerance and promise < tolerance
-        steps = _attempts(corrected, plain, _reach(space, here.x))
+        steps = _attempts(corrected, plain, _reach(space, here))
         best = None if settled else _first_rise(objective, here, steps, 0.0, tolerance / 10)
         if not best and not (best := _first_rise(objective, here, _releases(space, here, score), tolerance, -np.inf)):
             return Climb(here, trace, bool(np.isfinite(score).all()))
@@ -98,11 +98,12 @@ def _first_rise(
 def _attempts(corrected: Numbers | None, plain: Numbers, reach: Numbers) -> Iterator[Numbers]:
     if corrected is not None:
         longest = np.maximum(reach, abs(plain))
-        clipped: Numbers = np.minimum(np.maximum(corrected, -longest), longest)
-        yield clipped
-        yield np.asarray(clipped * 0.25, np.float64)
-    for shortened in range(12):
-        yield plain / 4**shortened
+        yield from _shortening(np.minimum(np.maximum(corrected, -longest), longest), 2)
+    yield from _shortening(plain, 12)
+
+
+def _shortening(step: Numbers, tries: int) -> Iterator[Numbers]:
+    return (step * 0.25**shortened for shortened in range(tries))
 
 
 def _releases(space: Space, here: Point, score: Numbers) -> Iterator[Numbers]:
@@ -112,14 +113,17 @@ def _releases(space: Space, here: Point, score: Numbers) -> Iterator[Numbers]:
         yield leap * stuck
 
 
-def _reach(space: Space, x: Numbers) -> Numbers:
-    """A real number may go as far again as it has come."""
-    return _REACH + abs(x - space.start) * ~space.logarithmic
+def _reach(space: Space, here: Point) -> Numbers:
+    """A real number may go as far again as it has come. So may a logarithm, where no M-step vouches for more."""
+    come = abs(here.x - space.start)
+    if here.curvature.ndim == 1:
+        return np.asarray(_REACH + come * ~space.logarithmic)
+    return np.where(space.logarithmic, np.minimum(1 + come, _REACH), 0.25 + come)
 
 
 def _inverse(space: Space, here: Point, score: Numbers) -> Callable[[Numbers], Numbers]:
     """Of the curvature among the coordinates that can move, raised until the plain step is within reach."""
-    moving, reach = (score != 0) & (here.diagonal > 0), _reach(space, here.x)
+    moving, reach = (score != 0) & (here.diagonal > 0), _reach(space, here)
     if here.curvature.ndim == 1:
         curvature = np.maximum(here.curvature, space.noise * abs(score) / reach)
         factors = np.where(moving, 1 / curvature, 0.0)

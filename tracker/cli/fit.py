@@ -31,7 +31,7 @@ def run_fit(config: Config, source: Path, files: Sequence[Path], write: Path | N
             bar.update(task, completed=share, description=f"loglik {loglik:.3f}")
 
         found = Fit(fit(tracking.configured, batch, tracking.reader.sensor_names, FitOptions(**options), show), source)
-        bar.update(task, description="standard errors")
+        bar.update(task, completed=1, description="standard errors")
         output = json_lines([found.as_dict()])
     sys.stdout.buffer.write(output)
     sys.stdout.flush()
