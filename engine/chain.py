@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from engine.elementary import exp
 from engine.jit import inline, kernel
 from engine.ladder import ANY_GAP, FINE_TICK, RADIX, build_ladder, lowest_rung
 from engine.lanes import add_scaled, copy, set_scaled
+from engine.parameter import Values
 from engine.structs import Cube, Matrix, Struct, Vector
+from engine.threads import one_thread
 
 
 class Chain(Struct):
@@ -34,15 +37,26 @@ class Chain(Struct):
             matrix = matrix @ self.forward[rung]
         return np.asarray(matrix)
 
+    def overwrite(self, values: Values, longest: int) -> None:
+        """For learning, on a chain that nothing else holds. It then serves only gaps up to `longest` ticks."""
+        self.start[:] = values.get("chain.start", self.start)
+        for key, continuous in ("chain.transition", False), ("chain.rates", True):
+            if key in values:
+                ladder = _ladder(values[key], longest, continuous=continuous)
+                self.forward[: len(ladder)], self.backward[: len(ladder)] = ladder, ladder.swapaxes(1, 2)
+
+    def copy(self) -> "Chain":
+        return replace(self, start=self.start.copy(), forward=self.forward.copy(), backward=self.backward.copy())
+
     @staticmethod
     def create(start: Vector, matrix: Matrix, step: float | None) -> "Chain":
         """`matrix` has the chances of one `step`; or with none, the jumps a second, and zeros on its diagonal."""
-        ladder = chain_ladder(matrix, continuous=step is None)
+        ladder = _ladder(matrix, continuous=step is None)
         backward = np.ascontiguousarray(ladder.swapaxes(1, 2))
         return Chain(start, FINE_TICK if step is None else step, ladder, backward, np.zeros(len(start)))
 
 
-def chain_ladder(matrix: Matrix, longest: int = ANY_GAP, *, continuous: bool) -> Cube:
+def _ladder(matrix: Matrix, longest: int = ANY_GAP, *, continuous: bool) -> Cube:
     identity = np.eye(len(matrix))
     if not continuous:
         return build_ladder(identity, _then, {1.0: matrix}.get, longest)
@@ -56,7 +70,8 @@ def chain_ladder(matrix: Matrix, longest: int = ANY_GAP, *, continuous: bool) ->
         # Rounding must neither open a transition that cannot happen nor give one a negative chance.
         return expm(exponent).clip(0) * linked if ticks == 1 or abs(exponent).max() <= 1 else None
 
-    return build_ladder(identity, _then, direct, longest)
+    with one_thread():
+        return build_ladder(identity, _then, direct, longest)
 
 
 def _then(first: Cube, second: Matrix) -> Cube:

@@ -1,5 +1,6 @@
 """A state-space model as the filters see it: numbers, and pointers to its motion and sensors."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,11 @@ import numpy as np
 from engine.jit import kernel
 from engine.lanes import copy, fill
 from engine.models.signatures import Convert, Discretise, LaneMap
+from engine.parameter import Kind, Values
 from engine.structs import Cube, Flags, Indices, Integers, Matrix, Struct, Vector
+
+Slots = Mapping[str, tuple[Kind, Integers]]
+"""Where parameters' entries stand in a model's noise."""
 
 
 class Sensor(Struct):
@@ -64,6 +69,17 @@ class Model(Struct):
 
     def with_noise(self, noise: Vector) -> "Model":
         return replace(self, noise=np.array(noise, float))
+
+    def overwrite(self, values: Values, slots: Slots) -> None:
+        """For learning, on a model that nothing else holds."""
+        for name in values.keys() & slots.keys():
+            kind, places = slots[name]
+            self.noise[places] = values[name] ** kind.power
+
+    def for_learning(self, slots: Slots) -> "Model":
+        """A copy whose noise may be overwritten, with biases too."""
+        biased = self.calibrated or any(kind is Kind.REAL for kind, _ in slots.values())
+        return replace(self, noise=self.noise.copy(), calibrated=biased)
 
     def transition(self, dt: Vector) -> tuple[Cube, Cube]:
         """F and Q for each step in `dt`, both (state, state, step)."""

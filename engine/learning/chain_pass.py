@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from engine.block import NO_SOURCE
-from engine.chain import Chain, chain_ladder, multiply, multiply_in_logs
+from engine.chain import Chain, multiply, multiply_in_logs
 from engine.elementary import exp
 from engine.filter import Filter
 from engine.filters.discrete import Discrete
@@ -25,9 +25,8 @@ class ChainPass:
     """Parameters are named `chain.` or the emission's prefix, and then their own name."""
 
     def __init__(self, hmm: Discrete, emissions: Mapping[str, EmissionModel], pool: Pool, rates: Matrix | None) -> None:
-        """`hmm` becomes this object's own, and is overwritten for each evaluation. `rates` are its chain's, if any."""
-        chain = hmm.chain
-        chain = replace(chain, start=chain.start.copy(), forward=chain.forward.copy(), backward=chain.backward.copy())
+        """`rates` are those of the chain, if its time is continuous."""
+        chain = hmm.chain.copy()
         self._hmm = replace(hmm, chain=chain, emissions=tuple(replace(each, p=each.p.copy()) for each in hmm.emissions))
         self._filter, self._emissions, self._rates = Filter.of(self._hmm, smoothing=True), emissions, rates
         self._readings, self._first = pool.readings, pool.steps == 0
@@ -64,11 +63,7 @@ class ChainPass:
         return loglik, slopes
 
     def _load(self, values: Values) -> dict[str, EmissionModel]:
-        chain, continuous = self._hmm.chain, self._rates is not None
-        chain.start[:] = values.get("chain.start", chain.start)
-        if (matrix := values.get("chain.rates" if continuous else "chain.transition")) is not None:
-            ladder = chain_ladder(matrix, self._longest, continuous=continuous)
-            chain.forward[: len(ladder)], chain.backward[: len(ladder)] = ladder, ladder.swapaxes(1, 2)
+        self._hmm.chain.overwrite(values, self._longest)
         models = {}
         for (prefix, model), emission in zip(self._emissions.items(), self._hmm.emissions, strict=True):
             own = {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}

@@ -9,8 +9,6 @@ where the one before it ended on the last sweep. Since a filter forgets, two or 
 rest, and the result is then that of one pass.
 """
 
-from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -22,10 +20,10 @@ from engine.filters.moments import Sparse, cell, moments_size, transform, turn
 from engine.jit import entry, kernel
 from engine.lanes import LANES, add_product, copy, dot, fill, set_product, total
 from engine.learning.pool import Pool
-from engine.model import Model
+from engine.model import Model, Slots
 from engine.parameter import Kind, Slope, Values
 from engine.readings import TIME
-from engine.structs import Cube, Flags, Indices, Integers, Matrix, Struct
+from engine.structs import Cube, Flags, Indices, Matrix, Struct
 
 # For a disturbance of variance V, with gradient r and curvature N in it, the E-step sums rᵀVr and tr(NV), whose
 # difference is twice the score of log V. For a bias it sums r and N themselves.
@@ -40,21 +38,15 @@ class KalmanPass:
     The weight here is their effective number, tr(NV), which has the same fixed points.
     """
 
-    def __init__(self, model: Model, pool: Pool, slots: Mapping[str, tuple[Kind, Integers]]) -> None:
-        """`slots` says where each parameter's entries stand in the model's noise."""
-        biased = model.calibrated or any(kind is Kind.REAL for kind, _ in slots.values())
-        # The copy of the noise is this object's own, and is overwritten for each evaluation.
-        self._kalman, self._slots = Gaussian.create(replace(model.with_noise(model.noise), calibrated=biased)), slots
+    def __init__(self, model: Model, pool: Pool, slots: Slots) -> None:
+        self._kalman, self._slots = Gaussian.create(model.for_learning(slots)), slots
         by_length = sorted(pool.series(), key=lambda series: series.shape[1])
         self._groups = [by_length[max(stop - LANES, 0) : stop] for stop in range(len(by_length), 0, -LANES)]
         self._traces = [Trace.create(self._kalman, group, LANES) for group in self._groups]
 
     def __call__(self, values: Values) -> tuple[float, dict[str, Slope]]:
-        noise = self._kalman.model.noise
-        for name, value in values.items():
-            kind, slots = self._slots[name]
-            noise[slots] = value**kind.power
-        loglik, sums, slopes = 0.0, np.zeros((2, len(noise))), {}
+        self._kalman.model.overwrite(values, self._slots)
+        loglik, sums, slopes = 0.0, np.zeros((2, len(self._kalman.model.noise))), {}
         for number, trace in enumerate(self._traces):
             own, sweeps = self._filter(trace)
             loglik += own

@@ -10,6 +10,7 @@ import numpy as np
 from engine.learning.objectives import Objective, Point
 from engine.learning.space import Space
 from engine.parameter import Numbers
+from engine.threads import one_thread
 
 Progress = Callable[[float], None]
 
@@ -50,7 +51,7 @@ class _Pair(NamedTuple):
 
 def maximise(objective: Objective, effort: Effort, progress: Progress = lambda _: None) -> Climb:
     search = _average if objective.sampled else _climb
-    with np.errstate(all="ignore"):
+    with one_thread(), np.errstate(all="ignore"):
         return search(objective, effort, progress)
 
 
@@ -110,7 +111,7 @@ def _releases(space: Space, here: Point, score: Numbers) -> Iterator[Numbers]:
     """In logarithms, an entry near zero has no slope to speak of, however much the data want it larger."""
     stuck = space.logarithmic & (score > 0.01 * here.diagonal) & (here.diagonal < 1e-2)
     for leap in (16.0, 8.0, 4.0, 2.0) if stuck.any() else ():
-        yield leap * stuck
+        yield np.where(stuck, leap, 0.0)
 
 
 def _reach(space: Space, here: Point) -> Numbers:

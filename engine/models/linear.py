@@ -7,6 +7,7 @@ from engine.ladder import FINE_TICK, build_ladder, lowest_rung, ticks_at
 from engine.lanes import add_scaled, fill
 from engine.models.declarations import MotionModel, SensorModel, Value
 from engine.structs import Cube, Matrix, Vector
+from engine.threads import one_thread
 
 
 def discrete_motion(states: tuple[str, ...], transition: Matrix, covariance: Matrix, step: float) -> MotionModel:
@@ -29,7 +30,8 @@ def continuous_motion(states: tuple[str, ...], drift: Matrix, diffusion: Matrix)
         F = joint[size:, size:].T
         return np.array([F, F @ joint[:size, size:]])
 
-    return _motion(states, FINE_TICK, build_ladder(_still(size), _then, direct), 0.0)
+    with one_thread():
+        return _motion(states, FINE_TICK, build_ladder(_still(size), _then, direct), 0.0)
 
 
 def _still(size: int) -> Cube:

@@ -71,7 +71,7 @@ def _build_state_space(config: Config, build: Build) -> NamedModel:
         owners=tuple(name for name, sensor in zip(config.sensors, sensors, strict=True) for _ in sensor.model.values),
         states=states,
         models=models,
-        slots=layouts[0].slots,
+        slots=tuple(layout.slots for layout in layouts),
         sensors=tuple(sensor.model for sensor in sensors),
         labels=tuple(config.modes),
         chain=chain,

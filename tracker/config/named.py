@@ -1,12 +1,12 @@
 """A config's model as the engine's objects, with the names that the engine does without."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from engine.chain import Chain
-from engine.model import Model
+from engine.model import Model, Slots
 from engine.models.declarations import EmissionModel, SensorModel, Value
 from engine.parameter import Parameter, Values
 from engine.structs import Integers
@@ -29,8 +29,8 @@ class NamedModel:
     states: tuple[str, ...] = ()
     models: tuple[Model, ...] = ()
     """One for each mode; an HMM has none."""
-    slots: dict[str, Integers] = field(default_factory=dict)
-    """Where the parameters that are densities, standard deviations and biases stand in the first model's noise."""
+    slots: tuple[Slots, ...] = ()
+    """Where the parameters that are densities, standard deviations and biases stand in each model's noise."""
     sensors: tuple[SensorModel, ...] = ()
     labels: tuple[str, ...] = ()
     """The chain's states."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from engine.model import Slots
 from engine.parameter import Kind, Parameter
 from engine.structs import Indices, Integers, Vector
 from tracker.config.motions import Motion
@@ -18,7 +19,7 @@ class NoiseLayout(NamedTuple):
     devices: Vector
     device_noise: Indices
     device_bias: Indices
-    slots: dict[str, Integers]
+    slots: Slots
 
 
 def sensor_number(name: str) -> float:
@@ -47,6 +48,10 @@ def lay_out(parameters: Mapping[str, Parameter], motion: Motion, sensors: list[S
             calibration = sensor.usual if device is None else sensor.devices.get(device, sensor.usual)
             own = tables[:, row, first : (first := first + len(sensor.model.values))]
             own[0], own[1] = place(calibration.noise), place(calibration.bias)
-    slots = {key: slot for key, slot in places.items() if key and parameters[key].kind is not Kind.COVARIANCE}
+    slots = {
+        key: (parameters[key].kind, slot)
+        for key, slot in places.items()
+        if key and parameters[key].kind is not Kind.COVARIANCE
+    }
     numbers = np.array([*map(sensor_number, devices)], float)
     return NoiseLayout(np.array(noise), shared, numbers, tables[0], tables[1], slots)

@@ -14,6 +14,7 @@ from engine.learning.pool import Pool
 from engine.learning.search import Climb, Effort, Progress, maximise
 from engine.learning.space import Space
 from engine.parameter import Numbers
+from engine.threads import one_thread
 from tracker.config.build import revise
 from tracker.config.named import NamedModel
 from tracker.learning.devices import centre_biases, find_gauges, uninformed
@@ -102,7 +103,7 @@ class Estimate:
         """NaN for what is undetermined or on a bound. None if there are too many parameters to tell."""
         problem = self.problem
         units = {key: each.unit for key, each in revise(problem.likelihood.named, self.values).parameters.items()}
-        with np.errstate(all="ignore"):
+        with one_thread(), np.errstate(all="ignore"):
             errors = standard_errors(self.objective, self.climb.end, units)
         if errors is None:
             return None

@@ -1,6 +1,6 @@
 """The likelihood of a model's parameters given pooled series, by the method that suits its filter."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +8,16 @@ import numpy as np
 from engine.filter import Filter
 from engine.filters.discrete import Discrete
 from engine.filters.particle import Particles
+from engine.ladder import ANY_GAP
 from engine.learning.chain_pass import ChainPass
 from engine.learning.kalman_pass import KalmanPass
 from engine.learning.objectives import Differenced, EStep, Expected, Objective, Sampled, given_heads
 from engine.learning.particle_pass import sample
 from engine.learning.pool import Pool, predict
 from engine.learning.space import Space
+from engine.model import Model, Slots
 from engine.parameter import Numbers, Values
+from engine.readings import TIME
 from tracker.config.build import revise
 from tracker.config.filters import build_own, choose_kind
 from tracker.config.named import NamedModel
@@ -70,10 +73,11 @@ class Likelihood:
                 return logliks[scored | np.isinf(logliks)], rises[scored]
 
             return Sampled(space, prior_weight, sample_scored)
-        if named.models and not (named.plain_kalman and space.parts.keys() <= named.slots.keys()):
+        if named.models and not (named.plain_kalman and space.parts.keys() <= named.slots[0].keys()):
             exact = len(named.models) == 1 and named.linear and not named.model.dof.any()
+            filter_for = self._reused_filter(space, pool)
             return Differenced(
-                space, prior_weight, lambda values: predict(self.filter(values), pool)[scored], exact=exact
+                space, prior_weight, lambda values: predict(filter_for(values), pool)[scored], exact=exact
             )
         expect = self._e_step(space, pool)
         if burn_in:
@@ -90,8 +94,37 @@ class Likelihood:
     def _e_step(self, space: Space, pool: Pool) -> EStep:
         if not self.named.models:
             return self._chain_pass(pool)
-        slots = {key: (self.named.parameters[key].kind, self.named.slots[key]) for key in space.parts}
-        return KalmanPass(self._revised({}).model, pool, slots)
+        return KalmanPass(self._revised({}).model, pool, self._slots(space)[0])
+
+    def _slots(self, space: Space) -> list[Slots]:
+        return [{key: slot for key, slot in own.items() if key in space.parts} for own in self.named.slots]
+
+    def _reused_filter(self, space: Space, pool: Pool) -> Callable[[Values], Filter]:
+        """Building a filter takes longer than running it over a short window, so noise and chains are changed in
+        place. Each filter is good until the next is asked for.
+        """
+        slots, last = self._slots(space), dict[str, Numbers]()
+        in_place = {key for own in slots for key in own} | {key for key in space.parts if key.startswith("chain.")}
+        built: list[tuple[NamedModel, Filter]] = []
+        span = pool.readings[TIME].max() - np.nanmin(np.append(pool.origins[:, 0], pool.readings[TIME]))
+        longest = int(span / self.named.chain.tick + 2) if self.named.chain else 0
+
+        def filter_for(values: Values) -> Filter:
+            changed = {key: value for key, value in values.items() if not np.array_equal(value, last.get(key, np.nan))}
+            last.update(changed)
+            if not built or changed.keys() - in_place:
+                named = self._revised(values)
+                named = replace(named, models=tuple(map(Model.for_learning, named.models, slots)))
+                built[:] = [(named, Filter.of(self._own(named), smoothing=False))]
+                return built[0][1]
+            named, filter = built[0]
+            for model, own in zip(named.models, slots, strict=True):
+                model.overwrite(changed, own)
+            if named.chain:
+                named.chain.overwrite(changed, min(longest, ANY_GAP))
+            return filter
+
+        return filter_for
 
     def _chain_pass(self, pool: Pool) -> ChainPass:
         named = self._revised({})
