@@ -15,7 +15,7 @@ from engine.models.declarations import EmissionModel
 from engine.structs import Matrix
 from engine.summary import MEAN, ORIGIN, Layout
 
-_FARTHEST = 8.0
+FARTHEST = 8.0
 
 
 def scores_of_states(model: Model, readings: Matrix, forecasts: Matrix) -> Matrix:
@@ -42,7 +42,7 @@ def scores_of_states(model: Model, readings: Matrix, forecasts: Matrix) -> Matri
             spread = 1 / record[PRECISION, seen] + (scales[:, None] - 1) * block.variance[index, :n][seen]
             beyond = weights @ special.ndtr(-abs(record[RESIDUAL, seen]) / np.sqrt(spread.clip(1e-300))) / weights.sum()
             scores[index, chosen[seen]] = np.copysign(special.ndtri(beyond), record[RESIDUAL, seen])
-    return scores.clip(-_FARTHEST, _FARTHEST)
+    return scores.clip(-FARTHEST, FARTHEST)
 
 
 def scores_of_emissions(emissions: Sequence[EmissionModel], values: Matrix, probs: Matrix) -> Matrix:
@@ -55,4 +55,4 @@ def scores_of_emissions(emissions: Sequence[EmissionModel], values: Matrix, prob
             if emission.values[0].whole:
                 chances = chances - rng.random(values[own].shape) * (chances - emission.cdf(values[own] - 1))
             scores[own] = special.ndtri(np.einsum("svr,rs->vr", chances, probs).clip(0, 1))
-    return np.where(np.isnan(values), np.nan, scores.clip(-_FARTHEST, _FARTHEST))
+    return np.where(np.isnan(values), np.nan, scores.clip(-FARTHEST, FARTHEST))

@@ -85,7 +85,7 @@ def test_the_command_says_what_is_wrong_in_words_and_draws_it(tmp_path):
     rows, _ = draw(config("plane", sensors={"fix": {"model": "position", "std": 4}}))
     fixes = write_rows(tmp_path / "fixes.jsonl", rows)
     words = trackerd("diagnose", example("plane"), fixes, "--plot", tmp_path / "plot.png").stdout
-    assert "The model does not fit.\n  - x: its errors are larger than the model says" in words
+    assert "The model does not fit.\n  - x: its typical errors are larger than the model says" in words
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     few = write_rows(tmp_path / "few.jsonl", {name: column[:1] for name, column in rows.items()})
     assert "cannot be told" in trackerd("diagnose", example("plane"), few, "--plot", tmp_path / "few.png").stdout

@@ -127,7 +127,8 @@ def test_a_mistaken_constraint_is_named(learning, complaint):
 def test_outliers_and_the_start_count_unless_asked():
     rows, _ = draw(config("plane"))
     rows["x"][200] += 300
-    assert tracker("plane").fit(**rows).params["sensors.fix.std"] > 5
+    steered = tracker("plane").fit(**rows)
+    assert (steered.params["sensors.fix.std"] > 5, steered.outliers) == (True, 1)
     assert tracker("plane").fit(**rows, drop_outliers=True).params["sensors.fix.std"] == pytest.approx(1, rel=0.1)
     rows, _ = draw(config("counts"), targets=3, steps=100)
     assert [tracker("counts").fit(**rows, burn_in=each).observations for each in (0, 10, "auto")] == [300, 270, 297]
@@ -156,6 +157,7 @@ STEPS = np.arange(40.0)
             {"t": STEPS, "y": [0] * 9 + [1] + [0] * 30},
             "no start state can produce .* target 0 up to t = 10;",
         ),
+        (config("level"), {"t": STEPS, "y": 1e9 * np.sin(STEPS**2)}, "use larger units"),
         (config("level", learning={"fixed": "*"}), {"t": STEPS, "y": STEPS}, "every parameter is fixed"),
         (config("level"), {"t": STEPS, "y": STEPS, "restarts": 3}, "only to an HMM"),
         (config("level"), {"t": STEPS, "y": STEPS, "burn_in": -1}, "burn_in must be a whole number"),
@@ -202,3 +204,23 @@ def test_the_command_says_in_one_line_why_it_cannot_fit(tmp_path):
     result = trackerd("fit", example("level"), flat)
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.splitlines()[-1] == "trackerd: error: the series is constant: every reading has the same y"
+
+
+def test_restarts_find_states_in_other_units_and_at_another_time_scale():
+    rows, _ = draw(config("regimes"), steps=1000)
+    usual = tracker("regimes").fit(**rows)
+    scaled = tracker("regimes").fit(0, 300 * rows["t"], y=1e5 * rows["y"])
+    assert np.divide(scaled.params["sensors.signal.mean"], 1e5) == pytest.approx(
+        usual.params["sensors.signal.mean"], abs=0.05
+    )
+    assert np.divide(scaled.stderr["sensors.signal.mean"], 1e5) == pytest.approx(
+        usual.stderr["sensors.signal.mean"], rel=0.1
+    )
+    assert scaled.loglik + 1000 * np.log(1e5) == pytest.approx(usual.loglik, abs=1)
+
+
+def test_a_cloud_that_starts_with_far_too_little_noise_is_fitted():
+    rows, _ = draw(config("radar"), steps=300)
+    start = tracker("radar", motion={"noise": 1e-4}, sensors={"radar": {"model": "range_bearing", "std": [0.1, 0.01]}})
+    assert start.fit(**rows).params["sensors.radar.std"] == pytest.approx([5, 0.5], rel=0.15)
+    assert start.fit(**rows, iterations=1).stderr == {}

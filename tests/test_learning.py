@@ -22,7 +22,9 @@ def stream(seed, targets, steps, noise, truth=None):
     return {"ids": np.tile(np.arange(targets), steps), "t": t.ravel(), "x": x, "y": y}
 
 
-@pytest.mark.parametrize(("configured", "targets", "steps"), [(50, 1, 2000), (0.05, 5, 400), (1, 3000, 100)])
+@pytest.mark.parametrize(
+    ("configured", "targets", "steps"), [(50, 1, 2000), (500, 1, 2000), (0.05, 5, 400), (1, 3000, 100)]
+)
 def test_the_noise_is_learned_from_few_targets_or_a_sample_of_many(configured, targets, steps):
     plane = tracker("plane", learning=LEARNING, sensors={"fix": {"model": "position", "std": configured}})
     plane.update_many(**stream(1, targets, steps, 5))
@@ -231,3 +233,45 @@ def test_an_imm_learns_its_sensor_and_keeps_the_mode_that_it_never_sees():
     assert trk.model.params["modes.lively.noise"] > 5
     assert trk.posterior(0).probs["quiet"] > 0.9
     assert trk.model.fit["chain"]["dobrushin"] < 1
+
+
+def test_a_stuck_sensor_does_not_shrink_the_noise():
+    plane, rows = tracker("plane", learning=LEARNING), stream(20, 1, 1100, 3)
+    for name in "xy":
+        rows[name][500:] = rows[name][500] + np.random.default_rng(0).normal(0, 0.02, 600)
+    plane.update_many(**rows)
+    assert plane.model.params["sensors.fix.std"] == pytest.approx(3, rel=0.25)
+
+
+def test_parked_targets_do_not_set_the_motion_noise_of_the_moving():
+    plane, rows = tracker("plane", learning=LEARNING), stream(21, 20, 400, 5)
+    for name in "xy":
+        rows[name] = np.where(rows["ids"] < 2, rows[name], np.random.default_rng(ord(name)).normal(0, 5, 8000))
+    plane.update_many(**rows)
+    assert plane.model.params == pytest.approx({"sensors.fix.std": 5, "motion.noise": 0.05}, rel=0.35)
+
+
+def test_the_pauses_between_bursts_are_not_gaps():
+    rng, walk = np.random.default_rng(22), tracker("walk", learning=LEARNING)
+    t = (np.arange(200)[:, None] + 1e-3 * np.arange(12)).ravel()
+    walk.update_many(0, t, x=rng.normal(0, 5, 200).cumsum().repeat(12) + rng.normal(size=len(t)))
+    assert walk.model.params["motion.noise"] == pytest.approx(25, rel=0.5)
+
+
+def test_the_windows_of_targets_that_have_left_age_out():
+    plane, later = tracker("plane", learning=LEARNING), stream(24, 1, 1500, 5)
+    plane.update_many(**stream(23, 30, 500, 1))
+    plane.update_many(**later | {"ids": 99})
+    assert plane.model.params["sensors.fix.std"] == pytest.approx(5, rel=0.15)
+
+
+def test_tracks_of_four_fixes_one_after_another_are_learned_from():
+    plane, rows = tracker("plane", learning=LEARNING), stream(25, 1000, 4, 4)
+    plane.update_many(**part(rows, np.argsort(rows["ids"], kind="stable")))
+    assert plane.model.params["sensors.fix.std"] == pytest.approx(4, rel=0.2)
+
+
+def test_a_floor_that_binds_is_named():
+    plane = tracker("plane", learning=LEARNING, motion={"noise": 100})
+    plane.update_many(**stream(26, 4, 300, 1))
+    assert (plane.model.fit["boundary"], plane.model.fit["undetermined"]) == (["motion.noise"], [])

@@ -113,3 +113,18 @@ def test_the_reference_regimes_do_not_learn_unless_told_to():
     for each in plain, told:
         each.update_many(**rows)
     assert plain.model.version == 0 < told.model.version
+
+
+def test_the_tail_of_one_state_does_not_take_over_an_absent_one():
+    trk = Tracker(levels([0, 4, 8]))
+    trk.update_many(0, np.arange(3000), y=np.random.default_rng(3).exponential(size=3000) - 1)
+    assert trk.model.version
+    assert trk.model.params["sensors.s.mean"][1:] == [4, 8]
+
+
+def test_a_state_that_an_episode_has_spoiled_is_found_again():
+    trk, (rows, _) = Tracker(levels([0, 3, 6])), draw(levels([0, 3, 6]), steps=2000)
+    trk.update_many(0, np.arange(1000), y=np.random.default_rng(4).normal(1, 0.1, 1000))
+    assert trk.model.params["sensors.s.std"][0] < 0.2
+    trk.update_many(**rows | {"t": rows["t"] + 1000})
+    assert trk.model.params["sensors.s.mean"] == pytest.approx([0, 3, 6], abs=0.4)

@@ -7,8 +7,8 @@ from engine.learning.pool import Pool, predict
 from engine.readings import TIME, by_pattern, values_of
 from engine.structs import Flags, Matrix, Vector
 
-_LONG_GAP = 10.0
-"""Times the length that nine in ten of a series' steps stay within."""
+_LONG_GAP, _MOST_GAPS = 10.0, 3
+"""A gap is so many times longer than all but so many of its series' steps. What recurs, as between bursts, is none."""
 _LONE = 12.0
 """In typical deficits of log density. Gaussian noise goes this far less than once in a million."""
 _PASSES = 4
@@ -25,7 +25,7 @@ def cut_at_gaps(pool: Pool) -> Pool:
     for series in pool.series():
         dt = np.diff(series[TIME], prepend=series[TIME, 0])
         moves = np.sort(dt[dt > 0])
-        gaps.append(dt > _LONG_GAP * moves[int(0.9 * (len(moves) - 1))] if len(moves) else dt > 0)
+        gaps.append(dt > _LONG_GAP * moves[max(len(moves) - 1 - _MOST_GAPS, len(moves) // 2)] if len(moves) else dt > 0)
     return pool.cut_before(np.concatenate(gaps))
 
 

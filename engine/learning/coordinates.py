@@ -68,9 +68,9 @@ class Reals:
         """Rows to which a change of coordinates must be orthogonal."""
         return np.zeros((0, len(x)))
 
-    def scale(self, value: Numbers, unit: Numbers | float) -> Numbers:
+    def scale(self, value: Numbers) -> Numbers:
         """An entry whose standard error is larger than this is undetermined."""
-        return np.maximum(abs(value), unit)
+        return np.maximum(abs(value), self.parameter.unit)
 
     def marks(self, chosen: Mask) -> Mask:
         """The entries that these coordinates stand for."""
@@ -101,7 +101,7 @@ class Logarithms(Reals):
         score = self._pick(slope.gradient) * self._entries(x) / self.parameter.kind.power
         return score, secant(score, self._pick(slope.weight))
 
-    def scale(self, value: Numbers, unit: Numbers | float) -> Numbers:
+    def scale(self, value: Numbers) -> Numbers:
         return value / self.parameter.kind.power
 
     def of(self, value: Numbers) -> Numbers:
@@ -149,7 +149,7 @@ class Simplex(Logarithms):
         before, p = np.exp(self.start), self._entries(x)
         return float(before @ (np.log(p) - self.start)), before - p, secant(before - p, p)
 
-    def scale(self, value: Numbers, unit: Numbers | float) -> Numbers:
+    def scale(self, value: Numbers) -> Numbers:
         """That of a probability which could be anything."""
         return np.full(value.shape, 12**-0.5)
 
@@ -196,7 +196,7 @@ class Covariances(Reals):
         curvature = np.where(self._eye, weight, 2 * weight * precision * D[..., None, :] * self._unit**2)[self.free]
         return score, np.where(self._on_diagonal, secant(score, curvature), curvature)
 
-    def scale(self, value: Numbers, unit: Numbers | float) -> Numbers:
+    def scale(self, value: Numbers) -> Numbers:
         return np.sqrt(_diagonal(value)[..., :, None] * _diagonal(value)[..., None, :])
 
     def marks(self, chosen: Mask) -> Mask:

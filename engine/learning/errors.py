@@ -1,7 +1,5 @@
 """Standard errors from the observed information, and what the data leave undetermined."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from engine.learning.coordinates import ON_BOUND, Mask
@@ -14,12 +12,10 @@ _INVOLVED = 0.03
 _STEP = 1e-6
 
 
-def standard_errors(
-    objective: Objective, point: Point, units: Mapping[str, Numbers | float]
-) -> dict[str, Numbers] | None:
+def standard_errors(objective: Objective, point: Point) -> dict[str, Numbers] | None:
     """In the shape of each parameter: 0 for a fixed entry, NaN for one that is undetermined or on a bound.
 
-    `units` are the parameters' own at that point. None if there are too many parameters.
+    None if there are too many parameters.
     """
     space, x = objective.space, point.x
     chosen = (x > space.lowest + ON_BOUND) & (x < space.highest - ON_BOUND) & (point.diagonal > _NEGLIGIBLE / 100)
@@ -37,7 +33,7 @@ def standard_errors(
         value = part.values(x[place])
         jacobian = np.stack([part.values(x[place] + step) - value for step in _STEP * np.eye(len(part.start))], axis=-1)
         error = np.linalg.norm(jacobian @ root[place], axis=-1) / _STEP
-        vague = np.asarray((error > part.scale(value, units[name])) | (error == 0))[part.free]
+        vague = np.asarray((error > part.scale(value)) | (error == 0))[part.free]
         errors[name] = np.where(part.marks(unknown[place] | vague), np.nan, error)
     return errors
 

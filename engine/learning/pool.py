@@ -46,6 +46,12 @@ class Pool(Struct):
         """Each row's place in its series."""
         return np.asarray(np.arange(self.rows) - self.each_row(self.bounds[:-1]))
 
+    @property
+    def usual_step(self) -> float:
+        """The median of the steps that take any time; 1 if there are none."""
+        dt = np.diff(self.readings[TIME])[self.steps[1:] > 0]
+        return float(np.median(dt[dt > 0])) if dt.any() else 1.0
+
     def each_row(self, of_series: NDArray[Any]) -> NDArray[Any]:
         return np.repeat(of_series, self.lengths)
 

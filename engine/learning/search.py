@@ -49,17 +49,17 @@ class _Pair(NamedTuple):
     diagonal: Numbers
 
 
-def maximise(objective: Objective, effort: Effort, progress: Progress = lambda _: None) -> Climb:
+def maximise(objective: Objective, start: Numbers, effort: Effort, progress: Progress = lambda _: None) -> Climb:
     search = _average if objective.sampled else _climb
     with one_thread(), np.errstate(all="ignore"):
-        return search(objective, effort, progress)
+        return search(objective, start, effort, progress)
 
 
-def _climb(objective: Objective, effort: Effort, progress: Progress) -> Climb:
+def _climb(objective: Objective, start: Numbers, effort: Effort, progress: Progress) -> Climb:
     """The M-step is the score times an inverse curvature, that of the complete data. L-BFGS starts from it, and
     learns what the missing data take away. Where its step would not rise, the plain one is taken.
     """
-    space, here = objective.space, objective.at(objective.space.start)
+    space, here = objective.space, objective.at(start)
     pairs: deque[_Pair] = deque(maxlen=_MEMORY if effort.accelerate else 0)
     trace, gain = [here.objective], np.inf
     while np.isfinite(here.objective) and len(trace) <= effort.iterations:
@@ -151,11 +151,11 @@ def _corrected(score: Numbers, diagonal: Numbers, solve: Callable[[Numbers], Num
     return np.asarray(vector + (bends * shares - falls @ vector) @ inverse @ steps)
 
 
-def _average(objective: Objective, effort: Effort, progress: Progress) -> Climb:
+def _average(objective: Objective, start: Numbers, effort: Effort, progress: Progress) -> Climb:
     """A sampled likelihood is too rough to compare two points by. Follow its score to within a standard error or
     so, and then average the steps (Robbins and Monro).
     """
-    space, here = objective.space, objective.at(objective.space.start)
+    space, here = objective.space, objective.at(start)
     trace, averaged = [here.objective], 0
     pace, before = np.ones(len(here.x)), np.zeros(len(here.x))
     while np.isfinite(here.objective) and len(trace) <= effort.iterations and averaged < effort.averaged:

@@ -12,11 +12,12 @@ from engine.lanes import copy
 from engine.readings import TIME, Outcome
 from engine.structs import Codes, Integers, Matrix, Struct
 
-_SEAT = np.dtype([("slot", np.int64), ("left", np.int64), ("heard", np.int64)], align=True)
-_TALLY = np.dtype([("absorbed", np.int64), ("started", np.int64), ("logged", np.int64)], align=True)
-_SHORTEST_SERIES = 3
+_SEAT = np.dtype([(name, np.int64) for name in ("slot", "left", "heard", "wait", "since")], align=True)
+_TALLY = np.dtype([(name, np.int64) for name in ("absorbed", "started", "logged", "filled_since")], align=True)
+_SHORTEST_SERIES, _SPAN = 3, 1.25
+_SEAT_NUMBER, _HEARD = range(2)
 _PATIENCE = 4
-"""A seat is given away after its owner has been silent for this many rounds of all the targets."""
+"""A seat is given away after its owner has been silent for this many times its longest wait."""
 
 
 class Windows(Struct):
@@ -24,7 +25,8 @@ class Windows(Struct):
 
     length: int
     seats: Annotated[NDArray[Any], numba.from_dtype(_SEAT)[::1]]
-    seat_of_slot: Annotated[NDArray[np.int32], numba.int32[::1]]
+    visits: Annotated[NDArray[np.uint32], numba.uint32[:, ::1]]
+    """For each slot, its latest seat, and the low bits of how many had been absorbed when it was last heard."""
     tally: Annotated[NDArray[Any], numba.from_dtype(_TALLY)[::1]]
     keys: Integers
     readings: Matrix
@@ -38,7 +40,7 @@ class Windows(Struct):
         return Windows(
             length=length,
             seats=seats,
-            seat_of_slot=np.zeros(len(bank.tracks), np.int32),
+            visits=np.zeros((len(bank.tracks), 2), np.uint32),
             tally=np.zeros(1, _TALLY),
             keys=np.zeros(targets * length, np.int64),
             readings=np.zeros((targets * length, bank.readings.shape[1])),
@@ -54,18 +56,33 @@ class Windows(Struct):
     def started(self) -> int:
         return int(self.tally["started"][0])
 
+    @property
+    def filled_since(self) -> int:
+        """The latest place in the log after which some target has written a whole window."""
+        return int(self.tally["filled_since"][0])
+
     def first_sightings(self) -> Matrix:
         """(field, target), the oldest first."""
         numbers = np.arange(max(self.started - len(self.sightings), 0), self.started)
         return self.sightings[numbers % max(len(self.sightings), 1)].T
 
     def series(self) -> dict[int, Matrix]:
-        """By key, each sampled target's newest window, (field, observation) in time order."""
-        keys, readings = self.keys[: self.logged], self.readings[: self.logged]
-        order = np.lexsort((readings[:, TIME], keys))
-        by_target = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+        """By key, each sampled target's newest window, (field, observation) in time order. The last heard is last."""
+        places = np.arange(max(self.logged - len(self.keys), 0), self.logged) % len(self.keys)
+        order = np.argsort(self.keys[places], kind="stable")
+        same = np.diff(self.keys[places[order]]) == 0
+        # How many rows lie between two of one target says how many are active. The rest have left, and age out.
+        waits = np.diff(order)[same & (order[1:] >= len(order) - self.length)]
+        places = places[-int(_SPAN * self.length * waits.mean()) :] if len(waits) else places
+        keys = self.keys[places]
+        order = np.lexsort((self.readings[places, TIME], keys))
+        by_target = sorted(
+            np.split(order, np.flatnonzero(np.diff(keys[order])) + 1), key=lambda rows: rows.max(initial=0)
+        )
         return {
-            int(keys[rows[0]]): readings[rows[-self.length :]].T for rows in by_target if len(rows) >= _SHORTEST_SERIES
+            int(keys[rows[0]]): self.readings[places[rows[-self.length :]]].T
+            for rows in by_target
+            if len(rows) >= _SHORTEST_SERIES
         }
 
 
@@ -76,31 +93,37 @@ def record(
     """Log the absorbed rows of seated targets. A first observation is passed over: most one-off ids stay so."""
     tally = windows.tally[0]
     for row in range(start, stop):
+        if outcomes[row] > Outcome.REPLAYED:
+            continue
+        slot = slot_of(bank, keys[row], False)
+        tally["absorbed"] += 1
         if outcomes[row] == Outcome.STARTED:
             if len(windows.sightings):
                 copy(windows.sightings[tally["started"] % len(windows.sightings)], readings[:, row], len(readings))
             tally["started"] += 1
-        elif outcomes[row] <= Outcome.REPLAYED:
-            tally["absorbed"] += 1
-            if _take_seat(windows, slot_of(bank, keys[row], False)):
-                place = tally["logged"] % len(windows.keys)
-                windows.keys[place] = keys[row]
-                copy(windows.readings[place], readings[:, row], len(readings))
-                tally["logged"] += 1
+        elif _take_seat(windows, slot):
+            place = tally["logged"] % len(windows.keys)
+            windows.keys[place] = keys[row]
+            copy(windows.readings[place], readings[:, row], len(readings))
+            tally["logged"] += 1
+        windows.visits[slot, _HEARD] = tally["absorbed"]
 
 
 @inline
 def _take_seat(windows: Windows, slot: int) -> bool:
     """Whether the target has a seat, or can have the one whose turn it is to be offered."""
-    tally = windows.tally[0]
-    seat = windows.seats[windows.seat_of_slot[slot]]
+    tally, visit = windows.tally[0], windows.visits[slot]
+    now = tally["absorbed"]
+    seat = windows.seats[visit[_SEAT_NUMBER]]
     if seat["slot"] != slot:
-        offered = tally["absorbed"] % len(windows.seats)
+        offered = (now - tally["started"]) % len(windows.seats)
         seat = windows.seats[offered]
-        patience = _PATIENCE * (tally["started"] + len(windows.seats))
-        if seat["left"] > 0 and tally["absorbed"] - seat["heard"] <= patience:
+        if seat["left"] > 0 and now - seat["heard"] <= _PATIENCE * (seat["wait"] + len(windows.seats)):
             return False
-        seat["slot"], seat["left"], windows.seat_of_slot[slot] = slot, windows.length, offered
-    seat["left"] -= 1
-    seat["heard"] = tally["absorbed"]
+        seat["slot"], seat["left"], seat["wait"], visit[_SEAT_NUMBER] = slot, windows.length, 0, offered
+        seat["since"] = tally["logged"]
+    seat["wait"] = max(seat["wait"], (now - visit[_HEARD]) & 0xFFFFFFFF)
+    seat["left"], seat["heard"] = seat["left"] - 1, now
+    if not seat["left"]:
+        tally["filled_since"] = max(tally["filled_since"], seat["since"])
     return True

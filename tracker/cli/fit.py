@@ -38,10 +38,12 @@ def run_fit(config: Config, source: Path, files: Sequence[Path], write: Path | N
     pipeline.count(batch.outcomes)
     report_counts(pipeline)
     if not found.converged:
-        log.warning("stopped after %d iterations, short of the maximum", found.iterations)
-    if not found.stderr:
+        log.warning("stopped after %d iterations, short of the maximum, so with no standard errors", found.iterations)
+    elif not found.stderr:
         log.warning("%d free parameters are too many for standard errors", found.free_parameters)
     if found.undetermined:
         log.warning("the data do not determine %.300s", ", ".join(found.undetermined))
+    if found.outliers and not options["drop_outliers"]:
+        log.warning("%d of the observations are far out, and may steer the fit; see --drop-outliers", found.outliers)
     if write:
         found.write(write)

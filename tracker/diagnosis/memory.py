@@ -16,7 +16,7 @@ from engine.structs import Vector
 from tracker.config.named import NamedModel
 from tracker.learning.likelihoods import Likelihood
 from tracker.learning.mixing import coefficients
-from tracker.learning.refit import find_burn_in
+from tracker.learning.screening import find_burn_in
 
 FORGOTTEN = 0.05
 _LONGEST, _PROBES, _MOST_FLOATS = 200, 32, 2e7
@@ -39,8 +39,7 @@ class Memory:
 def measure_memory(named: NamedModel, pool: Pool | None) -> Memory:
     if pool is None:
         return Memory(coefficients(named).get("chain"), [], None, None, None, None)
-    gaps = np.diff(pool.readings[TIME])[pool.steps[1:] > 0]
-    chain = coefficients(named, float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0).get("chain")
+    chain = coefficients(named, pool.usual_step).get("chain")
     likelihood, bound, observed = Likelihood(named), None, None
     if isinstance(hmm := likelihood.filter().own, Discrete):
         assert chain

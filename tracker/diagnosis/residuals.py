@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from engine.innovations import scores_of_emissions, scores_of_states
+from engine.innovations import FARTHEST, scores_of_emissions, scores_of_states
 from engine.learning.pool import Pool, follow
 from engine.readings import values_of
 from engine.structs import Integers, Matrix, Vector
@@ -27,6 +27,10 @@ class Innovations:
     count: int
     mean: float
     rms: float
+    typical: float
+    """The size that the median implies, which outliers do not move."""
+    wild: int
+    """How many are beyond 5."""
     coverage: float
     autocorrelation: list[float]
     whiteness: float
@@ -93,12 +97,14 @@ def _judge(scores: Vector, series: Integers) -> Innovations:
     # The median goes by the bulk, so that a few wild readings are not taken for noise that is too low.
     bulk = math.log(max(float(np.median(abs(scores))) / special.ndtri(0.75), 1e-9))
     uncovered = beyond(COVERAGE - coverage, 0.03, COVERAGE * (1 - COVERAGE))
+    wild = int(np.sum(abs(scores) > 5))
     checks = {
         "biased": beyond(abs(mean), 0.15 * max(math.sqrt(square), 1), max(square, 1)),
         "overconfident": beyond(bulk, 0.15, 1.36),
         "underconfident": beyond(-bulk, 0.15, 1.36),
-        "heavy_tails": not beyond(bulk, 0.15, 1.36) and (uncovered or np.sum(abs(scores) > 5) > count / 1000 + 0.5),
+        "heavy_tails": not beyond(bulk, 0.15, 1.36)
+        and (uncovered or wild > count / 1000 + 0.5 or abs(scores).max() >= FARTHEST),
         "correlated": whiteness < 1e-3 and max(map(abs, correlations)) > 0.1,
     }
     faults = [name for name, failed in checks.items() if failed]
-    return Innovations(count, mean, math.sqrt(square), coverage, correlations, whiteness, faults)
+    return Innovations(count, mean, math.sqrt(square), math.exp(bulk), wild, coverage, correlations, whiteness, faults)

@@ -8,8 +8,8 @@ from tracker.diagnosis.residuals import FEWEST, Agreement
 
 _FAULTS = {
     "biased": "its forecasts are off to one side",
-    "overconfident": "its errors are larger than the model says",
-    "underconfident": "its errors are smaller than the model says",
+    "overconfident": "its typical errors are larger than the model says",
+    "underconfident": "its typical errors are smaller than the model says",
     "heavy_tails": "it has more outliers than the model allows for",
     "correlated": "one error foretells the next, so the model misses something that persists",
 }
@@ -68,12 +68,10 @@ def _fit(agreement: Agreement, hidden: bool) -> Iterator[str]:
     if agreement.values:
         width = max(map(len, ["value", *agreement.values]))
         yield "Normalised innovations should have mean 0 and size 1, be 95% inside their interval, and be white:"
-        yield f"  {'value':{width}}    count   mean   size  inside  lag 1  p(white)"
+        yield f"  {'value':{width}}    count   mean   size typical  inside  wild  lag 1  p(white)"
         for name, each in agreement.values.items():
-            figures = (
-                f"{each.count:8,} {each.mean:6.2f} {each.rms:6.2f} {each.coverage:7.1%} {each.autocorrelation[0]:6.2f}"
-            )
-            yield f"  {name:{width}} {figures} {each.whiteness:9.3f}"
+            sizes = f"{each.count:8,} {each.mean:6.2f} {each.rms:6.2f} {each.typical:7.2f} {each.coverage:7.1%}"
+            yield f"  {name:{width}} {sizes} {each.wild:5,} {each.autocorrelation[0]:6.2f} {each.whiteness:9.3f}"
     if ess := agreement.ess:
         yield (
             f"Of {ess['particles']:,} particles, {ess['median']:,.0f} are effective as a rule, and under"
@@ -90,6 +88,7 @@ def _fit(agreement: Agreement, hidden: bool) -> Iterator[str]:
     faults = {fault for each in agreement.values.values() for fault in each.faults}
     if faults - {"heavy_tails"}:
         other = "more states" if hidden else "another motion, or modes"
-        yield f"Try `trackerd fit --write`. If that does not mend it, try {other}."
+        flag = " --drop-outliers" * ("heavy_tails" in faults)
+        yield f"Try `trackerd fit --write FILE{flag}`. If that does not mend it, try {other}."
     if "heavy_tails" in faults and not hidden:
         yield "For outliers, give the sensor `dof = 4`."

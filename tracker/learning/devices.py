@@ -8,6 +8,7 @@ import numpy as np
 from engine.learning.coordinates import Unknown
 from engine.learning.pool import Pool
 from engine.learning.space import Gauge
+from engine.learning.stillness import moving
 from engine.parameter import Numbers, Values
 from engine.readings import SENSOR, values_of
 from engine.structs import Flags, Matrix, Vector
@@ -65,7 +66,7 @@ def uninformed(named: NamedModel, pool: Pool, biases: list[str]) -> set[str]:
         f"sensors.{name}.bias" for name, each in zip(named.config.sensors, named.sensors, strict=True) if each.uses_at
     }
     keys = {key for key in biases if of_section(key) in looking and not placed}
-    if keys and _shows_movement(named, pool):
+    if keys and moving(pool, named.model.period, np.zeros(len(pool.lengths), np.int64))[1].any():
         keys.clear()
     for section, sources in _sources(named, pool.readings).items():
         prefix, numbers = f"sensors.{section}", set(np.unique(sources).tolist())
@@ -98,21 +99,6 @@ def centre_biases(named: NamedModel, configured: NamedModel, unknowns: Mapping[s
         for (key, _), member in zip(gauge, members, strict=True):
             values.setdefault(key, member.value.copy()).flat[axis] -= shift
     return values
-
-
-def _shows_movement(named: NamedModel, pool: Pool) -> bool:
-    """Whether some device's readings spread further than those next to each other differ (von Neumann's ratio)."""
-    sources, series = np.nan_to_num(pool.readings[SENSOR], nan=-1), pool.each_row(np.arange(len(pool.lengths)))
-    for source in np.unique(sources):
-        for value, row in zip(named.values, values_of(pool.readings), strict=True):
-            own = (sources == source) & ~np.isnan(row)
-            numbers = np.unwrap(row[own], period=value.period) if value.period else row[own]
-            steps = np.diff(numbers)[np.diff(series[own]) == 0]
-            if len(steps) >= _FEWEST_READINGS // 2 and numbers.var() > np.mean(steps**2) / 2 * (
-                1.2 + 5 / len(steps) ** 0.5
-            ):
-                return True
-    return False
 
 
 def _sources(named: NamedModel, readings: Matrix) -> dict[str, Vector]:

@@ -10,10 +10,10 @@ import numpy as np
 from engine.learning.coordinates import ON_BOUND, Mask, Unknown
 from engine.learning.errors import standard_errors
 from engine.learning.objectives import Objective
-from engine.learning.pool import Pool
+from engine.learning.pool import Pool, predict
 from engine.learning.search import Climb, Effort, Progress, maximise
 from engine.learning.space import Space
-from engine.parameter import Numbers
+from engine.parameter import Kind, Numbers, Values
 from engine.threads import one_thread
 from tracker.config.build import revise
 from tracker.config.named import NamedModel
@@ -21,7 +21,8 @@ from tracker.learning.devices import centre_biases, find_gauges, uninformed
 from tracker.learning.likelihoods import Likelihood
 from tracker.learning.unknowns import find_unknowns
 
-_VANISHED = 1e-3
+_VANISHED = 1e-4
+_TRIED_FIRST, _WIDEST = 40, 5
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,21 @@ def entries(marks: Mapping[str, Mask]) -> list[str]:
     ]
 
 
+def doubts(unknowns: Mapping[str, Unknown], configured: NamedModel, stderr: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The entries without a standard error: on a bound or as good as zero, or else undetermined."""
+    boundary, undetermined = {}, {}
+    for key in filter(stderr.__contains__, unknowns):
+        unknown, null = unknowns[key], np.isnan(np.array(stderr[key], float))
+        kind, value = unknown.parameter.kind, unknown.parameter.value
+        edge = np.isclose(value, unknown.lowest, 1e-6, 0) | np.isclose(value, unknown.highest, 1e-6, 0)
+        if kind is Kind.PROBABILITIES:
+            edge |= np.minimum(value, 1 - value) < _VANISHED
+        elif kind in (Kind.DENSITY, Kind.STD, Kind.RATE):
+            edge |= (value / np.max(configured.parameters.get(key, unknown.parameter).value)) ** kind.power < _VANISHED
+        boundary[key], undetermined[key] = null & edge, null & ~edge
+    return {"boundary": entries(boundary), "undetermined": entries(undetermined)}
+
+
 def holding(unknowns: Mapping[str, Unknown], held: Mapping[str, Any]) -> dict[str, Unknown]:
     return {key: replace(each, free=each.free & ~np.asarray(held.get(key, False))) for key, each in unknowns.items()}
 
@@ -78,9 +94,35 @@ class Problem:
         gauges = find_gauges(named, [key for key in named.parameters if key not in self.idle]) if named.models else []
         return Space({key: each for key, each in self.unknowns.items() if key not in self.idle}, gauges)
 
+    def starting_from(self, values: Values) -> "Problem":
+        likelihood = self.likelihood.revised(values)
+        unknowns = {
+            key: replace(each, parameter=likelihood.named.parameters[key]) for key, each in self.unknowns.items()
+        }
+        return replace(self, likelihood=likelihood, unknowns=unknowns)
+
+    def objective(self) -> Objective:
+        return self.likelihood.objective(self.space, self.pool, self.burn_in, self.prior_weight)
+
     def solve(self, effort: Effort, progress: Progress = lambda _: None) -> "Estimate":
-        objective = self.likelihood.objective(self.space, self.pool, self.burn_in, self.prior_weight)
-        return Estimate(self, objective, maximise(objective, effort, progress))
+        objective = self.objective()
+        start = self._widened() if objective.sampled and effort.iterations else self.space.start
+        return Estimate(self, objective, maximise(objective, start, effort, progress))
+
+    def _widened(self) -> Numbers:
+        """Under far too little noise a cloud is slow and blind. So all noise is first raised a hundredfold at a time,
+        for as long as that suits the first few readings.
+        """
+        space, best, height = self.space, self.space.start, -np.inf
+        head = self.pool.keeping(
+            (self.pool.steps < _TRIED_FIRST) & (np.cumsum(self.pool.steps < _TRIED_FIRST) <= 2 * _TRIED_FIRST)
+        )
+        for times in range(_WIDEST):
+            x = space.project(space.start + times * np.log(100) * space.noise)
+            if not (loglik := predict(self.likelihood.filter(space.values(x)), head).sum()) > height + 10:
+                break
+            best, height = x, loglik
+        return best
 
 
 @dataclass(frozen=True)
@@ -102,21 +144,20 @@ class Estimate:
     def errors(self) -> dict[str, Numbers] | None:
         """NaN for what is undetermined or on a bound. None if there are too many parameters to tell."""
         problem = self.problem
-        units = {key: each.unit for key, each in revise(problem.likelihood.named, self.values).parameters.items()}
+        objective, end, there = self.objective, self.climb.end, problem.starting_from(self.values)
         with one_thread(), np.errstate(all="ignore"):
-            errors = standard_errors(self.objective, self.climb.end, units)
+            # A mean is judged in units of its noise, which the search may have left far behind.
+            if any(
+                abs(np.log(there.unknowns[key].parameter.unit / part.parameter.unit)).max() > 1
+                for key, (part, _) in problem.space.parts.items()
+            ):
+                objective = there.objective()
+                end = objective.at(there.space.start)
+            errors = standard_errors(objective, end)
         if errors is None:
             return None
         idle = {key: each.free for key, each in problem.unknowns.items() if key in problem.idle and each.free.any()}
         return errors | {key: np.where(free, np.nan, 0.0) for key, free in idle.items()}
-
-    @cached_property
-    def on_boundary(self) -> dict[str, Mask]:
-        """On a bound, or as near to zero as makes no difference."""
-        space, end = self.problem.space, self.climb.end
-        vanished = space.logarithmic & (end.diagonal < _VANISHED) & (end.x < space.start - 3)
-        low, high = self.on_bound(lower=True), self.on_bound(lower=False)
-        return {key: low[key] | high[key] | part.marks(vanished[place]) for key, (part, place) in space.parts.items()}
 
     def on_bound(self, *, lower: bool) -> dict[str, Mask]:
         space, x, marks = self.problem.space, self.climb.end.x, {}

@@ -22,10 +22,10 @@ from tracker.errors import FitError
 from tracker.ingest.batches import Batch
 from tracker.ingest.order import in_order
 from tracker.learning.devices import admit_devices
-from tracker.learning.estimates import Estimate, Problem, entries, reported, with_nulls
+from tracker.learning.estimates import Estimate, Problem, doubts, entries, reported, with_nulls
 from tracker.learning.likelihoods import Likelihood
-from tracker.learning.refit import clean, find_burn_in
 from tracker.learning.restarts import draw_start, with_own_names
+from tracker.learning.screening import find_burn_in, outliers
 from tracker.learning.unknowns import find_unknowns, is_bounded
 
 # As good as no bounds: they only keep the numbers finite.
@@ -36,6 +36,7 @@ _RANGES = {
     Kind.RATE: (1e-15, 1e15),
     Kind.PROBABILITIES: (1e-12, 1.0),
 }
+_LARGEST_NOISE = 1e13
 _USUAL_RESTARTS = 8
 _SAMPLED_ITERATIONS = 60
 
@@ -78,20 +79,30 @@ class Fit:
 
     @cached_property
     def stderr(self) -> dict[str, Any]:
-        return with_nulls(self._estimate.errors or {})
+        """Short of the maximum they would mean nothing."""
+        return with_nulls(self._estimate.errors or {}) if self.converged else {}
 
-    @cached_property
+    @property
     def boundary(self) -> list[str]:
-        return entries(self._estimate.on_boundary)
+        return self._doubts["boundary"]
+
+    @property
+    def undetermined(self) -> list[str]:
+        return self._doubts["undetermined"]
 
     @cached_property
-    def undetermined(self) -> list[str]:
-        errors, boundary = self._estimate.errors or {}, self._estimate.on_boundary
-        return entries({key: np.isnan(error) & ~np.asarray(boundary.get(key, False)) for key, error in errors.items()})
+    def outliers(self) -> int:
+        problem = self._estimate.problem
+        return int(outliers(Likelihood(self._named), self._named, problem.pool).sum())
+
+    @cached_property
+    def _doubts(self) -> dict[str, list[str]]:
+        configured = self._estimate.problem.configured
+        return doubts(find_unknowns(self._named, configured, _RANGES), configured, self.stderr)
 
     def as_dict(self) -> dict[str, Any]:
         names = "loglik iterations converged params stderr undetermined boundary aic bic free_parameters observations"
-        return {name: getattr(self, name) for name in (*names.split(), "trace")}
+        return {name: getattr(self, name) for name in (*names.split(), "outliers", "trace")}
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """The config, with the fitted values in place of its own."""
@@ -131,7 +142,7 @@ def fit(
         raise FitError("restarts apply only to an HMM, and this model has a motion")
     pool, rows = pool_of(named, batch)
     likelihood = Likelihood(admit_devices(named, pool.readings, sensor_names))
-    pool = clean(likelihood, named, pool, at_gaps=False) if options.drop_outliers else pool
+    pool = pool.keeping(~outliers(likelihood, named, pool)) if options.drop_outliers else pool
     if not options.drop_outliers and likelihood.waits_for_a_fix:
         pool = _without_unstarted(likelihood, pool, batch, rows)
     burn_in = find_burn_in(likelihood, pool) if options.burn_in == "auto" and pool.rows else options.burn_in
@@ -156,7 +167,7 @@ def fit(
         raise FitError(faults[0])
     if best.problem is not problem:
         start = with_own_names(named, unknowns, best.values)
-        polished = _from(problem, start).solve(effort)
+        polished = problem.starting_from(start).solve(effort)
         best = replace(polished, climb=replace(polished.climb, trace=best.climb.trace[:-1] + polished.climb.trace))
     return best
 
@@ -166,13 +177,7 @@ def _problems(problem: Problem, restarts: int, seed: int) -> Iterator[Problem]:
     rng = np.random.default_rng(seed)
     # A prior is centred on the start, so searches from different ones would climb different hills.
     for _ in range(0 if problem.prior_weight else restarts):
-        yield _from(problem, draw_start(problem.configured, problem.unknowns, values_of(problem.pool.readings), rng))
-
-
-def _from(problem: Problem, start: Mapping[str, Any]) -> Problem:
-    named = revise(problem.likelihood.named, start)
-    unknowns = {key: replace(each, parameter=named.parameters[key]) for key, each in problem.unknowns.items()}
-    return replace(problem, likelihood=Likelihood(named), unknowns=unknowns)
+        yield problem.starting_from(draw_start(problem.configured, problem.unknowns, problem.pool, rng))
 
 
 def _without_unstarted(likelihood: Likelihood, pool: Pool, batch: Batch, rows: Integers) -> Pool:
@@ -219,6 +224,10 @@ def _fault(estimate: Estimate) -> str | None:
     end, named = estimate.climb.end, estimate.problem.likelihood.named
     if not np.isfinite(end.loglik):
         return named.latest_fault() or "the model's numbers do not stay finite on these observations"
+    if any(
+        model.noise[: model.shared_noises].max() > _LARGEST_NOISE for model in revise(named, estimate.values).models
+    ):
+        return f"the noise passes a variance of {_LARGEST_NOISE:g}, which a filter takes for infinite; use larger units"
     floored = estimate.on_bound(lower=True)
     for key, (part, place) in estimate.problem.space.parts.items():
         pressing = part.marks(end.score[place] < -0.25) & floored[key] & ~is_bounded(named, key)

@@ -57,6 +57,9 @@ class Likelihood:
         named = self.named
         return bool(named.models) and (self.sampled or named.geodetic or not named.model.linear_sensors)
 
+    def revised(self, values: Values) -> "Likelihood":
+        return Likelihood(revise(self.named, values), mid_track=self._mid_track)
+
     def filter(self, values: Values | None = None) -> Filter:
         return Filter.of(self._own(self._revised(values or {})), smoothing=False)
 

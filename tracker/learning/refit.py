@@ -1,59 +1,81 @@
 """A live refit, with the guards that make it safe to adopt unwatched."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.learning.cleaning import cut_at_gaps, find_outliers, forgetting, forgetting_time
+from engine.learning.cleaning import cut_at_gaps
 from engine.learning.coordinates import Mask
 from engine.learning.pool import Pool, predict
 from engine.learning.search import Effort
-from engine.parameter import Kind, Numbers, Values
+from engine.parameter import Kind, Numbers
 from engine.readings import TIME, blank_readings, values_of
 from engine.structs import Flags, Matrix
+from engine.threads import one_thread
 from tracker.config.build import revise
 from tracker.config.named import NamedModel
 from tracker.learning.devices import admit_devices
-from tracker.learning.estimates import Estimate, Parameters, Problem, entries, holding, reported, with_nulls
+from tracker.learning.estimates import Estimate, Parameters, Problem, doubts, holding, reported, with_nulls
 from tracker.learning.likelihoods import Likelihood
+from tracker.learning.meaning import keeps_names, of_states, visited
 from tracker.learning.mixing import coefficients
 from tracker.learning.schedule import FIRST_REFIT, Job
+from tracker.learning.screening import find_burn_in, outliers, parked, without_stuck_sensors
 from tracker.learning.unknowns import find_unknowns, is_bounded
 
-# Targets at rest show no process noise at all, and would otherwise leave a model that cannot follow one that sets off.
 RANGES = {
-    Kind.DENSITY: (1e-2, 1e8),
-    Kind.STD: (1e-6, 1e8),
-    Kind.COVARIANCE: (1e-6, 1e8),
+    Kind.DENSITY: (1e-2, 1e12),
+    Kind.STD: (1e-6, 1e12),
+    Kind.COVARIANCE: (1e-6, 1e12),
     Kind.RATE: (1e-3, 1e4),
     Kind.PROBABILITIES: (1e-2, 1.0),
 }
 _PRIOR_WEIGHT = 0.5
 """Enough to keep what the data say little about from collapsing, and too little to hold it down."""
-_EFFORT = Effort(tolerance=1e-2, iterations=60, averaged=1)
+_EFFORT = Effort(tolerance=0.05, iterations=60, averaged=1)
 _SAMPLED_EFFORT = replace(_EFFORT, iterations=8)
-_HELD_OUT = 0.2
-_WILD, _WILD_FOR_A_CHAIN = 100.0, 1e4
-"""A state that is configured badly gives whole runs of readings that are far out."""
-_SURE, _FEWEST_VISITS = 0.95, 5
+_HELD_OUT, _SHORT = 0.2, 8
+
+
+class _Candidate(NamedTuple):
+    estimate: Estimate
+    errors: dict[str, Numbers]
+    gain: float
+
+
+class _Trial:
+    """Windows, of which the newest part is kept back to compare a refit with the running model."""
+
+    def __init__(self, running: Likelihood, pool: Pool) -> None:
+        """That is the end of each series, or of those that are too short to have one, the latest."""
+        lengths, short = pool.each_row(pool.lengths), pool.lengths < _SHORT
+        latest = short & (short.cumsum() > np.ceil((1 - _HELD_OUT) * short.sum()))
+        self.recent: Flags = np.where(lengths < _SHORT, pool.each_row(latest), pool.steps >= (1 - _HELD_OUT) * lengths)
+        self.pool, self.earlier = pool, pool.keeping(~self.recent)
+        self._usual = predict(running.filter(), pool)[self.recent]
+
+    def gain(self, estimate: Estimate) -> float:
+        """In the log density of the recent readings, which neither model was fitted to."""
+        logliks = predict(estimate.problem.likelihood.filter(estimate.values), self.pool)
+        return float(np.sum(logliks[self.recent] - self._usual))
 
 
 def refit(configured: NamedModel, job: Job) -> Parameters | None:
     """The next version, or None if there is none that predicts better."""
-    named, stderr, fit = revise(configured, job.running.arrays()), job.running.stderr, job.running.fit
-    before = named
-    if job.windows and (result := _from_windows(configured, named, job.windows, job.sensor_names)):
-        named, errors, facts = result
-        stderr = errors | {key: stderr[key] for key in stderr.keys() & {"chain.start"}}
-        fit = facts | {key: fit[key] for key in fit.keys() & {"sightings"}}
-    if job.sightings is not None and (estimate := _from_sightings(configured, named, job.sightings)):
-        named, stderr = revise(named, estimate.values), stderr | with_nulls(estimate.errors or {})
-        fit = fit | {"sightings": job.sightings.shape[1]}
+    before = named = revise(configured, job.running.arrays())
+    stderr, fit = dict(job.running.stderr), dict(job.running.fit)
+    with one_thread(), np.errstate(all="ignore"):
+        if job.windows and (result := _from_windows(configured, named, job.windows, job.sensor_names)):
+            named, errors, facts = result
+            stderr, fit = errors | {key: stderr[key] for key in stderr.keys() & {"chain.start"}}, fit | facts
+        if job.sightings is not None and (estimate := _from_sightings(configured, named, job.sightings)):
+            named, stderr = revise(named, estimate.values), stderr | with_nulls(estimate.errors or {})
+            fit["sightings"] = job.sightings.shape[1]
     if named is before:
         return None
-    undetermined = entries({key: np.isnan(np.array(error, float)) for key, error in stderr.items()})
-    fit = fit | {"undetermined": undetermined} | coefficients(named)
+    fit |= doubts(find_unknowns(named, configured, RANGES), configured, stderr) | coefficients(named)
     return Parameters(job.running.version + 1, reported(named), stderr, fit)
 
 
@@ -68,116 +90,99 @@ def prepare(named: NamedModel) -> None:
     predict(likelihood.filter(), problem.pool)
 
 
-def clean(likelihood: Likelihood, configured: NamedModel, pool: Pool, *, at_gaps: bool) -> Pool:
-    """Without outliers, and cut `at_gaps`. What the config would not call an outlier is none."""
-    named = likelihood.named
-    generous = {
-        key: np.maximum(parameter.value, configured.parameters[key].value)
-        for key, parameter in named.parameters.items()
-        if parameter.kind in (Kind.DENSITY, Kind.STD) and key in configured.parameters
-    }
-    pool = cut_at_gaps(pool) if at_gaps else pool
-    return pool.keeping(~find_outliers(likelihood.filter(generous), pool, _WILD if named.models else _WILD_FOR_A_CHAIN))
-
-
-def find_burn_in(likelihood: Likelihood, pool: Pool) -> int:
-    """The forgetting time, but no more than a quarter of a typical series."""
-    if likelihood.needs_no_burn_in:
-        return 0
-    most = int(np.median(pool.each_row(pool.lengths))) // 4
-    if not likelihood.starts_anywhere:
-        pool = pool.keeping(pool.each_row(np.isnan(pool.origins[:, 0])))
-    differences = forgetting(likelihood.filter(), pool, most) if pool.rows else np.ones(most // 2)
-    return min(forgetting_time(differences, sampled=likelihood.sampled), most)
-
-
 def _from_windows(
-    configured: NamedModel, running: NamedModel, windows: Pool, sensor_names: dict[float, str]
+    configured: NamedModel, running: NamedModel, windows: Pool, sensor_names: Mapping[float, str]
 ) -> tuple[NamedModel, dict[str, Any], dict[str, Any]] | None:
-    named = admit_devices(running, windows.readings, sensor_names)
-    likelihood = Likelihood(named, mid_track=True)
-    pool = clean(likelihood, configured, windows, at_gaps=likelihood.starts_anywhere)
+    pool = without_stuck_sensors(running, windows)
+    still = pool.each_row(parked(running, pool)) if pool.rows else np.zeros(0, bool)
+    all_parked = (~still).sum() < FIRST_REFIT // 2
+    # An IMM has a mode for rest, if it needs one.
+    pool = pool if all_parked or running.chain else pool.keeping(~still)
     if pool.rows < FIRST_REFIT // 2:
         return None
-    recent = pool.steps >= pool.each_row(np.ceil((1 - _HELD_OUT) * pool.lengths))
-    earlier, burn_in = pool.keeping(~recent), find_burn_in(likelihood, pool)
-    unknowns = find_unknowns(named, configured, RANGES)
-    unknowns.pop("chain.start", None)
-    problem = Problem(likelihood, configured, unknowns, earlier, burn_in, _PRIOR_WEIGHT)
-    probs = None if named.models else likelihood.state_probabilities(earlier, {})
-    held = {} if probs is None else _of_unvisited_states(named, probs)
+    likelihood = Likelihood(admit_devices(running, pool.readings, sensor_names), mid_track=True)
+    pool = cut_at_gaps(pool) if likelihood.starts_anywhere else pool
+    wild = outliers(likelihood, configured, pool)
+    if (pool := pool.keeping(~wild)).rows < FIRST_REFIT // 2:
+        return None
 
-    if not (estimate := _solve(problem, held)):
+    trial, burn_in = _Trial(likelihood, pool), find_burn_in(likelihood, pool)
+    if running.models:
+        resting = {key: True for key in running.parameters if all_parked and not key.startswith("sensors.")}
+        candidates = [*filter(None, [_candidate(likelihood, configured, trial, burn_in, resting)])]
+    else:
+        candidates = _chain_candidates(likelihood, configured, trial, burn_in)
+    if not (best := max(candidates, key=lambda each: each.gain, default=None)):
+        return None
+    climb = best.estimate.climb
+    facts = {
+        "loglik": climb.end.loglik,
+        "gain": best.gain,
+        "iterations": len(climb.trace) - 1,
+        "converged": climb.converged,
+        "targets": len(windows.lengths),
+        "observations": pool.rows,
+        "outliers": int(wild.sum()),
+        "burn_in": burn_in,
+    }
+    return revise(best.estimate.problem.likelihood.named, best.estimate.values), with_nulls(best.errors), facts
+
+
+def _chain_candidates(running: Likelihood, configured: NamedModel, trial: _Trial, burn_in: int) -> list[_Candidate]:
+    """From the running model; and from the config too, if that finds a state which the running model has lost."""
+    fresh = Likelihood(
+        revise(configured, {"chain.start": running.named.parameters["chain.start"].value}), mid_track=True
+    )
+    candidates, known = [], np.zeros(len(configured.labels), bool)
+    for likelihood in running, fresh:
+        probs = likelihood.state_probabilities(trial.earlier, {})
+        if ((seen := visited(configured, trial.earlier, probs)) & ~known).any():
+            found = _candidate(likelihood, configured, trial, burn_in, of_states(configured, ~seen))
+            if found and keeps_names(probs, likelihood.state_probabilities(trial.earlier, found.estimate.values)):
+                candidates.append(found)
+        known |= seen
+        if known.all():
+            break
+    return candidates
+
+
+def _candidate(
+    likelihood: Likelihood, configured: NamedModel, trial: _Trial, burn_in: int, held: dict[str, Any]
+) -> _Candidate | None:
+    unknowns = find_unknowns(likelihood.named, configured, RANGES)
+    unknowns.pop("chain.start", None)
+    problem = Problem(likelihood, configured, unknowns, trial.earlier, burn_in, _PRIOR_WEIGHT)
+    if not (estimate := _solve(problem, held)) or not (gain := trial.gain(estimate)) > 0:
         return None
     errors = estimate.errors or {}
     if doubtful := _doubtful(estimate):
         held = held | {key: held.get(key, False) | marked for key, marked in doubtful.items()}
-        if not (estimate := _solve(problem, held)):
+        if not (estimate := _solve(problem, held)) or not (gain := trial.gain(estimate)) > 0:
             return None
-    if probs is not None and not _keeps_names(probs, likelihood.state_probabilities(earlier, estimate.values)):
-        return None
-    if not (gain := _gain(likelihood, estimate.values, pool, recent)) > 0:
-        return None
-
     errors = {
         key: np.where(each.free & held.get(key, False), np.nan, errors.get(key, 0.0))
         for key, each in unknowns.items()
         if each.free.any() and errors
     }
-    facts = {
-        "loglik": estimate.climb.end.loglik,
-        "gain": gain,
-        "iterations": len(estimate.climb.trace) - 1,
-        "converged": estimate.climb.converged,
-        "targets": len(windows.lengths),
-        "observations": pool.rows,
-        "outliers": windows.rows - pool.rows,
-        "burn_in": burn_in,
-    }
-    return revise(named, estimate.values), with_nulls(errors), facts
+    return _Candidate(estimate, errors, gain)
 
 
 def _from_sightings(configured: NamedModel, named: NamedModel, sightings: Matrix) -> Estimate | None:
     """Each is a series of one observation, from a chain of its own."""
     likelihood, pool = Likelihood(named), Pool.of([sightings])
     pool = pool.cut_before(np.ones(pool.rows, bool))
-    pool = pool.keeping(np.isfinite(predict(likelihood.filter(), pool)))
-    recent = np.arange(pool.rows) >= (1 - _HELD_OUT) * pool.rows
+    trial = _Trial(likelihood, pool.keeping(np.isfinite(predict(likelihood.filter(), pool))))
     unknowns = {"chain.start": find_unknowns(named, configured, RANGES)["chain.start"]}
-    estimate = _solve(Problem(likelihood, configured, unknowns, pool.keeping(~recent), 0, len(named.labels)), {})
-    return estimate if estimate and _gain(likelihood, estimate.values, pool, recent) > 0 else None
+    estimate = _solve(Problem(likelihood, configured, unknowns, trial.earlier, 0, len(named.labels)), {})
+    return estimate if estimate and trial.gain(estimate) > 0 else None
 
 
 def _solve(problem: Problem, held: dict[str, Any]) -> Estimate | None:
     problem = replace(problem, unknowns=holding(problem.unknowns, held))
-    if not problem.space.freedom or not problem.pool.rows:
+    if not problem.pool.rows or not problem.space.freedom:
         return None
     estimate = problem.solve(_SAMPLED_EFFORT if problem.likelihood.sampled else _EFFORT)
     return estimate if np.isfinite(estimate.climb.end.loglik) else None
-
-
-def _gain(likelihood: Likelihood, values: Values, pool: Pool, recent: Flags) -> float:
-    """In the log density of the recent readings, which neither model was fitted to."""
-    with np.errstate(invalid="ignore"):
-        return float((predict(likelihood.filter(values), pool) - predict(likelihood.filter(), pool))[recent].sum())
-
-
-def _of_unvisited_states(named: NamedModel, probs: Numbers) -> dict[str, Mask]:
-    """Left free, a state that the windows never visit would be put to use on the tails of one that they do."""
-    count, rows = probs.shape
-    seen = ((probs > _SURE).sum(axis=1) >= max(_FEWEST_VISITS, rows / 500 / count)) | (probs.mean(axis=1) > 0.5 / count)
-    return {
-        key: ~seen.reshape(-1, *[1] * (parameter.value.ndim - 1))
-        for key, parameter in named.parameters.items()
-        if not seen.all()
-    }
-
-
-def _keeps_names(before: Numbers, after: Numbers) -> bool:
-    """Whether no two states would fit their old meanings better the other way round."""
-    overlap = before @ after.T
-    kept = np.diag(overlap)
-    return bool((overlap + overlap.T <= kept[:, None] + kept + 1).all())
 
 
 def _doubtful(estimate: Estimate) -> dict[str, Mask]:

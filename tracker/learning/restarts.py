@@ -5,22 +5,31 @@ from collections.abc import Mapping
 import numpy as np
 
 from engine.learning.coordinates import Unknown, coordinates_of
+from engine.learning.pool import Pool
 from engine.parameter import Kind, Numbers, Values
-from engine.structs import Integers, Matrix
+from engine.readings import values_of
+from engine.structs import Integers
 from tracker.config.named import NamedModel
+
+_SQUARE = "chain.transition", "chain.rates"
 
 
 def draw_start(
-    named: NamedModel, unknowns: Mapping[str, Unknown], values: Matrix, rng: np.random.Generator
+    named: NamedModel, unknowns: Mapping[str, Unknown], pool: Pool, rng: np.random.Generator
 ) -> dict[str, Numbers]:
-    """Each state begins at one of the readings, whose `values` are (value, row), with a share of their spread."""
+    """Each state begins at one of the readings, with a share of their spread, and lasts for some steps of theirs."""
+    assert named.chain
+    values, step = values_of(pool.readings), max(pool.usual_step, named.chain.tick)
     count, owners, drawn = len(named.labels), np.array(named.owners), {}
     rows = rng.integers(values.shape[1], size=count)
     for key, unknown in unknowns.items():
         table, _, name = key.rpartition(".")
         kind, value = unknown.parameter.kind, unknown.parameter.value
         own = values[owners == table.removeprefix("sensors.")]
-        if kind is Kind.PROBABILITIES:
+        if key in _SQUARE:
+            leaving = rng.dirichlet(np.full(count, 3.0), count) / (step * np.exp(rng.uniform(0.5, 4)))
+            guess = leaving if kind is Kind.RATE else np.eye(count) + leaving * named.chain.tick
+        elif kind is Kind.PROBABILITIES:
             guess = value + rng.dirichlet(np.ones(value.shape[-1]), value.shape[:-1])
         elif not own.size or np.isnan(own).all(axis=1).any():
             guess = value * np.exp(rng.normal(0, 0.7, value.shape))
@@ -65,11 +74,11 @@ def _matching(named: NamedModel, values: Values) -> Integers:
         parameter = named.parameters[key]
         if key.startswith("sensors.") and not named.config.learning.bounds:
             before, after = parameter.value.reshape(count, 1, -1), value.reshape(count, -1)
-            gaps = (before - after) ** 2 / (after.var(axis=0) + before.var(axis=0) + 1e-300)
-            cost += gaps.sum(axis=-1) * (0.01 if parameter.kind.is_noise else 1.0) * before.var(axis=0).any()
+            differ = np.ptp(before[:, 0], axis=0) > 0
+            gaps = (before - after)[..., differ] ** 2 / (after.var(axis=0) + before[:, 0].var(axis=0))[differ]
+            cost += gaps.sum(axis=-1) * (0.01 if parameter.kind.is_noise else 1.0)
     return np.asarray(linear_sum_assignment(cost - 1e-12 * np.eye(count))[1])
 
 
 def _relabelled(values: Values, order: Integers) -> dict[str, Numbers]:
-    square = "chain.transition", "chain.rates"
-    return {key: value[order][:, order] if key in square else value[order] for key, value in values.items()}
+    return {key: value[order][:, order] if key in _SQUARE else value[order] for key, value in values.items()}

@@ -41,6 +41,7 @@ class Schedule:
         self.windows = Windows.create(bank, section.targets, section.window, 0 if named.models else _SIGHTINGS)
         self.rows_until_check = self._due_at = self._sightings_due_at = FIRST_REFIT
         self._bank, self._starts_anywhere = bank, likelihood.starts_anywhere
+        self._refitted_at = 0
         self._origins: dict[int, list[Vector]] = {}
         # A refit without an exact E-step costs tens of passes, and waits at first for the stream to double.
         self._growth = 1 / 4 if likelihood.needs_no_burn_in or not named.models else 1
@@ -54,15 +55,16 @@ class Schedule:
     def plan_next_check(self) -> None:
         # Each sampled target gives one row in a round of all targets; checking more often finds nothing new.
         windows = self.windows
-        rows = self._due_at - windows.logged
+        rows = min(self._due_at - windows.logged, windows.length // 2)
         if len(windows.sightings):
             rows = min(rows, self._sightings_due_at - windows.started)
         self.rows_until_check = max(rows, min(windows.started, 4096), FIRST_REFIT // 4)
 
     def take_job(self, running: Parameters, sensor_names: Mapping[float, str]) -> Job | None:
         windows, pool, sightings = self.windows, None, None
-        if windows.logged >= self._due_at:
-            series = windows.series()
+        # When most targets have left, the rest do not wait for as many observations as they all gave.
+        if windows.logged >= self._due_at or windows.filled_since > self._refitted_at:
+            series, self._refitted_at = windows.series(), windows.logged
             content = sum(each.shape[1] for each in series.values())
             self._due_at = windows.logged + max(FIRST_REFIT, min(int(windows.logged * self._growth), content // 2))
             pool = self._pool(series)
@@ -78,9 +80,8 @@ class Schedule:
         begun = (
             [(each, np.full(1, np.nan)) for each in series.values()] if self._starts_anywhere else self._begin(series)
         )
-        begun.sort(key=lambda pair: -pair[0][TIME, -1])
-        fitting = np.cumsum([window.shape[1] for window, _ in begun]) <= self._most_rows
-        windows, origins = zip(*begun[: max(fitting.sum(), 1)], strict=True) if begun else ((), ())
+        fitting = np.cumsum([window.shape[1] for window, _ in reversed(begun)]) <= self._most_rows
+        windows, origins = zip(*begun[-max(fitting.sum(), 1) :], strict=True) if begun else ((), ())
         return Pool.of(windows, np.array(origins)) if windows else None
 
     def _begin(self, series: dict[int, Matrix]) -> list[tuple[Matrix, Vector]]:
