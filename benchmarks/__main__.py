@@ -20,8 +20,8 @@ JOBS = [
     (partial(nonlinear.run, "ekf"), 10_000),
     (partial(nonlinear.run, "ukf"), 10_000),
     (imm.run, 10_000),
-    (partial(fitting.hmm, "hmmlearn"), 10_000),
-    (partial(fitting.hmm, "dynamax"), 10_000),
+    (partial(fitting.hmm, "hmmlearn"), 100_000),
+    (partial(fitting.hmm, "dynamax"), 100_000),
     (fitting.local_level, 10_000),
     (fitting.constant_velocity_model, 10_000),
 ]

@@ -38,8 +38,9 @@ def hmm(peer_name, steps):
     climb = (_hmmlearn if peer_name == "hmmlearn" else _dynamax)(y[:, None])
     history = np.array(climb(1000))
     # dynamax's weakest prior on a variance still counts as a few observations.
-    assert -CLOSE < ours(0) - history[-1] < (CLOSE if peer_name == "hmmlearn" else 400 / steps)
-    iterations = int(np.argmax(abs(history[-1] - history) < CLOSE))
+    close = max(CLOSE, 1e-11 * steps)
+    assert -close < ours(0) - history[-1] < (close if peer_name == "hmmlearn" else 400 / steps)
+    iterations = int(np.argmax(abs(history[-1] - history) < close))
     mine, other = race(ours, lambda _: climb(iterations), range(5), steps)
     return Result(
         f"fit, {steps:,} steps of regimes", "step", mine, peer_name, other, 3 if peer_name == "hmmlearn" else 2
