@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: install demo test lint bench pins
+.PHONY: install demo test lint bench soak pins
 
 install: .venv/installed
 
@@ -21,6 +21,13 @@ lint: .venv/dev
 bench: .venv/bench
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks
+
+# A hundred kills, ten million observations, and a minute of fuzzing for each reader.
+soak: .venv/dev
+	KILLS=34 $(BIN)/pytest tests/test_crashes.py -k kill -rP
+	$(BIN)/python -m benchmarks.soak
+	$(PIP) atheris
+	for reader in messages journal; do $(BIN)/python -m tests.fuzz $$reader -max_total_time=60 || exit; done
 
 # Resolves pyproject.toml again; needs uv.
 COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate

@@ -1,18 +1,21 @@
 """Every target's storage, in arrays of fixed capacity, and the index from keys to slots."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.jit import entry, inline
+from engine.jit import entry, inline, kernel
 from engine.random import mix
 from engine.readings import reading_size
-from engine.structs import Integers, Matrix, Struct
+from engine.structs import Flags, Integers, Matrix, Struct
 
 NO_SLOT = -1
 TIES = 24
+USED, VACANT, NEWCOMERS, EVICTED = range(4)
+"""How many slots were ever used, are free again, and hold a target seen once; and how many such gave way."""
 
 TRACK = np.dtype(
     [
@@ -39,7 +42,12 @@ class Bank(Struct):
     depth: int
     late_observations: int
     lateness: float
-    used: Integers
+    tally: Integers
+    """By USED, VACANT, NEWCOMERS and EVICTED."""
+    spare: Annotated[NDArray[np.int32], numba.int32[::1]]
+    """From the front, the slots of targets that were seen only once; from the back, those that were vacated."""
+    place: Annotated[NDArray[np.int32], numba.int32[::1]]
+    """For each slot, its place among those newcomers plus one, or zero."""
     index: Annotated[NDArray[np.int32], numba.int32[::1]]
     """Open addressing: a slot plus one, or zero."""
     tracks: Annotated[NDArray[Any], numba.from_dtype(TRACK)[::1]]
@@ -61,7 +69,9 @@ class Bank(Struct):
             depth=depth,
             late_observations=late_observations,
             lateness=lateness,
-            used=np.zeros(1, np.int64),
+            tally=np.zeros(4, np.int64),
+            spare=np.zeros(capacity, np.int32),
+            place=np.zeros(capacity, np.int32),
             index=np.zeros(1 << (2 * capacity - 1).bit_length(), np.int32),
             tracks=np.zeros(capacity, TRACK),
             ties=np.zeros((capacity, TIES), np.int32),
@@ -75,13 +85,32 @@ class Bank(Struct):
         """A copy of all that belongs to these targets, each array indexed by target first."""
         return {name: array[slots] for name, array in self._by_slot().items()}
 
-    def restore(self, exported: dict[str, NDArray[Any]]) -> None:
-        """Take in targets from a bank of the same model and depth."""
-        slots = [find_slot(self, key, True) for key in exported["tracks"]["key"]]
-        if NO_SLOT in slots:
+    def restore(self, exported: dict[str, NDArray[Any]]) -> Integers:
+        """Take in targets from a bank of the same model and depth. Returns their slots."""
+        if len(slots := np.zeros(len(exported["tracks"]), np.int64)) > self.room:
             raise ValueError(f"no room for {len(slots)} more targets")
+        _admit_all(self, exported["tracks"]["key"].copy(), exported["tracks"]["count"] > 1, slots)
         for name, array in self._by_slot().items():
             array[slots] = exported[name]
+        return slots
+
+    @property
+    def room(self) -> int:
+        return int(len(self.tracks) - self.tally[USED] + self.tally[VACANT])
+
+    @property
+    def nbytes(self) -> int:
+        """When full."""
+        return sum(each.nbytes for each in vars(self).values() if isinstance(each, np.ndarray))
+
+    def arrays(self) -> Iterator[NDArray[Any]]:
+        """Contiguous views of all that is in use. They follow the tally, so it comes first."""
+        yield self.tally
+        yield from (self.index, self.spare, self.place)
+        used = int(self.tally[USED])
+        yield from (self.tracks[:used], self.ties[:used])
+        for ring in self.absorbed, self.readings, self.states:
+            yield from (ring[first : first + used] for first in range(0, len(ring), len(self.tracks)))
 
     def _by_slot(self) -> dict[str, NDArray[Any]]:
         rings = {"absorbed": self.absorbed, "readings": self.readings, "states": self.states}
@@ -96,23 +125,81 @@ def ring_row(bank: Bank, slot: int, number: int) -> int:
 
 
 @inline
-def slot_of(bank: Bank, key: int, create: bool) -> int:
+def _position(bank: Bank, key: int) -> int:
+    """In the index: of the key, or of the gap where it would go."""
     mask = len(bank.index) - 1
-    place = mix(key, 0) & mask
-    while bank.index[place]:
-        slot = int(bank.index[place] - 1)
-        if bank.tracks[slot]["key"] == key:
-            return slot
-        place = (place + 1) & mask
-    slot = int(bank.used[0])
-    if not create or slot == len(bank.tracks):
+    position = mix(key, 0) & mask
+    while bank.index[position] and bank.tracks[bank.index[position] - 1]["key"] != key:
+        position = (position + 1) & mask
+    return position
+
+
+@inline
+def slot_of(bank: Bank, key: int) -> int:
+    return int(bank.index[_position(bank, key)]) - 1
+
+
+@kernel
+def admit(bank: Bank, key: int) -> int:
+    """A slot for a new key, as a newcomer; NO_SLOT if the bank is full."""
+    tally = bank.tally
+    if tally[VACANT]:
+        slot = int(bank.spare[len(bank.spare) - tally[VACANT]])
+        tally[VACANT] -= 1
+    elif tally[USED] < len(bank.tracks):
+        slot = int(tally[USED])
+        tally[USED] += 1
+    else:
         return NO_SLOT
-    bank.used[0] = bank.index[place] = slot + 1
-    bank.tracks[slot]["key"] = key
+    track, bank.index[_position(bank, key)] = bank.tracks[slot], slot + 1
+    track["key"], track["count"], track["absorbed"], track["oldest"], track["ties"] = key, 0, 0, 0, 0
+    bank.spare[tally[NEWCOMERS]] = slot
+    bank.place[slot] = tally[NEWCOMERS] = tally[NEWCOMERS] + 1
     return slot
 
 
+@inline
+def establish(bank: Bank, slot: int) -> None:
+    if bank.place[slot]:
+        bank.tally[NEWCOMERS] -= 1
+        last = bank.spare[bank.tally[NEWCOMERS]]
+        bank.spare[bank.place[slot] - 1], bank.place[last] = last, bank.place[slot]
+        bank.place[slot] = 0
+
+
+@inline
+def next_to_go(bank: Bank) -> int:
+    """A newcomer at random. Were it the oldest, one target too many, reporting in turn, would keep all of them new."""
+    if not bank.tally[NEWCOMERS]:
+        return NO_SLOT
+    return int(bank.spare[(mix(bank.tally[EVICTED], 1) & 0x7FFFFFFF) % bank.tally[NEWCOMERS]])
+
+
+@kernel
+def vacate(bank: Bank, slot: int) -> None:
+    establish(bank, slot)
+    bank.tally[VACANT] += 1
+    bank.spare[len(bank.spare) - bank.tally[VACANT]] = slot
+    mask, gap = len(bank.index) - 1, _position(bank, bank.tracks[slot]["key"])
+    position = (gap + 1) & mask
+    # Close the gap with each later entry that would otherwise be cut off from its home.
+    while bank.index[position]:
+        home = mix(bank.tracks[bank.index[position] - 1]["key"], 0) & mask
+        if (position - home) & mask >= (position - gap) & mask:
+            bank.index[gap], gap = bank.index[position], position
+        position = (position + 1) & mask
+    bank.index[gap] = 0
+
+
 @entry
-def find_slot(bank: Bank, key: int, create: bool) -> int:
-    """The key's slot, or NO_SLOT if it has none and none is to be, or can be, created."""
-    return slot_of(bank, key, create)
+def vacate_all(bank: Bank, slots: Integers) -> None:
+    for slot in slots:
+        vacate(bank, slot)
+
+
+@entry
+def _admit_all(bank: Bank, keys: Integers, established: Flags, slots: Integers) -> None:
+    for row in range(len(keys)):
+        slots[row] = admit(bank, keys[row])
+        if established[row]:
+            establish(bank, slots[row])

@@ -1,15 +1,19 @@
 """The engine's front door: absorb a batch of readings."""
 
+from typing import TypeVar
+
 import numpy as np
 
-from engine.bank import NO_SLOT, Bank, slot_of
+from engine.bank import EVICTED, NO_SLOT, Bank, admit, establish, next_to_go, slot_of, vacate
 from engine.filter import Filter
-from engine.jit import entry, kernel
+from engine.jit import entry, kernel, shared
 from engine.readings import Outcome
 from engine.reporting import FixedLag, report, report_smoothed
 from engine.screening import Limits, new_stream, screen
 from engine.structs import Codes, Integers, Matrix, Struct, Vector
 from engine.timeline import Insertions, insert
+
+Slot = TypeVar("Slot", int, Integers)
 
 _PART = 4096
 
@@ -50,6 +54,7 @@ def absorb(
     readings: Matrix,
     outcomes: Codes,
     summaries: Matrix,
+    slots: Integers,
     start: int,
     stop: int,
     latest: float,
@@ -57,14 +62,18 @@ def absorb(
     """Absorb those of the rows `start` to `stop` whose outcome is APPLIED, each target's in the order given.
 
     `readings` is (field, row). Unless `summaries` is empty, each absorbed row gets there the posterior
-    of its target just after it. `latest` is the last credible stamp, or NaN where no clock is read.
+    of its target just after it. Unless `slots` is, each row that reaches a target gets there its slot,
+    or `taken(slot)` if the slot has just become that target's.
+    `latest` is the last credible stamp, or NaN where no clock is read.
     """
     screen(intake.limits, intake.stream, keys, readings, outcomes, start, stop, latest)
     width, pending = len(filter.block.dt), intake.pending
-    for base in range(start, stop, _PART):
-        end = min(base + _PART, stop)
-        first = 0
-        for wave in range(_schedule(intake, keys[base:end], outcomes[base:end])):
+    end = start
+    while end < stop:
+        base, first = end, 0
+        waves, rows = _schedule(intake, keys[base : min(base + _PART, stop)], outcomes[base:], slots[base:])
+        end += rows
+        for wave in range(waves):
             while first < intake.wave_ends[wave]:
                 chosen = intake.order[first : min(first + width, intake.wave_ends[wave])]
                 for lane in range(len(chosen)):
@@ -72,25 +81,66 @@ def absorb(
                 insert(intake.bank, filter, pending, readings, outcomes, len(chosen))
                 lanes = _keep_changed(intake, chosen, base, outcomes) if len(summaries) else 0
                 if lanes:
-                    report(intake.bank, filter, intake.horizons, pending.slot, pending.row, summaries, lanes)
-                    if intake.fixed_lag.lag:
-                        report_smoothed(
-                            intake.bank, filter, intake.fixed_lag, pending.slot, pending.row, summaries, lanes
-                        )
+                    _report(intake, filter, summaries, lanes)
                 first += len(chosen)
 
 
+@entry
+def summarise_slots(intake: Intake, filter: Filter, slots: Integers, summaries: Matrix) -> None:
+    """The newest posterior of each of these targets, whose tracks must have begun."""
+    pending, width = intake.pending, len(filter.block.dt)
+    for first in range(0, len(slots), width):
+        lanes = min(width, len(slots) - first)
+        for lane in range(lanes):
+            pending.slot[lane], pending.row[lane] = slots[first + lane], first + lane
+        _report(intake, filter, summaries, lanes)
+
+
+@shared
+def taken(slot: Slot) -> Slot:
+    """Below NO_SLOT, and its own inverse."""
+    return NO_SLOT - 1 - slot
+
+
 @kernel
-def _schedule(intake: Intake, keys: Integers, outcomes: Codes) -> int:
-    """Sort rows into waves: every target's first row, then its second, and so on. Returns how many."""
-    tracks, slots, waves, ends, count = intake.bank.tracks, intake.slots, intake.waves, intake.wave_ends, 0
+def _report(intake: Intake, filter: Filter, summaries: Matrix, n: int) -> None:
+    pending = intake.pending
+    report(intake.bank, filter, intake.horizons, pending.slot, pending.row, summaries, n)
+    if intake.fixed_lag.lag:
+        report_smoothed(intake.bank, filter, intake.fixed_lag, pending.slot, pending.row, summaries, n)
+
+
+@kernel
+def _schedule(intake: Intake, keys: Integers, outcomes: Codes, given: Integers) -> tuple[int, int]:
+    """Sort rows into waves: every target's first row, then its second, and so on. Returns how many waves, and rows.
+
+    A full bank makes room by evicting a target that was seen only once. If that one's row is still to be absorbed,
+    the part ends there.
+    """
+    bank, rows = intake.bank, len(keys)
+    tracks, slots, waves, ends, count = bank.tracks, intake.slots, intake.waves, intake.wave_ends, 0
     for row in range(len(keys)):
         slots[row] = NO_SLOT
         if outcomes[row] == Outcome.APPLIED:
-            slots[row] = slot_of(intake.bank, keys[row], True)
-            if slots[row] == NO_SLOT:
-                outcomes[row] = Outcome.AT_CAPACITY
-                continue
+            slot = slots[row] = slot_of(bank, keys[row])
+            if slot != NO_SLOT:
+                establish(bank, slot)
+            else:
+                slots[row] = admit(bank, keys[row])
+                leaving = next_to_go(bank) if slots[row] == NO_SLOT else NO_SLOT
+                if leaving != NO_SLOT:
+                    if tracks[leaving]["waves"]:
+                        rows = row
+                        break
+                    vacate(bank, leaving)
+                    bank.tally[EVICTED] += 1
+                    slots[row] = admit(bank, keys[row])
+                if slots[row] == NO_SLOT:
+                    outcomes[row] = Outcome.AT_CAPACITY
+                    continue
+                slot = taken(slots[row])
+            if len(given):
+                given[row] = slot
             wave = waves[row] = tracks[slots[row]]["waves"]
             tracks[slots[row]]["waves"] += 1
             if wave == count:
@@ -100,12 +150,12 @@ def _schedule(intake: Intake, keys: Integers, outcomes: Codes) -> int:
     begin = 0
     for wave in range(count):
         begin, ends[wave] = begin + ends[wave], begin
-    for row in range(len(keys)):
+    for row in range(rows):
         if slots[row] != NO_SLOT:
             tracks[slots[row]]["waves"] = 0
             intake.order[ends[waves[row]]] = row
             ends[waves[row]] += 1
-    return count
+    return count, rows
 
 
 @kernel

@@ -84,7 +84,7 @@ def report_smoothed(
 @entry
 def take_snapshot(bank: Bank, key: int, snapshot: Vector) -> int:
     """Copy the start of a summary and then the target's state, to be summarised later or never. Returns its slot."""
-    slot = slot_of(bank, key, False)
+    slot = slot_of(bank, key)
     if slot == NO_SLOT or not bank.tracks[slot]["absorbed"]:
         return NO_SLOT
     state = bank.states[_write_header(bank, slot, snapshot)]

@@ -49,6 +49,11 @@ class Mosquitto:
             self.process.wait()
 
 
+@pytest.fixture(autouse=True)
+def _own_state_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "usual-state"))
+
+
 @pytest.fixture
 def mosquitto(tmp_path):
     """Not yet started."""

@@ -55,7 +55,7 @@ async def test_walk_targets_end_on_the_conditioned_joint_gaussian(broker):
         assert [posterior["n"] for posterior in found] == list(range(1, 601))
         last = found[-1]["mean"]["x"], found[-1]["cov"][0][0], sum(posterior["loglik"] for posterior in found)
         assert last == pytest.approx(oracles.walk_posterior(t[:, i], x[:, i]), rel=1e-8)
-        assert user.all(f"event/{i}") == [{"event": "started", "id": str(i), "t": t[0, i]}]
+        assert user.all(f"event/{i}") == [{"event": "started", "id": str(i), "t": t[0, i], "seq": i + 1}]
 
 
 @pytest.mark.parametrize("noise", [6, 12])

@@ -144,7 +144,7 @@ def test_the_clock_marks_old_fixes_stale_and_refuses_future_ones():
     now = 1767225600
     pipeline, [refusal] = feed({"id": ["old", "ahead", "fresh"], "t": [now - 7200, now + 86400, now], "x": 0}, now=now)
     assert (refusal.id, refusal.outcome.name) == ("ahead", "FUTURE")
-    assert [(p["id"], p.get("stale")) for p in pipeline.take_posteriors(9)] == [("old", True), ("fresh", None)]
+    assert [(p["id"], p.get("stale")) for p in pipeline.take_posteriors(9, now)] == [("old", True), ("fresh", None)]
 
 
 @given(st.text(min_size=1))
@@ -169,8 +169,8 @@ def test_a_flood_of_one_refusal_is_limited_and_hides_no_other():
     outbox = Outbox(pipeline)
     for refusal in refusals:
         outbox.reject(refusal, now=0)
-    notices = [strict_json(message.payload) for message in outbox.take(0, 0)]
+    notices = [strict_json(message.payload) for message in outbox.take(0, 0, 0)]
     assert len(notices) == 51
     assert notices[-1]["counts"] == {"started": 1, "duplicate": 999, "bad_value": 1}
     outbox.reject(refusals[0], now=1)
-    assert len(outbox.take(0, 0)) == 1
+    assert len(outbox.take(0, 0, 0)) == 1

@@ -145,9 +145,9 @@ def test_a_lone_stamp_months_ahead_is_refused_but_a_stream_may_move_on():
     assert list(np.flatnonzero(outcomes == Outcome.FUTURE)) == [2, 3]
 
 
-def test_targets_past_the_capacity_are_refused_and_the_others_go_on():
-    outcomes = tracker("walk", targets={"capacity": 2}).update_many([1, 2, 3, 1], [0, 0, 0, 1], x=0)
-    assert list(outcomes) == [Outcome.STARTED, Outcome.STARTED, Outcome.AT_CAPACITY, Outcome.APPLIED]
+def test_with_no_place_but_those_of_established_targets_a_new_one_is_refused_and_the_others_go_on():
+    outcomes = tracker("walk", targets={"capacity": 2}).update_many([1, 2, 1, 2, 3, 1], [0, 0, 1, 1, 2, 2], x=0)
+    assert list(outcomes[-2:]) == [Outcome.AT_CAPACITY, Outcome.APPLIED]
 
 
 @pytest.mark.parametrize("name", ["plane", "radar"])
@@ -162,6 +162,4 @@ def test_targets_can_move_to_another_bank_with_their_history(name):
 
 
 def test_a_plane_target_takes_at_most_2_kib():
-    bank = Tracking(config("plane"), refits_inline=True).bank
-    arrays = bank.index, bank.tracks, bank.ties, bank.absorbed, bank.readings, bank.states
-    assert sum(array.nbytes for array in arrays) / 100_000 <= 2048
+    assert Tracking(config("plane"), refits_inline=True).bank.nbytes / 100_000 <= 2048

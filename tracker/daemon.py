@@ -2,144 +2,186 @@
 
 import asyncio
 import gc
+import itertools
 import logging
-import secrets
 import time
-from contextlib import suppress
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
 
+from tracker import systemd
 from tracker.bus.address import Address
-from tracker.bus.connection import Connection, Handlers, HandshakeError
 from tracker.config.schema import Config
+from tracker.errors import ConfigError, TrackerError
 from tracker.learner import Learner
+from tracker.link import Link
 from tracker.pipeline import Pipeline, format_counts
 from tracker.publish.outbox import Outbox
-from tracker.state.parameters import ParameterStore
+from tracker.state.deliveries import Delivery
+from tracker.state.directory import Directory
+from tracker.state.store import Store
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY, _LONGEST_RETRY = 0.25, 5.0
-_DRAIN_SECONDS = 3.0
-_REPORT_SECONDS = 60.0
+_TICK_SECONDS, _REPORT_SECONDS, _LONGEST_REST = 0.25, 60.0, 5.0
+_MOST_EVENTS = 10_000
+"""Unconfirmed, beyond which no more messages are taken."""
 
 
 class Daemon:
-    def __init__(self, config: Config, learner: Learner | None, state_dir: Path | None) -> None:
-        self._store = ParameterStore(state_dir, config) if state_dir else None
-        self.pipeline = Pipeline(config, refits_inline=False)
-        self.online = asyncio.Event()
+    def __init__(self, config: Config, learner: Learner | None, directory: Directory) -> None:
+        self.incidents = Counter[str]()
+        self.store = Store(directory, config, self.incidents)
+        self.blocked: str | None = None
+        """Why the journal cannot be written, while it cannot."""
+        self._service, self._directory, self._learner = config.service, directory, learner
         self._outbox = Outbox(self.pipeline)
-        self._learner = learner
+        self.link = Link(self._outbox, directory.client_id(), self.store.state.deliveries, self._absorb, self.incidents)
         self._absorbed = asyncio.Event()
-        self._connection: Connection | None = None
-        self._client_id = f"trackerd-{config.name}-{secrets.token_hex(4)}"
-        tracking = self.pipeline.tracking
-        if self._store and tracking.schedule:
-            tracking.adopt(self._store.load(tracking.configured) or tracking.parameters)
-            tracking.schedule.wait_to_match(tracking.parameters)
+        self._learning: asyncio.Task[None] | None = None
         # The compiler's hundreds of thousands of objects would make each full collection a pause.
+        gc.collect()
         gc.freeze()
 
-    async def run(self, address: Address, stop: asyncio.Event) -> None:
-        """Serve until `stop` is set, then send what is waiting and go offline."""
-        work = [self._stay_connected(address), self._report_overload()]
-        if self._learner:
-            work.append(self._learn(self._learner))
-        tasks = [*map(asyncio.create_task, work), asyncio.create_task(stop.wait())]
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.store.state.pipeline
+
+    async def run(self, address: Address, stop: asyncio.Event, reloads: "asyncio.Queue[Callable[[], Config]]") -> None:
+        """Serve until `stop` is set, then send what is waiting, go offline and write a checkpoint."""
+        work = self._connect(address), self._keep_time(), self._report_overload(), self._reload(reloads), stop.wait()
+        tasks = [asyncio.ensure_future(each) for each in work]
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
+            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
                 task.result()
-            await self._go_offline()
+            systemd.notify("STOPPING=1")
+            await self.link.go_offline()
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            if self._learner:
-                self._learner.close()
+            self._stop_learning()
+        self._journalled(lambda: self.store.tick(time.time()))
+        self.store.tend_checkpoints(finally_=True)
         log.info("stopped: %s", format_counts(self.pipeline.counts()))
 
-    async def _stay_connected(self, address: Address) -> None:
+    async def _connect(self, address: Address) -> None:
         if self._learner:
             await self._learner.ready()
-        topics, delay, version_5, complaint = self.pipeline.topics, _FIRST_RETRY, address.may_speak_5, ""
-        handlers = Handlers(self._receive, self._absorb, self._outbox.take)
-        while True:
-            will = topics.status_message(online=False)
-            self._connection = connection = Connection(address, self._client_id, will, handlers, version_5=version_5)
-            try:
-                await connection.open(topics.inputs)
-                self._outbox.announce_model()
-                self._outbox.announce_status(online=True)
-                connection.flush()
-                self.online.set()
-                log.info("online at %s: send observations to %s", address, topics.observations)
-                delay, complaint = _FIRST_RETRY, ""
-                await connection.keep_alive()
-                log.warning("lost the connection to %s; reconnecting", address)
-            except OSError as error:
-                if isinstance(error, HandshakeError) and version_5:
-                    version_5 = False
-                    continue
-                if complaint != (complaint := str(error.strerror or error)):
-                    log.warning("waiting for the broker at %s: %s", address, complaint)
-            finally:
-                self.online.clear()
-                connection.close()
-            await asyncio.sleep(delay)
-            delay, version_5 = min(2 * delay, _LONGEST_RETRY), address.may_speak_5
+            self._learning = asyncio.create_task(self._learn(self._learner))
+        systemd.notify("READY=1")
+        await self.link.stay_connected(address, self._service.keepalive_seconds)
 
-    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
-        topics = self.pipeline.topics
-        # amqtt sends a new client the retained messages of other clients' subscriptions.
-        if topics.is_input(topic):
-            # A retained message may be of any age, so its arrival says nothing of its time.
-            self.pipeline.receive(topic, payload, topics.id_in(topic), None if retained else time.time())
+    def _absorb(self, deliveries: list[Delivery]) -> bool:
+        """Whether they are safe."""
+        pipeline, now = self.pipeline, time.time()
 
-    def _absorb(self) -> None:
-        while self.pipeline.unabsorbed:
-            now = time.time()
-            for refusal in self.pipeline.advance(now):
+        def absorb() -> None:
+            # amqtt sends a new client the retained messages of other clients' subscriptions.
+            for refusal in self.store.absorb(
+                [each for each in deliveries if pipeline.topics.is_input(each.topic)], now
+            ):
                 self._outbox.reject(refusal, now)
+
+        if len(pipeline.roster.events) > _MOST_EVENTS or not self._journalled(absorb):
+            return False
         self._absorbed.set()
+        self.link.flush()
+        return True
+
+    def _journalled(self, change: Callable[[], None]) -> bool:
+        before = self.store.records
+        try:
+            change()
+        except OSError as error:
+            if not self.blocked:
+                log.error(
+                    "cannot write the journal in %s: %s; nothing is acknowledged until it can be",
+                    self._directory.path,
+                    error.strerror,
+                )
+            self.blocked = str(error.strerror)
+            return False
+        if self.blocked and self.store.records > before:
+            log.info("the journal can be written again")
+            self.blocked = None
+        return True
+
+    async def _keep_time(self) -> None:
+        before = time.monotonic()
+        for number in itertools.count():
+            await asyncio.sleep(_TICK_SECONDS)
+            elapsed = -before + (before := time.monotonic())
+            if self.link.online.is_set() and not self.link.is_held:
+                # After a stall the messages of that time are still unread, so it was no silence of the targets'.
+                self.pipeline.roster.clock += min(elapsed, 4 * _TICK_SECONDS)
+            if not number % 4:
+                self._journalled(lambda: self.store.tick(time.time()))
+                systemd.notify("WATCHDOG=1")
+            self.store.tend_checkpoints()
+            self.link.tick()
+            if self._learning and self._learning.done():
+                self._learning.result()
 
     async def _learn(self, learner: Learner) -> None:
         tracking = self.pipeline.tracking
-        while await self._absorbed.wait():
-            self._absorbed.clear()
+        while True:
             if not (job := tracking.take_job()):
+                self._absorbed.clear()
+                await self._absorbed.wait()
                 continue
-            began = time.monotonic()
-            if parameters := await learner.refit(job):
-                if self._store:
-                    await asyncio.to_thread(self._store.save, parameters)
-                tracking.adopt(parameters)
+            began, replaced = time.monotonic(), learner.replaced
+            parameters = await learner.refit(job)
+            self.incidents["learner_replaced"] += learner.replaced - replaced
+            if parameters and self._journalled(partial(self.store.adopt, parameters)):
                 self._outbox.announce_model()
-                self._flush()
+                self.link.flush()
             # Resting as long as it worked holds learning to half a core.
-            await asyncio.sleep(min(time.monotonic() - began, _LONGEST_RETRY))
+            await asyncio.sleep(min(time.monotonic() - began, _LONGEST_REST))
+
+    def _stop_learning(self) -> None:
+        if self._learning:
+            self._learning.cancel()
+        if self._learner:
+            self._learner.close()
+        self._learning = self._learner = None
+
+    async def _reload(self, reloads: "asyncio.Queue[Callable[[], Config]]") -> None:
+        while True:
+            load = await reloads.get()
+            try:
+                # A new kind of model must be compiled, and tracking goes on meanwhile.
+                new = await asyncio.to_thread(self._prepare, load)
+            except Exception as error:
+                log.error("the config is not reloaded, and the running one stays: %s", error)
+                self.incidents["bad_config"] += 1
+                continue
+            if self._journalled(partial(self.store.reconfigure, new)):
+                self._stop_learning()
+                if new.config.learning.enabled:
+                    self._learner = Learner(new.config)
+                    self._learning = asyncio.create_task(self._learn(self._learner))
+                self._outbox.pipeline = new
+                self._outbox.announce_all()
+                log.info("reloaded the config, with %d targets", len(new.roster.present))
+
+    def _prepare(self, load: Callable[[], Config]) -> Pipeline:
+        config = load()
+        if config.name != self.pipeline.config.name:
+            raise ConfigError("name: another name is another tracker, and takes a restart")
+        if config.service != self._service:
+            log.warning("changes to [service] take effect at the next restart")
+        return Pipeline(config, refits_inline=False)
 
     async def _report_overload(self) -> None:
-        reported = 0
+        reported = self.pipeline.backlog.merged, self.pipeline.roster.ended["evicted"]
         while True:
             await asyncio.sleep(_REPORT_SECONDS)
-            if (merged := self.pipeline.backlog.merged) > reported:
-                log.warning("under load, %d posteriors gave way to newer ones of the same target", merged - reported)
-            reported = merged
-
-    async def _go_offline(self) -> None:
-        if self.online.is_set():
-            await self._drain()
-            self._outbox.announce_status(online=False)
-            await self._drain()
-
-    async def _drain(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_DRAIN_SECONDS):
-                while self.online.is_set() and self._connection and (len(self._outbox) or not self._connection.idle):
-                    self._flush()
-                    await asyncio.sleep(0.005)
-
-    def _flush(self) -> None:
-        if self._connection:
-            self._connection.flush()
+            merged, evicted = self.pipeline.backlog.merged, self.pipeline.roster.ended["evicted"]
+            if merged > reported[0]:
+                log.warning("under load, %d posteriors gave way to newer ones of the same target", merged - reported[0])
+            if evicted > reported[1]:
+                log.warning(
+                    "at capacity, %d targets that were seen once or lost gave way to new ones", evicted - reported[1]
+                )
+            reported = merged, evicted

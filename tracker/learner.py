@@ -26,6 +26,7 @@ class Learner:
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self.replaced = 0
         self.patience: float = _PATIENCE_SECONDS
         self._start()
 
@@ -41,6 +42,7 @@ class Learner:
                 return result
         except (EOFError, OSError):
             log.warning("the learner process died or hung; starting another while tracking goes on")
+            self.replaced += 1
             self.close()
             self._start()
             return None
@@ -65,7 +67,8 @@ def _exchange(pipe: Connection, request: Any) -> Any:
 def _serve(config: Config, pipe: Connection) -> None:
     """Ends when the daemon does, however that happens, since the pipe then closes."""
     # Ctrl-C reaches the whole process group, and the daemon has already reported what there is to report.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in signal.SIGINT, signal.SIGHUP:
+        signal.signal(number, signal.SIG_IGN)
     logging.disable(logging.WARNING)
 
     from tracker.config.build import build_model

@@ -1,25 +1,24 @@
 """Bytes and the time in; posteriors, events and refusals out. No await, socket, file or clock."""
 
-import itertools
 import math
-from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from engine import summary
+from engine.bank import NO_SLOT
 from engine.readings import LAST_ABSORBED, Outcome
-from engine.structs import Codes, Matrix
+from engine.structs import Codes
 from tracker.config.schema import Config
 from tracker.errors import ObservationError
 from tracker.ingest.batches import Batch
 from tracker.ingest.messages import decode, split
-from tracker.publish.backlog import Backlog
+from tracker.publish.backlog import Backlog, Waiting
+from tracker.roster import Roster
 from tracker.topics import Topics
 from tracker.tracking import Tracking
 
 ROWS_AT_ONCE = 2048
-_BACKLOG = 20_000
 
 
 class Refusal(NamedTuple):
@@ -35,12 +34,12 @@ class Pipeline:
     def __init__(self, config: Config, *, refits_inline: bool) -> None:
         self.config, self.topics = config, Topics(config.name)
         self.tracking = Tracking(config, refits_inline=refits_inline)
-        self.backlog = Backlog(_BACKLOG)
-        self.events: deque[dict[str, Any]] = deque(maxlen=len(self.tracking.bank.tracks))
+        self.roster = Roster(self.tracking.bank, config.targets)
+        self.backlog = Backlog(len(self.tracking.bank.tracks))
         self._observations: list[dict[str, Any]] = []
         self._sources: list[str] = []
         self._refusals: list[Refusal] = []
-        self._counts = np.zeros(len(Outcome), np.int64)
+        self.tally = np.zeros(len(Outcome), np.int64)
         # An empty batch loads the compiled code now, and not while the first message waits.
         self.tracking.absorb(Batch.blank(len(self.tracking.named.values), 0))
 
@@ -51,7 +50,7 @@ class Pipeline:
     def counts(self) -> dict[str, int]:
         """Inputs so far, by outcome."""
         return {
-            outcome.name.lower(): count for outcome, count in zip(Outcome, self._counts.tolist(), strict=True) if count
+            outcome.name.lower(): count for outcome, count in zip(Outcome, self.tally.tolist(), strict=True) if count
         }
 
     def receive(self, source: str, payload: bytes, id: str | None = None, arrival: float | None = None) -> None:
@@ -77,9 +76,12 @@ class Pipeline:
     def advance(self, now: float = math.nan) -> list[Refusal]:
         """Absorb up to ROWS_AT_ONCE observations. With no `now`, nothing is judged by the clock."""
         batch, sources = self.read()
-        summaries = np.zeros((len(sources), self.tracking.summary_size))
-        for start, stop, version in self.tracking.absorb(batch, summaries, now + self.config.time.future_seconds):
-            self._queue_results(batch, summaries, range(start, stop), version, now - self.config.time.stale_seconds)
+        summaries, slots = np.zeros((len(sources), self.tracking.summary_size)), np.full(len(sources), NO_SLOT)
+        runs = self.tracking.absorb(batch, summaries, slots, now + self.config.time.future_seconds)
+        slots = self.roster.note(batch, slots, summaries[:, summary.HEADER + summary.TIME])
+        for start, stop, version in runs:
+            rows = start + np.flatnonzero(summaries[start:stop, summary.COUNT])
+            self.backlog.add(slots[rows], [batch.ids[row] for row in rows.tolist()], version, summaries[rows])
         self.count(batch.outcomes)
         return self.refusals(batch, sources)
 
@@ -90,7 +92,7 @@ class Pipeline:
         return self.tracking.reader.read(observations), sources
 
     def count(self, outcomes: Codes) -> None:
-        self._counts += np.bincount(outcomes, minlength=len(Outcome))
+        self.tally += np.bincount(outcomes, minlength=len(Outcome))
 
     def refusals(self, batch: Batch, sources: list[str]) -> list[Refusal]:
         """The batch's, after those of the messages that could not be read at all."""
@@ -100,33 +102,36 @@ class Pipeline:
             for row in np.flatnonzero(batch.outcomes > LAST_ABSORBED).tolist()
         ]
 
-    def take_posteriors(self, most: int) -> list[dict[str, Any]]:
-        if not (waiting := self.backlog.take(most)):
+    def expire(self) -> None:
+        """Mark as lost, or end, the targets whose time has come by the roster's clock."""
+        self.backlog.refresh(self.roster.expire())
+
+    def take_posteriors(self, most: int, now: float = math.nan) -> list[dict[str, Any]]:
+        """With a clock, those of targets that have ended are passed over: they would stay on the broker for good."""
+        roster, tracking, waiting = self.roster, self.tracking, self.backlog.take(most)
+        if not math.isnan(now):
+            count, waiting = len(waiting), [each for each in waiting if roster.ids[each.slot] == each.id]
+            self.backlog.merged += count - len(waiting)
+        if len(slots := roster.begun(self.backlog.take_refreshed(most - len(waiting)))):
+            newest = zip(slots.tolist(), tracking.summarise(slots), strict=True)
+            waiting += [Waiting(slot, roster.ids[slot], tracking.parameters.version, row) for slot, row in newest]
+        if not waiting:
             return []
-        ids, versions, stale, summaries = zip(*waiting, strict=True)
-        posteriors = self.tracking.describer.posteriors(ids, versions, self.tracking.horizons, np.array(summaries))
-        for posterior, is_stale in zip(posteriors, stale, strict=True):
-            if is_stale:
+        places, ids, versions, summaries = zip(*waiting, strict=True)
+        posteriors = tracking.describer.posteriors(ids, versions, tracking.horizons, np.array(summaries))
+        for posterior, lost in zip(posteriors, roster.lost[[*places]].tolist(), strict=True):
+            if lost:
+                posterior["status"] = "lost"
+            if posterior["t"] < now - self.config.time.stale_seconds:
                 posterior["stale"] = True
         return posteriors
 
-    def _queue_results(self, batch: Batch, summaries: Matrix, rows: range, version: int, stale_before: float) -> None:
-        part = slice(rows.start, rows.stop)
-        outcomes, times = batch.outcomes[part].tolist(), summaries[part, summary.HEADER + summary.TIME].tolist()
-        results = list(zip(rows, outcomes, times, strict=True))
-        self.backlog.add(
-            (batch.ids[row], version, t < stale_before, summaries[row])
-            for row, _, t in itertools.compress(results, summaries[part, summary.COUNT].tolist())
-        )
-        if Outcome.STARTED in outcomes:
-            self.events += (
-                {"event": "started", "id": batch.ids[row], "t": t}
-                for row, outcome, t in results
-                if outcome == Outcome.STARTED
-            )
+    def discard_input(self) -> None:
+        for waiting in self._observations, self._sources, self._refusals:
+            waiting.clear()
 
     def _unreadable(self, reason: str, source: str) -> None:
-        self._counts[Outcome.UNREADABLE] += 1
+        self.tally[Outcome.UNREADABLE] += 1
         self._refusals.append(Refusal(Outcome.UNREADABLE, reason, source))
 
 

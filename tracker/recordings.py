@@ -35,6 +35,7 @@ def replay(config: Config, paths: Sequence[Path], out: BinaryIO) -> None:
     pipeline, shown = Pipeline(config, refits_inline=True), Counter[Outcome]()
     for _ in _feed(pipeline, paths):
         _show(pipeline.advance(), shown)
+        pipeline.roster.events.clear()
         while posteriors := pipeline.take_posteriors(_LINES_AT_ONCE):
             out.write(json_lines(posteriors))
     out.flush()

@@ -23,7 +23,7 @@ class Topics:
     def __init__(self, name: str) -> None:
         self._root = root = f"tracker/{name}/"
         self.observations, self.model, self.rejected = root + "obs", root + "model", root + "rejected"
-        self.status = root + "status"
+        self.status, self.instance = root + "status", root + "instance"
         self.inputs = [self.observations + "/#"]
         self.all_posteriors = root + "posterior/+"
 

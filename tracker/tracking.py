@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from engine.bank import Bank
-from engine.batch import Intake, absorb
+from engine.batch import Intake, absorb, summarise_slots
 from engine.filter import Filter
 from engine.learning.windows import record
 from engine.readings import reading_size
 from engine.reporting import FixedLag
 from engine.screening import Limits
-from engine.structs import Matrix
+from engine.structs import Integers, Matrix
 from engine.summary import HEADER
 from tracker.config.build import build_model, revise
 from tracker.config.filters import build_filter
@@ -26,7 +26,7 @@ from tracker.learning.schedule import Job, Schedule
 from tracker.learning.unknowns import check_patterns
 from tracker.publish.posteriors import Describer
 
-NO_SUMMARIES = np.zeros((0, 0))
+NO_SUMMARIES, _NO_SLOTS = np.zeros((0, 0)), np.zeros(0, np.int64)
 _USUAL_CAPACITY, _USUAL_MEMORY = 10_000, 2**31
 
 
@@ -40,25 +40,30 @@ class Tracking:
         self.filter = build_filter(named, smoothing=lag > 0)
         self.fixed_lag = FixedLag.create(self.filter, lag)
         self.parameters = Parameters(0, reported(named), fit=coefficients(named))
+        self.learned: Parameters | None = None
+        """The latest that were adopted. They outlast a spell with learning off."""
         self.describer = Describer(named, self.filter.layout)
         self.horizons = np.array([0.0, *sorted(set(config.output.horizons))])
         self.summary_size = HEADER + (len(self.horizons) + bool(lag)) * self.filter.layout.width
         self.limits = Limits.of(named.values)
         self.bank = self._create_bank()
         self.reader = BatchReader(named, len(self.bank.tracks))
-        self._intake = Intake.create(self.bank, self.limits, self.horizons, self.fixed_lag)
+        self.intake = Intake.create(self.bank, self.limits, self.horizons, self.fixed_lag)
         self.schedule = Schedule(self.bank, named) if config.learning.enabled else None
         self._refits_inline = refits_inline
 
     def absorb(
-        self, batch: Batch, summaries: Matrix = NO_SUMMARIES, latest: float = math.nan
+        self, batch: Batch, summaries: Matrix = NO_SUMMARIES, slots: Integers = _NO_SLOTS, latest: float = math.nan
     ) -> list[tuple[int, int, int]]:
-        """Set the batch's outcomes, and its rows of `summaries`. Returns runs of (start, stop, model version)."""
+        """Set the batch's outcomes, and its rows of `summaries` and `slots`.
+
+        Returns runs of (start, stop, model version).
+        """
         schedule, start, count, runs = self.schedule, 0, len(batch.keys), []
         arrays = batch.keys, batch.readings, batch.outcomes
         while True:
             stop = min(count, start + schedule.rows_until_check) if schedule and self._refits_inline else count
-            absorb(self._intake, self.filter, *arrays, summaries, start, stop, latest)
+            absorb(self.intake, self.filter, *arrays, summaries, slots, start, stop, latest)
             runs.append((start, stop, self.parameters.version))
             if schedule:
                 record(schedule.windows, self.bank, *arrays, start, stop)
@@ -68,6 +73,11 @@ class Tracking:
                 return runs
             start = stop
 
+    def summarise(self, slots: Integers) -> Matrix:
+        summaries = np.zeros((len(slots), self.summary_size))
+        summarise_slots(self.intake, self.filter, slots, summaries)
+        return summaries
+
     def take_job(self) -> Job | None:
         return self.schedule.take_job(self.parameters, self.reader.sensor_names) if self.schedule else None
 
@@ -76,6 +86,7 @@ class Tracking:
         self.named = self.reader.named = revise(self.configured, parameters.arrays())
         self.filter = build_filter(self.named, smoothing=self.fixed_lag.lag > 0)
         self.parameters, self.describer = parameters, Describer(self.named, self.filter.layout)
+        self.learned = parameters if parameters.version else None
         vars(self).pop("smoother", None)
 
     @cached_property

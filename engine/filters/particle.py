@@ -169,6 +169,20 @@ class Particles(Struct):
             _estimate_errors(cloud, source[(size + _FAMILIES) * count :], estimate[self.layout.errors :])
 
 
+def resized(old: Particles, new: Particles, states: Matrix) -> Matrix:
+    """The same clouds as states of another filter, resampled if it has another number of particles."""
+    if (old.cloud.count, old.keeps_ancestors) == (new.cloud.count, new.keeps_ancestors):
+        return states
+    size, count, own = new.model.size, new.cloud.count, np.arange(new.cloud.count)
+    runs = states[:, :-_TAIL].reshape(len(states), -1, old.cloud.count)[:, : size + _ANCESTORS]
+    if count != old.cloud.count:
+        chosen = [np.searchsorted(weights.cumsum(), (own + 0.5) / count) for weights in runs[:, size + _WEIGHTS]]
+        runs = np.take_along_axis(runs, np.minimum(chosen, old.cloud.count - 1)[:, None], axis=2)
+        runs[:, size + _WEIGHTS], runs[:, size + _FAMILIES] = 1 / count, own * (_LABELS + 1)
+    ancestors = np.tile(own, (len(states), int(new.keeps_ancestors)))
+    return np.hstack([runs.reshape(len(states), -1), ancestors, states[:, -_TAIL:]])
+
+
 @kernel
 def carry_to(particles: Particles, source: Vector, later: Vector) -> None:
     """On the Earth, take the particles that were moved from one state into the frame of another."""

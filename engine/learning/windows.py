@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.bank import Bank, slot_of
+from engine.bank import NO_SLOT, Bank, slot_of
 from engine.jit import entry, inline
 from engine.lanes import copy
 from engine.readings import TIME, Outcome
@@ -61,6 +61,10 @@ class Windows(Struct):
         """The latest place in the log after which some target has written a whole window."""
         return int(self.tally["filled_since"][0])
 
+    def log(self) -> list[NDArray[Any]]:
+        """The arrays that do not depend on which slot a target has."""
+        return [self.tally, self.keys, self.readings, self.sightings]
+
     def first_sightings(self) -> Matrix:
         """(field, target), the oldest first."""
         numbers = np.arange(max(self.started - len(self.sightings), 0), self.started)
@@ -93,9 +97,9 @@ def record(
     """Log the absorbed rows of seated targets. A first observation is passed over: most one-off ids stay so."""
     tally = windows.tally[0]
     for row in range(start, stop):
-        if outcomes[row] > Outcome.REPLAYED:
+        slot = NO_SLOT if outcomes[row] > Outcome.REPLAYED else slot_of(bank, keys[row])
+        if slot == NO_SLOT:
             continue
-        slot = slot_of(bank, keys[row], False)
         tally["absorbed"] += 1
         if outcomes[row] == Outcome.STARTED:
             if len(windows.sightings):

@@ -1,12 +1,18 @@
-"""Where a broker is."""
+"""Where a broker is, and how to be let in."""
 
+import os
 import socket
-from dataclasses import dataclass, field
+import ssl
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from tracker.config.schema import Service
 from tracker.errors import TrackerError
 
 LOOPBACK = "127.0.0.1"
+
+_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 
 
 @dataclass(frozen=True)
@@ -15,32 +21,81 @@ class Address:
     port: int
     username: str | None = None
     password: str | None = field(default=None, repr=False)
-    may_speak_5: bool = True
-    """False for a broker known to have only MQTT 3.1.1."""
+    scheme: str = "mqtt"
+    path: str = ""
+    tls: ssl.SSLContext | None = None
+    versions: tuple[str, ...] = ("5", "3.1.1")
+    """Of MQTT, in the order to offer them."""
+    keeps_sessions: bool = True
 
     @staticmethod
-    def parse(url: str) -> "Address":
-        try:
-            parts = urlsplit(url if "://" in url else f"mqtt://{url}")
-            if parts.scheme == "mqtt" and parts.hostname and parts.hostname.encode("idna") and parts.path in ("", "/"):
-                username, password = (part and unquote(part) for part in (parts.username, parts.password))
-                return Address(parts.hostname, parts.port or 1883, username, password)
-        except ValueError:
-            pass
-        # The text itself is left out, since it may hold a password.
-        raise TrackerError("broker: expected mqtt://HOST, mqtt://HOST:PORT or mqtt://USER:PASSWORD@HOST:PORT")
+    def parse(url: str, service: Service | None = None) -> "Address":
+        """What the URL does not say of the login comes from the environment, and then from `service`."""
+        address, service = _split(url), service or Service()
+        username = address.username or service.username
+        password = address.password or _password(service)
+        if password and not username:
+            raise TrackerError("broker: there is a password but no user name; set service.username")
+        versions = (service.mqtt,) if service.mqtt else address.versions
+        return replace(address, username=username, password=password, tls=_tls(address, service), versions=versions)
+
+    @property
+    def websockets(self) -> bool:
+        return self.scheme.startswith("ws")
 
     def __str__(self) -> str:
-        return f"mqtt://[{self.host}]:{self.port}" if ":" in self.host else f"mqtt://{self.host}:{self.port}"
+        return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
 
 
-def usable_port(port: int) -> int:
+def _split(url: str) -> Address:
+    try:
+        parts = urlsplit(url if "://" in url else f"mqtt://{url}")
+        plain_path = parts.scheme.startswith("ws") or parts.path in ("", "/")
+        if parts.scheme in _PORTS and parts.hostname and parts.hostname.encode("idna") and plain_path:
+            username, password = (part and unquote(part) for part in (parts.username, parts.password))
+            path = (parts.path or "/mqtt") + (parts.query and f"?{parts.query}")
+            return Address(parts.hostname, parts.port or _PORTS[parts.scheme], username, password, parts.scheme, path)
+    except ValueError:
+        pass
+    # The text itself is left out, since it may hold a password.
+    raise TrackerError("broker: expected mqtt://[USER@]HOST[:PORT], or the same with mqtts, ws or wss")
+
+
+def _password(service: Service) -> str | None:
+    if password := os.environ.get("TRACKERD_PASSWORD"):
+        return password
+    for file in filter(None, (os.environ.get("TRACKERD_PASSWORD_FILE"), service.password_file)):
+        try:
+            if password := Path(file).read_text(encoding="utf-8-sig").rstrip("\r\n"):
+                return password
+        except UnicodeDecodeError:
+            raise TrackerError(f"{file}: not UTF-8 text") from None
+    return None
+
+
+def _tls(address: Address, service: Service) -> ssl.SSLContext | None:
+    files = {key: getattr(service, key) for key in ("ca_file", "cert_file", "key_file") if getattr(service, key)}
+    if address.scheme not in ("mqtts", "wss"):
+        if files:
+            raise TrackerError(f"service.{min(files)} is for TLS, and {address} is not encrypted; use mqtts or wss")
+        return None
+    try:
+        context = ssl.create_default_context(cafile=service.ca_file)
+        if service.cert_file:
+            # Without this, OpenSSL would ask the terminal for an encrypted key's passphrase.
+            context.load_cert_chain(service.cert_file, service.key_file, password="")
+    except OSError as error:
+        raise TrackerError(f"cannot load {' or '.join(files.values())}: {error.strerror}") from None
+    return context
+
+
+def usable_port(port: int, host: str = LOOPBACK) -> int:
     """The port for the embedded broker, if it is free; for 0, any that is."""
     try:
-        with socket.create_server((LOOPBACK, port)) as probe:
+        with socket.create_server((host, port)) as probe:
             return int(probe.getsockname()[1])
     except OSError:
         raise TrackerError(
-            f"the embedded broker cannot listen on port {port}; if a broker is there already, pass"
+            f"the embedded broker cannot listen on {host}, port {port}; if a broker is there already, pass"
             f" --broker {Address(LOOPBACK, port)}, or else set service.embedded_port"
         ) from None

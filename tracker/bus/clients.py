@@ -19,7 +19,14 @@ _IN_FLIGHT = 20
 async def connect(address: Address) -> AsyncIterator[aiomqtt.Client]:
     options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
     client = aiomqtt.Client(
-        address.host, address.port, username=address.username, password=address.password, socket_options=options
+        address.host,
+        address.port,
+        username=address.username,
+        password=address.password,
+        tls_context=address.tls,
+        transport="websockets" if address.websockets else "tcp",
+        websocket_path=address.path if address.websockets else None,
+        socket_options=None if address.websockets else options,
     )
     client.pending_calls_threshold = 2 * _IN_FLIGHT
     try:

@@ -1,168 +1,167 @@
-"""The daemon's connection to a broker: paho, driven from the asyncio loop.
+"""A connection of the daemon's to a broker: paho, driven from the asyncio loop.
 
-aiomqtt wraps the same client, but acknowledges a message on arrival and then either queues it without
-bound or drops it. Here a message is acknowledged once it is absorbed, and the socket is read only as fast
-as that happens.
+aiomqtt wraps the same client, but acknowledges a message on arrival and then either queues it without bound or
+drops it. Here the socket is read only as fast as its messages are dealt with.
 """
 
 import asyncio
 import socket
-from collections import deque
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import ssl
+from typing import Any
 
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
-from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from tracker.bus.address import Address
 from tracker.errors import TrackerError
-from tracker.topics import Message
 
-_KEEPALIVE = 30
 _REPLY_SECONDS = 15.0
 _VERSION_5_SECONDS = 2.0
 """A broker without MQTT 5 may never answer it, as amqtt does not."""
-_MESSAGES_A_TURN, _BYTES_A_TURN = 512, 2**20
-_POSTERIORS_A_TURN = 256
-_UNACKNOWLEDGED = 20
-_REFUSED_LOGINS = ("Bad user name or password", "Not authorized")
+_PACKETS_A_TURN = 512
+_REFUSED_LOGINS = ("Bad user name or password", "Not authorized", "Banned", "Bad authentication method")
 
 
 class HandshakeError(ConnectionError):
     """The broker took the socket but not the MQTT connection, as one does that lacks the protocol's version."""
 
 
-class Handlers(NamedTuple):
-    receive: Callable[[str, bytes, bool], None]
-    """Takes a topic, a payload, and whether the message was retained."""
-    absorb: Callable[[], None]
-    """Finishes with all that was received; after it the messages are acknowledged."""
-    take: Callable[[int, int], list[Message]]
-    """Gives messages to send, with limits on how many posteriors and how many at QoS 1."""
-
-
 class Connection:
-    """One attempt, from `open` until it is lost or closed."""
+    """One attempt, from `connect` until it is lost or closed."""
 
-    def __init__(self, address: Address, client_id: str, will: Message, handlers: Handlers, *, version_5: bool) -> None:
-        self._address, self._handlers, self._version_5 = address, handlers, version_5
+    def __init__(self, address: Address, client_id: str, version: str, *, persistent: bool) -> None:
+        self._address, self._version_5, self._persistent = address, version == "5", persistent
         self._loop = asyncio.get_running_loop()
-        self._lost: asyncio.Future[None] = self._loop.create_future()
+        self.lost: asyncio.Future[None] = self._loop.create_future()
+        self.reason = ""
+        """Why the broker ended it, if it said."""
         self._reply: asyncio.Future[list[ReasonCode]] = self._loop.create_future()
-        self._received: list[tuple[int, int]] = []
-        self._received_bytes = 0
-        self._unacknowledged: deque[mqtt.MQTTMessageInfo] = deque()
-        self._most_unacknowledged = _UNACKNOWLEDGED
+        self._packets = 0
         self._descriptor: int | None = None
-        self._ready = self._awaiting_room = False
+        self._connected = self._awaiting_room = self._paused = self._reading = False
 
-        protocol = MQTTProtocolVersion.MQTTv5 if version_5 else MQTTProtocolVersion.MQTTv311
         self._client = client = mqtt.Client(
-            CallbackAPIVersion.VERSION2, client_id, protocol=protocol, manual_ack=True, reconnect_on_failure=False
+            CallbackAPIVersion.VERSION2,
+            client_id,
+            clean_session=None if self._version_5 else not persistent,
+            protocol=MQTTProtocolVersion.MQTTv5 if self._version_5 else MQTTProtocolVersion.MQTTv311,
+            transport="websockets" if address.websockets else "tcp",
+            manual_ack=True,
+            reconnect_on_failure=False,
         )
         client.username_pw_set(address.username, address.password)
-        client.will_set(*will)
-        client.on_connect, client.on_subscribe, client.on_message = (
-            self._on_connect,
-            self._on_subscribe,
-            self._on_message,
-        )
-        client.on_socket_close = self._on_socket_close
-        # With this callback set, paho writes only when `flush` asks it to.
+        client.ws_set_options(address.path)
+        if address.tls:
+            client.tls_set_context(address.tls)
+        client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
+        client.on_disconnect, client.on_socket_close = self._on_disconnect, self._on_socket_close
+        # With this callback set, paho writes only when it is asked to.
         client.on_socket_register_write = lambda *_: None
 
-    async def open(self, topics: list[str]) -> None:
-        """Connect and subscribe. Raises OSError if another attempt may succeed, and TrackerError if not."""
-        properties = None
+    async def connect(self, keepalive: int, properties: Properties | None = None) -> None:
+        """Raises OSError if another attempt may succeed, and TrackerError if not."""
+        address, options = self._address, dict[str, Any]()
         if self._version_5:
-            # A broker drops what overflows its queue for a client, but not what it may have in flight.
-            properties = Properties(PacketTypes.CONNECT)
-            properties.ReceiveMaximum = 65535
-        address = self._address
-        await asyncio.to_thread(self._client.connect, address.host, address.port, _KEEPALIVE, properties=properties)
+            options = {"clean_start": not self._persistent, "properties": properties}
+        try:
+            await asyncio.to_thread(self._client.connect, address.host, address.port, keepalive, **options)
+        except ssl.SSLCertVerificationError as error:
+            raise TrackerError(f"{address} has a certificate that is not trusted: {error.verify_message}") from None
         connected: Any = self._client.socket()
-        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._descriptor = descriptor = connected.fileno()
+        with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as same:
+            same.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._loop.add_reader(descriptor, self._read)
 
-        [answer] = await self._await_reply(_VERSION_5_SECONDS if self._version_5 else _REPLY_SECONDS)
+        may_fall_back = self._version_5 and len(address.versions) > 1
+        [answer] = await self._await_reply(_VERSION_5_SECONDS if may_fall_back else _REPLY_SECONDS)
         if answer.getName() in _REFUSED_LOGINS:
             raise TrackerError(f"{address} refused the login: {answer}")
         if answer.is_failure:
             raise HandshakeError(str(answer))
-        self._client.subscribe([(topic, 1) for topic in topics])
-        for topic, answer in zip(topics, await self._await_reply(_REPLY_SECONDS), strict=True):
-            if answer.is_failure:
-                raise TrackerError(f"{address} refused the subscription to {topic}: {answer}")
-        self._ready = True
+        self._connected = True
 
-    async def keep_alive(self) -> None:
-        """Returns when the connection is lost."""
-        while not self._lost.done():
-            await asyncio.wait([self._lost], timeout=1)
+    async def subscribe(self, topics: list[tuple[str, Any]]) -> list[ReasonCode]:
+        self._client.subscribe(topics)
+        return await self._await_reply(_REPLY_SECONDS)
+
+    def tick(self) -> None:
+        """About once a second. A broker that has gone silent is noticed here."""
+        if self._descriptor is not None:
             self._client.loop_misc()
             self.flush()
-        self._lost.result()
 
     @property
     def idle(self) -> bool:
-        """Whether all that was handed over is written, and acknowledged if it needs to be."""
-        return not self._client.want_write() and not self._unacknowledged
+        """Whether all that was handed over is written."""
+        return not self._client.want_write()
 
     def flush(self) -> None:
-        """Send one turn's worth; the loop calls again while there may be more, and reads in between."""
-        if self._descriptor is None:
-            return
-        while self._unacknowledged and self._unacknowledged[0].is_published():
-            self._unacknowledged.popleft()
-        self._client.loop_write()
-        messages = []
-        if self._ready and not self._client.want_write():
-            messages = self._handlers.take(_POSTERIORS_A_TURN, self._most_unacknowledged - len(self._unacknowledged))
-            for message in messages:
-                sent = self._client.publish(*message)
-                if message.qos:
-                    self._unacknowledged.append(sent)
+        if self._descriptor is not None:
             self._client.loop_write()
-        self._await_room(len(messages) >= _POSTERIORS_A_TURN or self._client.want_write())
+            self._await_room(self._client.want_write())
 
-    def close(self) -> None:
-        """Say goodbye if all is sent. Otherwise just hang up, which makes the broker publish the will."""
-        if self._ready and self.idle:
+    def close(self, *, politely: bool = False) -> None:
+        """Without a goodbye the broker publishes the will."""
+        if politely and self._connected and self.idle:
             self._client.disconnect()
             self._client.loop_write()
         self._on_socket_close()
         if connected := self._client.socket():
             connected.close()
 
-    async def _await_reply(self, seconds: float) -> list[ReasonCode]:
+    def _after_reading(self) -> None:
         self.flush()
-        either: list[asyncio.Future[Any]] = [self._reply, self._lost]
-        await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+
+    def _has_enough(self) -> bool:
+        return False
+
+    def _pause(self, paused: bool) -> None:
+        if self._descriptor is not None and paused != self._paused:
+            self._paused = paused
+            if paused:
+                self._loop.remove_reader(self._descriptor)
+            else:
+                self._loop.add_reader(self._descriptor, self._read)
+                self._loop.call_soon(self._read)
+
+    async def _await_reply(self, seconds: float) -> list[ReasonCode]:
+        """It may stand behind a session's whole backlog, so only silence counts against the broker."""
+        self.flush()
+        either: list[asyncio.Future[Any]] = [self._reply, self.lost]
+        before = -1
+        while not (self._reply.done() or self.lost.done()) and (self._packets > before or self._paused):
+            before = self._packets
+            await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         reply, self._reply = self._reply, self._loop.create_future()
         if not reply.done():
-            raise HandshakeError("it did not answer as an MQTT broker does")
+            if self.lost.done():
+                self.lost.result()
+            hint = "; does it want a client certificate?" * bool(self._address.tls)
+            raise HandshakeError(self.reason or f"it did not answer as an MQTT broker does{hint}")
         return reply.result()
 
     def _read(self) -> None:
+        if self._descriptor is None or self._paused:
+            return
         try:
-            for count in range(_MESSAGES_A_TURN):
+            for _ in range(_PACKETS_A_TURN):
+                before = self._packets
+                self._reading = True
                 self._client.loop_read()
-                if len(self._received) <= count or self._received_bytes > _BYTES_A_TURN:
+                self._reading = False
+                if self._packets == before or self._descriptor is None or self._has_enough():
                     break
-            if self._received:
-                self._handlers.absorb()
-                for packet_id, qos in self._received:
-                    self._client.ack(packet_id, qos)
-                self._received, self._received_bytes = [], 0
-            self.flush()
+            self._after_reading()
+            # What TLS has already decrypted does not make the socket readable.
+            if self._address.tls and (connected := self._client.socket()) and connected.pending():  # type: ignore[attr-defined]
+                self._loop.call_soon(self._read)
         except Exception as error:
-            # asyncio would log it and call again; `keep_alive` raises it instead, and the service restarts.
-            if not self._lost.done():
-                self._lost.set_exception(error)
+            # asyncio would log it and call again; the daemon raises it instead, and the service restarts.
+            if not self.lost.done():
+                self.lost.set_exception(error)
             self._on_socket_close()
 
     def _await_room(self, wanted: bool) -> None:
@@ -173,23 +172,20 @@ class Connection:
             else:
                 self._loop.remove_writer(self._descriptor)
 
-    def _on_connect(self, _: Any, __: Any, ___: Any, answer: ReasonCode, properties: Properties | None) -> None:
-        # paho does not heed the broker's limit itself.
-        self._most_unacknowledged = min(_UNACKNOWLEDGED, getattr(properties, "ReceiveMaximum", _UNACKNOWLEDGED))
+    def _on_connect(self, _: Any, __: Any, flags: Any, answer: ReasonCode, properties: Properties | None) -> None:
         self._reply.set_result([answer])
 
     def _on_subscribe(self, _: Any, __: Any, ___: int, answers: list[ReasonCode], ____: Any) -> None:
         self._reply.set_result(answers)
 
-    def _on_message(self, _: Any, __: Any, message: mqtt.MQTTMessage) -> None:
-        self._received.append((message.mid, message.qos))
-        self._received_bytes += len(message.payload)
-        self._handlers.receive(message.topic, bytes(message.payload), message.retain)
+    def _on_disconnect(self, _: Any, __: Any, flags: Any, reason: ReasonCode, ___: Any) -> None:
+        if flags.is_disconnect_packet_from_server or reason.getName() == "Keep alive timeout":
+            self.reason = str(reason)
 
     def _on_socket_close(self, *_: Any) -> None:
         if self._descriptor is not None:
             self._await_room(False)
             self._loop.remove_reader(self._descriptor)
-            self._descriptor, self._ready = None, False
-            if not self._lost.done():
-                self._lost.set_result(None)
+            self._descriptor, self._connected = None, False
+        if not self.lost.done():
+            self.lost.set_result(None)

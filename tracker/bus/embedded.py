@@ -25,21 +25,21 @@ class _Broker(Broker):  # type: ignore[misc]
 
 
 @asynccontextmanager
-async def embedded_broker(port: int) -> AsyncIterator[Address]:
-    """amqtt on loopback; port 0 is any free one."""
-    port = usable_port(port)
+async def embedded_broker(port: int, host: str = LOOPBACK) -> AsyncIterator[Address]:
+    """amqtt, with no passwords and nothing stored; port 0 is any free one."""
+    port = usable_port(port, host)
     # amqtt logs a warning or a traceback for every client that leaves abruptly or offers MQTT 5.
     logging.getLogger("amqtt").setLevel(logging.CRITICAL)
     logging.getLogger("transitions").setLevel(logging.CRITICAL)
     broker = _Broker(
         {
-            "listeners": {"default": {"type": "tcp", "bind": f"{LOOPBACK}:{port}"}},
+            "listeners": {"default": {"type": "tcp", "bind": f"{host}:{port}"}},
             "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
         }
     )
     await broker.start()
     try:
-        yield Address(LOOPBACK, port, may_speak_5=False)
+        yield Address(LOOPBACK if host == "0.0.0.0" else host, port, versions=("3.1.1",), keeps_sessions=False)
         # amqtt acknowledges a message before it passes it on, and drops what is queued when it stops.
         await asyncio.sleep(0.2)
     finally:

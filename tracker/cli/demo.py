@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tracker.bus.address import Address
-from tracker.cli.serve import exit_on_signal, serve
+from tracker.cli.serve import serve
 from tracker.config.load import load_config
 
 if TYPE_CHECKING:
@@ -22,9 +23,10 @@ _TRUE_NOISE = {"motion.noise": 2.0, "sensors.fix.std": 8.0}
 
 
 def run_demo(seconds: float | None) -> None:
-    exit_on_signal()
     logging.getLogger("tracker").setLevel(logging.WARNING)
-    serve(load_config(Path(__file__).with_name("demo.toml")), None, None, partial(_show, seconds))
+    with tempfile.TemporaryDirectory(prefix="trackerd-demo-") as state:
+        config = load_config(Path(__file__).with_name("demo.toml")).serving(state_dir=state)
+        serve(config, lambda: config, partial(_show, seconds))
 
 
 async def _show(seconds: float | None, daemon: "Daemon", address: Address) -> None:
@@ -35,7 +37,7 @@ async def _show(seconds: float | None, daemon: "Daemon", address: Address) -> No
     from tracker.publish.encoding import ENCODERS
     from tracker.simulation import Scene, simulate, with_true_noise
 
-    await daemon.online.wait()
+    await daemon.link.online.wait()
     topics = daemon.pipeline.topics
     view = DemoView(_TRUE_NOISE, f"{address}  {topics.all_posteriors}")
 

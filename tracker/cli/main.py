@@ -71,18 +71,36 @@ def demo(seconds: float | None) -> None:
 
 @trackerd.command()
 @_config
-@click.option("--broker", metavar="URL", help="mqtt://HOST:PORT. Without one, an embedded broker listens on loopback.")
-@click.option("--state-dir", type=click.Path(path_type=Path), metavar="DIR", help="Keep the learned parameters here.")
+@click.option(
+    "--broker", metavar="URL", help="mqtt://HOST:PORT, or mqtts, ws, wss. By default, an embedded one on loopback."
+)
+@click.option(
+    "--state-dir", metavar="DIR", help="Keep the journal and checkpoints here.  [default: the user's state folder]"
+)
+@click.option("--http", metavar="HOST:PORT", help="Serve /healthz and /metrics; with only a port, on loopback.")
+@click.option("--log-format", type=click.Choice(["text", "json"], case_sensitive=False))
 @_no_learning
-def run(config: Path, broker: str | None, state_dir: Path | None, no_learning: bool) -> None:
-    """Track the observations that arrive on MQTT, until SIGTERM or Ctrl-C."""
-    from tracker.cli.serve import exit_on_signal, serve
+def run(config: Path, no_learning: bool, **service: str | None) -> None:
+    """Track the observations that arrive on MQTT, until SIGTERM or Ctrl-C. SIGHUP reloads the config."""
+    from tracker.cli.serve import serve
+    from tracker.config.load import load_config, naming
 
-    exit_on_signal()
-    loaded = _load(config, no_learning)
-    if state_dir is None and loaded.service.state_dir:
-        state_dir = config.parent / Path(loaded.service.state_dir).expanduser()
-    serve(loaded, loaded.service.broker if broker is None else broker, state_dir)
+    def load() -> "Config":
+        return load_config(config, learning=not no_learning).serving(**service)
+
+    loaded = load()
+    with naming(config):
+        serve(loaded, load)
+
+
+@trackerd.command()
+@_config
+def check(config: Path) -> None:
+    """Say whether a config is valid, what it describes, and how much memory it will need."""
+    loaded = _load(config)
+    from tracker.cli.check import run_check
+
+    run_check(loaded)
 
 
 @trackerd.command()

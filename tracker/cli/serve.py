@@ -4,15 +4,20 @@ import asyncio
 import multiprocessing
 import os
 import signal
+import socket
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
-from tracker.bus.address import Address, usable_port
+from tracker import logs
+from tracker.bus.address import LOOPBACK, Address, usable_port
+from tracker.config.schema import Config
+from tracker.errors import TrackerError
+from tracker.state.directory import Directory, usual_directory
 
 if TYPE_CHECKING:
-    from tracker.config.schema import Config
     from tracker.daemon import Daemon
 
 _STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
@@ -20,7 +25,52 @@ _STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 Companion = Callable[["Daemon", Address], Awaitable[None]]
 
 
-def exit_on_signal() -> None:
+def serve(config: Config, load: Callable[[], Config], companion: Companion | None = None) -> None:
+    """Run until a signal comes, or until `companion`, which runs beside the daemon, returns. SIGHUP calls `load`."""
+    from tracker.learner import Learner
+
+    reloads = asyncio.Queue[Callable[[], Config]]()
+    _handle_early_signals(lambda: reloads.put_nowait(load))
+    service = config.service
+    logs.set_up(config.name, service.log_format)
+    # What is in use is reported now, and not after the compilation.
+    address = None if service.broker is None else Address.parse(service.broker, service)
+    if not address:
+        usable_port(service.embedded_port, service.embedded_host)
+    directory = Directory(Path(service.state_dir) if service.state_dir else usual_directory(config.name))
+    listener = None if service.http is None else _listen(service.http)
+    learner = Learner(config) if config.learning.enabled else None
+
+    from tracker.daemon import Daemon
+
+    async def run(daemon: Daemon) -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in _STOP_SIGNALS:
+            loop.add_signal_handler(number, stop.set)
+        loop.add_signal_handler(signal.SIGHUP, reloads.put_nowait, load)
+        async with AsyncExitStack() as stack:
+            if listener:
+                from tracker.web.server import serve_http
+
+                await stack.enter_async_context(serve_http(daemon, listener))
+            if not (broker := address):
+                from tracker.bus.embedded import embedded_broker
+
+                broker = await stack.enter_async_context(embedded_broker(service.embedded_port, service.embedded_host))
+            beside = asyncio.ensure_future(companion(daemon, broker) if companion else stop.wait())
+            beside.add_done_callback(lambda _: stop.set())
+            try:
+                await daemon.run(broker, stop, reloads)
+            finally:
+                beside.cancel()
+                await asyncio.wait([beside])
+            if not beside.cancelled():
+                beside.result()
+
+    asyncio.run(run(Daemon(config, learner, directory)))
+
+
+def _handle_early_signals(reload: Callable[[], None]) -> None:
     """Before the daemon runs there is nothing to save, and an exception raised inside the compiler can get lost."""
 
     def leave(*_: object) -> None:
@@ -30,43 +80,19 @@ def exit_on_signal() -> None:
 
     for number in _STOP_SIGNALS:
         signal.signal(number, leave)
+    signal.signal(signal.SIGHUP, lambda *_: reload())
 
 
-def serve(config: "Config", broker: str | None, state_dir: Path | None, companion: Companion | None = None) -> None:
-    """Run until a signal comes, or until `companion`, which runs beside the daemon, returns."""
-    from tracker.learner import Learner
-
-    address = None if broker is None else Address.parse(broker)
-    if not address:
-        # A port in use is reported now, and not after the compilation.
-        usable_port(config.service.embedded_port)
-    learner = Learner(config) if config.learning.enabled else None
-
-    from tracker.daemon import Daemon
-
-    daemon = Daemon(config, learner, state_dir)
-    asyncio.run(_serve(daemon, _broker(address, config.service.embedded_port), companion))
-
-
-def _broker(address: Address | None, embedded_port: int) -> AbstractAsyncContextManager[Address]:
-    if address:
-        return nullcontext(address)
-    from tracker.bus.embedded import embedded_broker
-
-    return embedded_broker(embedded_port)
-
-
-async def _serve(daemon: "Daemon", broker: AbstractAsyncContextManager[Address], companion: Companion | None) -> None:
-    stop = asyncio.Event()
-    for number in _STOP_SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with broker as address:
-        beside = asyncio.ensure_future(companion(daemon, address) if companion else stop.wait())
-        beside.add_done_callback(lambda _: stop.set())
-        try:
-            await daemon.run(address, stop)
-        finally:
-            beside.cancel()
-            await asyncio.wait([beside])
-        if not beside.cancelled():
-            beside.result()
+def _listen(where: str) -> socket.socket:
+    try:
+        parts = urlsplit(f"//{':' * where.isdigit()}{where}")
+        host, port = parts.hostname or LOOPBACK, parts.port
+        if port is None or parts.path:
+            raise ValueError
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except ValueError:
+        raise TrackerError(f"http: expected HOST:PORT, or PORT for loopback, got {where!r}") from None
+    except OSError as error:
+        raise TrackerError(
+            f"cannot serve HTTP at {where}: {os.strerror(error.errno) if error.errno else error}"
+        ) from None

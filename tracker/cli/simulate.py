@@ -50,7 +50,7 @@ def run_simulation(
         for _ in observations():
             pass
     else:
-        asyncio.run(publish(Address.parse(broker)))
+        asyncio.run(publish(Address.parse(broker, config.service)))
     if output:
         output.flush()
 

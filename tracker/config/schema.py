@@ -44,6 +44,10 @@ ModelName = Annotated[str, AfterValidator(_model_name)]
 Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=64)]], Field(min_length=1, max_length=256)]
 Place = Annotated[list[float], Field(min_length=1, max_length=3)]
 Rows = list[list[float]]
+Beside = Annotated[
+    str, AfterValidator(lambda path, info: str(Path(info.context or "", Path(path).expanduser()).absolute()))
+]
+"""A path from the config's folder."""
 Keys = Annotated[list[str], BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys)]
 Bounds = Annotated[
     list[Annotated[float, Field(allow_inf_nan=True)]], Field(min_length=2, max_length=2), AfterValidator(_rising)
@@ -147,6 +151,8 @@ class Learning(Section):
 
 class Targets(Section):
     capacity: int | None = Field(default=None, ge=1, le=100_000_000)
+    lost_seconds: Positive = 300.0
+    end_seconds: Positive = 86_400.0
 
 
 class Time(Section):
@@ -164,8 +170,18 @@ class Output(Section):
 
 class Service(Section):
     broker: str | None = None
+    mqtt: Literal["5", "3.1.1"] | None = None
+    keepalive_seconds: int = Field(default=30, ge=1, le=65535)
+    username: str | None = None
+    password_file: Beside | None = None
+    ca_file: Beside | None = None
+    cert_file: Beside | None = None
+    key_file: Beside | None = None
+    embedded_host: str = "127.0.0.1"
     embedded_port: int = Field(default=1883, ge=0, le=65535)
-    state_dir: str | None = None
+    state_dir: Beside | None = None
+    http: str | None = None
+    log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
 
 
 class Config(Section):
@@ -173,7 +189,7 @@ class Config(Section):
     motion: Motion | None = None
     modes: dict[Name, Mode] = Field(default={}, max_length=16)
     chain: Chain = Chain()
-    sensors: dict[Name, Sensor] = Field(min_length=1)
+    sensors: dict[Name, Sensor] = Field(min_length=1, max_length=256)
     start: Start = Start()
     filter: Filter = Filter()
     learning: Learning = Learning()
@@ -181,6 +197,11 @@ class Config(Section):
     time: Time = Time()
     output: Output = Output()
     service: Service = Service()
+
+    def serving(self, **settings: str | None) -> "Config":
+        """With those keys of `[service]` replaced that are given."""
+        given = {key: value for key, value in settings.items() if value is not None}
+        return self.model_copy(update={"service": self.service.model_copy(update=given)})
 
     def without_learning(self) -> "Config":
         return self.model_copy(update={"learning": self.learning.model_copy(update={"enabled": False})})

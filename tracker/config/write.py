@@ -25,7 +25,7 @@ def write_config(config: Config, source: Path | None, params: Mapping[str, Any],
         if key == "chain.rates":
             table.pop("dwell", None)
     if source and source.resolve().parent != path.resolve().parent:
-        _keep_paths(document, given, source.resolve().parent)
+        _keep_paths(document, given)
     path.write_text(tomlkit.dumps(document), encoding="utf-8")
 
 
@@ -43,12 +43,10 @@ def _rounded(value: Any) -> Any:
     return array.multiline(isinstance(value[0], list) and len(value) > 1)
 
 
-def _keep_paths(document: Any, given: dict[str, Any], folder: Path) -> None:
+def _keep_paths(document: Any, given: dict[str, Any]) -> None:
     """What a config names is relative to itself."""
     for key, value in given.items():
         if isinstance(value, dict) and key in document and key != "parameters":
-            _keep_paths(document[key], value, folder)
-        elif key == "model" and ":" in value:
+            _keep_paths(document[key], value)
+        elif (key == "model" and ":" in value) or key.endswith(("_dir", "_file")):
             document[key] = value
-        elif key == "state_dir":
-            document[key] = str(folder / Path(value).expanduser())

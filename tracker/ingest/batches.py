@@ -25,7 +25,7 @@ _REASONS = {
     Outcome.FUTURE: "t = {t:.15g} is far in the future",
     Outcome.NO_FIX: "a track starts at an observation that fixes its position, and this one does not",
     Outcome.DIVERGED: "the filter's numbers would not stay finite",
-    Outcome.AT_CAPACITY: "there is no room for another target; raise targets.capacity",
+    Outcome.AT_CAPACITY: "every place is held by an established target; raise targets.capacity",
 }
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from engine.models.declarations import Value
 from tracker.config.noise import sensor_number
+from tracker.ingest.ids import LONGEST_ID
 
 
 def read_number(name: str, given: Any) -> float:
@@ -52,6 +53,8 @@ def read_sensor(given: Any) -> float:
         return math.nan
     if isinstance(given, bool) or not isinstance(given, str | numbers.Integral):
         raise ValueError(f"sensor must be a string or an integer, got {given!r:.40}")
+    if isinstance(given, str) and len(given) > LONGEST_ID:
+        raise ValueError(f"sensor is longer than {LONGEST_ID} characters")
     return sensor_number(str(given))
 
 

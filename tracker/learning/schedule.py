@@ -47,8 +47,17 @@ class Schedule:
         self._growth = 1 / 4 if likelihood.needs_no_burn_in or not named.models else 1
         self._most_rows = _PARTICLE_STEPS // named.config.filter.particles if likelihood.sampled else np.inf
 
+    @property
+    def due(self) -> list[int]:
+        """What a checkpoint keeps, beside the windows."""
+        return [self._due_at, self._sightings_due_at, self._refitted_at]
+
+    @due.setter
+    def due(self, stored: list[int]) -> None:
+        self._due_at, self._sightings_due_at, self._refitted_at = stored
+
     def wait_to_match(self, restored: Parameters) -> None:
-        """After a restart the windows are empty, and a first few observations must not overrule many."""
+        """When the windows could not be kept, a first few observations must not overrule many."""
         self._due_at = max(self._due_at, int(restored.fit.get("observations", 0)) // 2)
         self._sightings_due_at = max(self._sightings_due_at, int(restored.fit.get("sightings", 0)) // 2)
 

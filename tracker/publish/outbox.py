@@ -1,8 +1,13 @@
 """The daemon's outgoing messages, each kind in a queue with a bound of its own."""
 
+import itertools
 import logging
 from collections import deque
+from collections.abc import Callable
 from dataclasses import asdict
+from typing import Any
+
+import numpy as np
 
 from engine.readings import Outcome
 from tracker.pipeline import Pipeline, Refusal
@@ -18,22 +23,43 @@ class Outbox:
     """Encodes as late as it can, so that what is merged away costs little."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._topics = pipeline, pipeline.topics
-        self._encode = ENCODERS[pipeline.config.output.format]
-        self._retained: dict[str, Message] = {}
+        self.pipeline, self._topics = pipeline, pipeline.topics
+        self._unconfirmed: deque[int] = deque()
+        """For each message that is out at QoS 1, its event's `seq`, or 0."""
+        self._sent = 0
+        self._notices: dict[str, Message] = {}
         self._rejections: deque[Message] = deque(maxlen=1000)
         # One allowance for each outcome, so that a flood of duplicates hides no other fault.
         self._allowances: dict[Outcome, tuple[float, float]] = {}
 
     def __len__(self) -> int:
-        return len(self._retained) + len(self._rejections) + len(self._pipeline.events) + len(self._pipeline.backlog)
+        waiting = len(self.pipeline.roster.events) + len(self.pipeline.backlog)
+        return len(self._notices) + len(self._rejections) + waiting
+
+    def start_over(self) -> None:
+        """On a new connection. What went out last may not have arrived, and what was retained may be gone."""
+        self._unconfirmed.clear()
+        self._sent = 0
+        self._notices.clear()
+        self.announce_all()
+
+    def announce_all(self) -> None:
+        self.announce_model()
+        self.pipeline.backlog.refresh(np.flatnonzero(~np.isnan(self.pipeline.roster.t)))
+
+    def announce_instance(self, name: str) -> None:
+        self._notices[self._topics.instance] = Message(self._topics.instance, name.encode(), qos=1)
+
+    def confirm(self, count: int) -> None:
+        """The broker has acknowledged so many more messages, in the order sent."""
+        self.pipeline.roster.confirm(max((self._unconfirmed.popleft() for _ in range(count)), default=0))
 
     def announce_model(self) -> None:
-        payload = self._encode(asdict(self._pipeline.tracking.parameters))
-        self._retained[self._topics.model] = Message(self._topics.model, payload, qos=1, retain=True)
+        payload = self._encode(asdict(self.pipeline.tracking.parameters))
+        self._notices[self._topics.model] = Message(self._topics.model, payload, qos=1, retain=True)
 
     def announce_status(self, *, online: bool) -> None:
-        self._retained[self._topics.status] = self._topics.status_message(online=online)
+        self._notices[self._topics.status] = self._topics.status_message(online=online)
 
     def reject(self, refusal: Refusal, now: float) -> None:
         first = refusal.outcome not in self._allowances
@@ -45,19 +71,29 @@ class Outbox:
         if left >= 1:
             notice = {"outcome": refusal.outcome.name.lower(), "reason": refusal.reason, "topic": refusal.source}
             target = {"id": refusal.id} if refusal.id else {}
-            payload = self._encode(notice | target | {"counts": self._pipeline.counts()})
+            payload = self._encode(notice | target | {"counts": self.pipeline.counts()})
             self._rejections.append(Message(self._topics.rejected, payload))
 
-    def take(self, most_posteriors: int, most_acknowledged: int) -> list[Message]:
+    def take(self, most_posteriors: int, most_acknowledged: int, now: float) -> list[Message]:
         """The next messages to send, of which at most `most_acknowledged` are at QoS 1."""
-        messages = [self._retained.pop(topic) for topic in list(self._retained)[:most_acknowledged]]
-        events = self._pipeline.events
-        for _ in range(min(len(events), most_acknowledged - len(messages))):
-            event = events.popleft()
-            messages.append(Message(self._topics.event(event["id"]), self._encode(event), qos=1))
+        topics, roster = self._topics, self.pipeline.roster
+        messages = [self._notices.pop(topic) for topic in list(self._notices)[:most_acknowledged]]
+        self._unconfirmed += [0] * len(messages)
+        first = max(self._sent - roster.confirmed, 0)
+        for event in itertools.islice(roster.events, first, first + most_acknowledged - len(messages)):
+            # The event's acknowledgement vouches for what was sent before it.
+            if event["event"] == "ended" and event["id"] not in roster.present:
+                messages.append(Message(topics.posterior(event["id"]), b"", 0, True))
+            messages.append(Message(topics.event(event["id"]), self._encode(event), qos=1))
+            self._sent = event["seq"]
+            self._unconfirmed.append(self._sent)
         messages += self._rejections
         self._rejections.clear()
         return messages + [
-            Message(self._topics.posterior(posterior["id"]), self._encode(posterior), 0, True)
-            for posterior in self._pipeline.take_posteriors(most_posteriors)
+            Message(topics.posterior(posterior["id"]), self._encode(posterior), 0, True)
+            for posterior in self.pipeline.take_posteriors(most_posteriors, now)
         ]
+
+    @property
+    def _encode(self) -> Callable[[Any], bytes]:
+        return ENCODERS[self.pipeline.config.output.format]

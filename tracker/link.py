@@ -1,0 +1,164 @@
+"""The daemon's tie to its broker: two connections that are opened, lost and opened again together."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from tracker.bus.address import Address
+from tracker.bus.connection import HandshakeError
+from tracker.bus.inbound import Inbound
+from tracker.bus.outbound import Handlers, Outbound
+from tracker.publish.outbox import Outbox
+from tracker.state.deliveries import Deliveries, Delivery
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY, _LONGEST_RETRY, _LONGEST_RETRY_IN_A_CLASH = 0.25, 5.0, 60.0
+_SHORT_LIVED, _SHORT_LIVES_IN_A_CLASH = 70.0, 3
+_GREETING_SECONDS = 60.0
+_DRAIN_SECONDS = 3.0
+
+
+class Link:
+    def __init__(
+        self,
+        outbox: Outbox,
+        client_id: str,
+        seen: Deliveries,
+        absorb: Callable[[list[Delivery]], bool],
+        incidents: Counter[str],
+    ) -> None:
+        self._outbox, self._client_id, self._seen, self._absorb = outbox, client_id, seen, absorb
+        self._topics, self._incidents = outbox.pipeline.topics, incidents
+        self.online = asyncio.Event()
+        self._inbound: Inbound | None = None
+        self._outbound: Outbound | None = None
+        self._instance, self._greeted_at = secrets.token_hex(8), -_GREETING_SECONDS
+        self._leaving = False
+
+    async def stay_connected(self, address: Address, keepalive: int) -> None:
+        """Raises TrackerError for what waiting cannot mend."""
+        delay, complaint, short_lives = _FIRST_RETRY, "", 0
+        while True:
+            try:
+                seconds, reason = await self._serve(address, keepalive)
+            except OSError as error:
+                if complaint != (complaint := str(error.strerror or error)):
+                    log.warning("waiting for the broker at %s: %s", address, complaint)
+                # A broker that is away, unlike one that serves another client in our place, takes no connection.
+                delay, short_lives = min(2 * delay, _LONGEST_RETRY), 0
+            else:
+                self._incidents["reconnect"] += 1
+                log.warning("lost the connection to %s%s; reconnecting", address, reason and f" ({reason})")
+                complaint, short_lives = "", short_lives + 1 if seconds < _SHORT_LIVED else 0
+                delay = min(_FIRST_RETRY * 2 ** min(short_lives, 10), _LONGEST_RETRY_IN_A_CLASH)
+                if short_lives == _SHORT_LIVES_IN_A_CLASH or reason == "Session taken over":
+                    self._incidents["clash"] += 1
+                    log.error(
+                        "a clash: another daemon seems to have the client id %s, from a copy of this state directory",
+                        self._client_id,
+                    )
+            await asyncio.sleep(delay)
+
+    @property
+    def is_held(self) -> bool:
+        """Whether messages wait at the broker because the daemon cannot take them."""
+        return bool(self._inbound and self._inbound.held)
+
+    def tick(self) -> None:
+        for connection in filter(None, (self._inbound, self._outbound)):
+            connection.tick()
+        if self._inbound:
+            self._inbound.retry()
+
+    def flush(self) -> None:
+        if self._outbound:
+            self._outbound.flush()
+
+    async def go_offline(self) -> None:
+        """Take no more, send what is waiting, and say so."""
+        if self._inbound:
+            self._inbound.stop_reading()
+        if self.online.is_set():
+            await self._drain()
+            self._leaving = True
+            self._outbox.announce_status(online=False)
+            await self._drain()
+
+    async def _serve(self, address: Address, keepalive: int) -> tuple[float, str]:
+        """Returns for how long it was online, and the broker's reason for ending that."""
+        try:
+            outbound, version = await self._open_outbound(address, keepalive)
+            self._outbox.start_over()
+            inbound = self._inbound = Inbound(address, self._client_id, version, self._seen, self._absorb)
+            await inbound.open(keepalive, self._topics.inputs)
+            # Only to notice another daemon; a broker may well refuse it.
+            await outbound.subscribe([(self._topics.status, 0), (self._topics.instance, 0)])
+            self._outbox.announce_status(online=True)
+            self._outbox.announce_instance(self._instance)
+            outbound.flush()
+            self.online.set()
+            log.info("online at %s: send observations to %s", address, self._topics.observations)
+            began = time.monotonic()
+            for lost in (await asyncio.wait([inbound.lost, outbound.lost], return_when=asyncio.FIRST_COMPLETED))[0]:
+                lost.result()
+            return time.monotonic() - began, inbound.reason or outbound.reason
+        finally:
+            self._close()
+
+    async def _open_outbound(self, address: Address, keepalive: int) -> tuple[Outbound, str]:
+        outbox, will = self._outbox, self._topics.status_message(online=False)
+        handlers = Handlers(
+            lambda posteriors, others: outbox.take(posteriors, others, time.time()),
+            lambda: len(outbox.pipeline.backlog) > 0,
+            self._confirm,
+            lambda topic, why: log.error("%s refuses what is published on %s: %s", address, topic, why),
+            self._hear,
+        )
+        versions = list(address.versions)
+        while True:
+            version = versions.pop(0)
+            outbound = self._outbound = Outbound(address, f"{self._client_id}o", version, will, handlers)
+            try:
+                await outbound.connect(keepalive)
+                return outbound, version
+            except HandshakeError:
+                if not versions:
+                    raise
+                outbound.close()
+
+    def _close(self) -> None:
+        self.online.clear()
+        if self._inbound and (dropped := sum(not each.packet_id for each in self._inbound.held)):
+            log.warning("dropped %d messages at QoS 0 that could not be taken before the connection ended", dropped)
+            self._incidents["dropped"] += dropped
+        for connection in filter(None, (self._inbound, self._outbound)):
+            connection.close(politely=self._leaving or connection is self._inbound)
+        self._inbound = self._outbound = None
+
+    def _confirm(self, count: int) -> None:
+        self._outbox.confirm(count)
+        if count and self._inbound:
+            self._inbound.retry()
+
+    def _hear(self, topic: str, payload: bytes) -> None:
+        if self._leaving or not self.online.is_set():
+            return
+        stranger = topic == self._topics.instance and payload != self._instance.encode()
+        if topic == self._topics.status and payload == b"offline":
+            # Another daemon's will, or the late one of our own last connection.
+            self._outbox.announce_status(online=True)
+        elif stranger and time.monotonic() > self._greeted_at + _GREETING_SECONDS:
+            self._greeted_at, name = time.monotonic(), self._outbox.pipeline.config.name
+            self._incidents["clash"] += 1
+            log.error("a clash: another daemon on this broker is named %s too, and their posteriors will mix", name)
+            self._outbox.announce_instance(self._instance)
+
+    async def _drain(self) -> None:
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while self._outbound and (len(self._outbox) or not self._outbound.idle) and time.monotonic() < deadline:
+            self._outbound.flush()
+            await asyncio.sleep(0.005)

@@ -1,0 +1,82 @@
+"""The state directory: its lock, its numbered files, and what is set aside in it."""
+
+import fcntl
+import filecmp
+import itertools
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+import platformdirs
+
+from tracker.errors import TrackerError
+
+JOURNAL, CHECKPOINT, DRAFT = "journal", "checkpoint", "draft"
+
+
+def usual_directory(name: str) -> Path:
+    return platformdirs.user_state_path("trackerd") / name
+
+
+class Directory:
+    """Checkpoint n is the state before journal n. The lock lasts as long as the process."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = os.open(path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+            # A record lock, unlike flock's, is not inherited by the process that writes a checkpoint.
+            fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise TrackerError(
+                f"another trackerd is using the state directory {path}; stop it, or pass --state-dir"
+            ) from None
+        except OSError as error:
+            raise TrackerError(f"cannot use {path} as the state directory: {error.strerror}") from None
+        for number in self.numbers(DRAFT):
+            self.file(DRAFT, number).unlink()
+
+    def file(self, kind: str, number: int) -> Path:
+        return self.path / f"{kind}-{number:010}"
+
+    def numbers(self, kind: str) -> list[int]:
+        return sorted(int(path.name[-10:]) for path in self.path.glob(f"{kind}-{'[0-9]' * 10}"))
+
+    def client_id(self) -> str:
+        """The broker keeps the daemon's session under it. It has the 23 letters and digits that any broker takes."""
+        path = self.path / "client-id"
+        if not (path.exists() and (known := path.read_text(errors="replace").strip()).isalnum()):
+            with path.open("w") as file:
+                file.write(known := f"trackerd{secrets.token_hex(7)}")
+                file.flush()
+                os.fsync(file.fileno())
+            self.sync()
+        return known
+
+    def sync(self) -> None:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def set_aside(self, path: Path, *, keep: bool = False) -> Path:
+        """Where nothing overwrites or prunes it. With `keep`, it also stays where it is."""
+        (folder := self.path / "set-aside").mkdir(mode=0o700, exist_ok=True)
+        for aside in (folder / f"{path.name}.{n}" for n in itertools.count(1)):
+            if not aside.exists():
+                (shutil.copy if keep else os.rename)(path, aside)
+                return aside
+            if keep and filecmp.cmp(path, aside, shallow=False):
+                return aside
+        raise AssertionError
+
+    def prune(self) -> None:
+        """The checkpoint before the newest stays, with the journals since, in case the newest cannot be read."""
+        oldest = [0, 0, *self.numbers(CHECKPOINT)][-2]
+        for kind in CHECKPOINT, JOURNAL:
+            for number in self.numbers(kind):
+                if number < oldest:
+                    self.file(kind, number).unlink(missing_ok=True)

@@ -1,0 +1,47 @@
+"""The state that the journal's records act on, alike when they are new and when they are replayed."""
+
+import logging
+import time
+from collections import Counter
+
+from tracker.pipeline import Pipeline, Refusal
+from tracker.state.deliveries import Deliveries
+from tracker.state.migration import migrate
+from tracker.state.records import Turn
+
+log = logging.getLogger(__name__)
+
+
+class State:
+    def __init__(self, pipeline: Pipeline, deliveries: Deliveries, incidents: Counter[str]) -> None:
+        self.pipeline, self.deliveries, self._incidents = pipeline, deliveries, incidents
+        self.work = 0.0
+        """Seconds that it would take to replay what no checkpoint covers."""
+
+    def apply(self, turn: Turn) -> list[Refusal]:
+        pipeline, began, refusals = self.pipeline, time.process_time(), []
+        pipeline.roster.clock = turn.clock
+        pipeline.roster.confirm(turn.confirmed)
+        for delivery in turn.deliveries:
+            self.deliveries.add(delivery)
+        try:
+            for topic, payload, retained, _ in turn.deliveries:
+                # A retained message may be of any age, so its arrival says nothing of its time.
+                pipeline.receive(topic, payload, pipeline.topics.id_in(topic), None if retained else turn.now)
+            while pipeline.unabsorbed:
+                refusals += pipeline.advance(turn.now)
+            if not turn.deliveries:
+                pipeline.expire()
+        except Exception:
+            # It is in the journal, and would end every restart the same way.
+            log.exception("an internal fault cost up to %d messages", len(turn.deliveries))
+            self._incidents["fault"] += 1
+            pipeline.discard_input()
+        self.work += time.process_time() - began
+        return refusals
+
+    def switch(self, new: Pipeline, *, quietly: bool = False) -> None:
+        began, losses = time.process_time(), migrate(self.pipeline, new)
+        for loss in [] if quietly else losses:
+            log.warning("the new config cannot keep %s", loss)
+        self.pipeline, self.work = new, self.work + time.process_time() - began

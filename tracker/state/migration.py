@@ -1,0 +1,97 @@
+"""All of a pipeline's state that still applies under another config, and what does not."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from engine.bank import USED
+from engine.migration import converter, move_targets
+from tracker.config.build import revise
+from tracker.learning.estimates import Parameters, reported
+from tracker.learning.mixing import coefficients
+from tracker.learning.refit import RANGES
+from tracker.learning.unknowns import find_unknowns, of_section
+from tracker.pipeline import Pipeline
+
+
+def migrate(old: Pipeline, new: Pipeline) -> list[str]:
+    """Fill a new pipeline from an old one. Returns what could not be kept, in words."""
+    for name in "clock", "events", "raised", "ended":
+        setattr(new.roster, name, getattr(old.roster, name))
+    new.tally[:], new.backlog.merged = old.tally, old.backlog.merged
+    new.tracking.intake.stream[:] = old.tracking.intake.stream
+    new.tracking.reader.sensor_names = old.tracking.reader.sensor_names
+    return [*_keep_parameters(old, new), *_keep_windows(old, new), *_keep_targets(old, new)]
+
+
+def _keep_parameters(old: Pipeline, new: Pipeline) -> list[str]:
+    """A learned value stays if its table of the config is as it was, and it is still free and within bounds."""
+    learned, configured = old.tracking.learned, new.tracking.configured
+    if not learned:
+        return []
+
+    def table(pipeline: Pipeline, key: str) -> object:
+        config, (first, second, *_) = pipeline.config, key.split(".")
+        own = {"sensors": config.sensors.get(second), "modes": (config.modes.get(second), config.motion)}
+        return own.get(first, config.motion if first == "motion" else config.chain), pipeline.tracking.named.labels
+
+    values = {key: value for key, value in learned.arrays().items() if table(old, key) == table(new, key)}
+    unknowns = find_unknowns(revise(configured, values), configured, RANGES)
+    for key, value in list(values.items()):
+        each, original = unknowns.get(key), configured.parameters.get(key) or configured.parameters.get(of_section(key))
+        slack = 1e-6 * abs(value)
+        inside = each and ((value >= each.lowest - slack) & (value <= each.highest + slack)).all()
+        if not (each and inside and (not original or (each.free | np.isclose(value, original.value)).all())):
+            del values[key]
+    dropped = [key for key in learned.params if key not in values]
+    if values:
+        named, stderr = revise(configured, values), {key: each for key, each in learned.stderr.items() if key in values}
+        kept = Parameters(learned.version + bool(dropped), reported(named), stderr, learned.fit | coefficients(named))
+        new.tracking.learned = kept
+        if new.tracking.schedule:
+            new.tracking.adopt(kept)
+    elif new.tracking.schedule:
+        new.tracking.parameters = replace(new.tracking.parameters, version=learned.version + 1)
+    return [f"the learned {', '.join(dropped):.300}"] * bool(dropped)
+
+
+def _keep_windows(old: Pipeline, new: Pipeline) -> list[str]:
+    before, after = old.tracking.schedule, new.tracking.schedule
+    if not after:
+        return []
+    pairs = list(zip(before.windows.log(), after.windows.log(), strict=True)) if before else []
+    if not before or _values(old) != _values(new) or any(source.shape != target.shape for source, target in pairs):
+        after.wait_to_match(new.tracking.parameters)
+        return ["the windows that learning had gathered"] * bool(before and before.windows.logged)
+    for source, target in pairs:
+        target[...] = source
+    after.due = before.due
+    return []
+
+
+def _keep_targets(old: Pipeline, new: Pipeline) -> list[str]:
+    before, after, roster = old.tracking, new.tracking, old.roster
+    slots = np.flatnonzero(np.isfinite(roster.heard[: before.bank.tally[USED]]))
+    slots = slots[np.lexsort((-roster.heard[slots], before.bank.place[slots] > 0))]
+    meanings = [(each.named.states, each.named.labels, each.named.geodetic) for each in (before, after)]
+    convert = converter(before.filter.own, after.filter.own) if meanings[0] == meanings[1] else None
+    kept, leaving = np.split(slots, [after.bank.room if convert else 0])
+    if convert:
+        known = {name: index for index, name in enumerate(_values(old))}
+        moved = move_targets(before.bank, after.bank, kept, convert, [known.get(name) for name in _values(new)])
+        for name in "heard", "t", "lost":
+            getattr(new.roster, name)[moved] = getattr(roster, name)[kept]
+        for slot, source in zip(moved.tolist(), kept.tolist(), strict=True):
+            new.roster.ids[slot] = roster.ids[source]
+        new.roster.present = set(filter(None, new.roster.ids))
+    for slot in roster.begun(leaving).tolist():
+        new.roster.announce_end(roster.ids[slot], roster.t[slot], "config")
+    why = "there is no room for them" if convert else "the state or the kind of filter has changed"
+    return [f"{len(leaving):,} targets, since {why}"] * bool(len(leaving))
+
+
+def _values(pipeline: Pipeline) -> list[tuple[str, object]]:
+    named = pipeline.tracking.named
+    return [
+        (owner if named.shares_names else "", value) for owner, value in zip(named.owners, named.values, strict=True)
+    ]
