@@ -5,7 +5,9 @@ import json
 from collections import defaultdict
 from contextlib import asynccontextmanager
 
-from tests.support import TRACKERD, strict_json
+import aiohttp
+
+from tests.support import TRACKERD, example, strict_json
 from tracker.bus.clients import connect
 
 
@@ -69,7 +71,10 @@ async def client(address, name):
     async with connect(address) as mqtt:
         result = Client(mqtt, name)
         await mqtt.subscribe(
-            [(result.root + topic, 0) for topic in ("posterior/+", "event/+", "model", "rejected", "status")]
+            [
+                (result.root + topic, 0)
+                for topic in ("posterior/+", "event/+", "model", "rejected", "status", "instance")
+            ]
         )
         listening = asyncio.create_task(result.listen())
         try:
@@ -82,7 +87,18 @@ async def client(address, name):
 async def service(address, config, *options):
     """A daemon that is online, and a client of it."""
     async with daemon(config, "--broker", address, *options) as process:
-        await logged(process, "online")
+        await logged(process, "online at")
         async with client(address, config.stem) as user:
             await user.status(b"online")
             yield process, user
+
+
+def variant(directory, name, more):
+    path = directory / f"{name}.toml"
+    path.write_text(example(name).read_text() + more)
+    return path
+
+
+async def fetch(port, page):
+    async with aiohttp.ClientSession() as session, session.get(f"http://127.0.0.1:{port}/{page}") as response:
+        return response.status, await response.text()

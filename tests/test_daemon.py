@@ -18,19 +18,13 @@ import pytest
 from paho.mqtt.publish import single
 
 from tests import oracles
-from tests.service import client, daemon, logged, service, until
+from tests.service import client, daemon, logged, service, until, variant
 from tests.support import ROOT, TRACKERD, config, example, holds, trackerd, wander
 from tracker import Tracker
 from tracker.bus.address import Address
 from tracker.bus.clients import connect
 from tracker.learner import Learner
 from tracker.tracking import Tracking
-
-
-def variant(directory, name, more):
-    path = directory / f"{name}.toml"
-    path.write_text(example(name).read_text() + more)
-    return path
 
 
 def noisy_fixes(seed, targets, steps, noise):

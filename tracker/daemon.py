@@ -12,7 +12,7 @@ from functools import partial
 from tracker import systemd
 from tracker.bus.address import Address
 from tracker.config.schema import Config
-from tracker.errors import ConfigError, TrackerError
+from tracker.errors import ConfigError
 from tracker.learner import Learner
 from tracker.link import Link
 from tracker.pipeline import Pipeline, format_counts

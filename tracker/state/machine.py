@@ -11,6 +11,9 @@ from tracker.state.records import Turn
 
 log = logging.getLogger(__name__)
 
+APART = 1e-6
+"""Seconds between the arrivals of one turn's messages: two alike with no stamp are two observations."""
+
 
 class State:
     def __init__(self, pipeline: Pipeline, deliveries: Deliveries, incidents: Counter[str]) -> None:
@@ -25,9 +28,10 @@ class State:
         for delivery in turn.deliveries:
             self.deliveries.add(delivery)
         try:
-            for topic, payload, retained, _ in turn.deliveries:
+            for number, (topic, payload, retained, _) in enumerate(turn.deliveries):
                 # A retained message may be of any age, so its arrival says nothing of its time.
-                pipeline.receive(topic, payload, pipeline.topics.id_in(topic), None if retained else turn.now)
+                arrival = None if retained else turn.now + number * APART
+                pipeline.receive(topic, payload, pipeline.topics.id_in(topic), arrival)
             while pipeline.unabsorbed:
                 refusals += pipeline.advance(turn.now)
             if not turn.deliveries:

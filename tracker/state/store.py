@@ -3,9 +3,9 @@
 import errno
 import logging
 import os
-import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tracker.config.schema import Config
@@ -47,6 +47,7 @@ class Store:
         """Since the last checkpoint."""
         self._covered = 0.0, 0
         self.records = 0
+        self._pruning = ThreadPoolExecutor(1)
 
     def absorb(self, deliveries: list[Delivery], now: float) -> list[Refusal]:
         """When it returns, the messages may be acknowledged."""
@@ -86,6 +87,8 @@ class Store:
         elif not self._writing and (finally_ or (wanted and now > self._rest_until)):
             self._begin_checkpoint()
             self._finish_checkpoint(wait=finally_)
+        if finally_:
+            self._pruning.submit(int).result()
 
     def _append(self, record: Record, *, sync: bool) -> None:
         if not self._journal:
@@ -139,11 +142,7 @@ class Store:
         self.state.work, self.journal_bytes = self.state.work - self._covered[0], self.journal_bytes - self._covered[1]
         self._rest_until = now + _REST * (now - self._began_at)
         # Freeing a large file can take longer than a turn may.
-        threading.Thread(target=self._prune).start()
-
-    def _prune(self) -> None:
-        with suppress(OSError):
-            self._directory.prune()
+        self._pruning.submit(self._directory.prune)
 
     def _checkpoint_failed(self, error: OSError) -> None:
         log.error(
