@@ -22,9 +22,10 @@ TARGETS = 6
 
 
 def messages_of(name):
-    """Without end. Beside the stamped targets there is one with no stamp and always the same values, and now and then a new id."""
+    """Without end. Beside the stamped targets, which change now and then, one has no stamp and one value."""
     for lap in itertools.count():
         rows, _ = draw(config(name), seed=lap, targets=TARGETS, steps=50)
+        rows[[*rows][-1]] += np.random.default_rng(lap).normal(0, 2, 50 * TARGETS)
         for k, row in enumerate(zip(*(column.tolist() for column in rows.values()), strict=True)):
             message = dict(zip(["id", *[*rows][1:]], row, strict=True))
             yield message | {"id": f"{lap // 10}-{message['id']}", "t": message["t"] + 50 * (lap % 10)}

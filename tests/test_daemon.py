@@ -128,13 +128,11 @@ async def test_learned_parameters_survive_a_restart(broker, tmp_path):
         await user.send(noisy_fixes(0, 5, 200, 7)[1])
         await until(lambda: user.last("model")["version"])
         learned = user.last("model")
-    for more, expected in (["--no-learning"], 1), ([], learned["params"]["sensors.fix.std"]):
+    for id, more, expected in ("a", ["--no-learning"], 1), ("b", [], learned["params"]["sensors.fix.std"]):
         async with service(broker, *options, *more) as (_, user):
-            await user.send({"id": "new", "x": 0, "y": 0})
-            await until(
-                lambda: user.last("posterior/new")["model"] == user.last("model")["version"] and user.heard["event/new"]
-            )
-            assert user.last("posterior/new")["cov"][0][0] == pytest.approx(expected**2)
+            await user.send({"id": id, "x": 0, "y": 0})
+            await until(lambda id=id: user.heard[f"posterior/{id}"] and user.heard["model"])
+            assert user.last(f"posterior/{id}")["cov"][0][0] == pytest.approx(expected**2)
     assert user.last("model") == learned
 
 
