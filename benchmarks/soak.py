@@ -35,7 +35,7 @@ def fixes(ids, t):
 
 
 async def absorbed(port, count):
-    while sum(map(float, re.findall(r"observations_total\S* (\S+)", (await fetch(port, "metrics"))[1]))) < count:
+    while sum(map(float, re.findall(r"observations_total{\S* (\S+)", (await fetch(port, "metrics"))[1]))) < count:
         await asyncio.sleep(0.05)
 
 
@@ -95,7 +95,8 @@ def checkpoint_stall(state):
         store.absorb([Delivery(TOPIC, fixes(range(FLEET), t), False, 1)], 1e9)
         store.state.pipeline.take_posteriors(1)
         store.state.work, before = 10.0, store.checkpointed_at
-        while store.checkpointed_at == before:
+        # A second more covers the deletion of the oldest.
+        while store.checkpointed_at == before or time.monotonic() < store.checkpointed_at + 1:
             payload, began = fixes(rng.integers(FLEET, size=20).tolist(), t + rng.random()), time.perf_counter()
             store.tend_checkpoints()
             store.absorb([Delivery(TOPIC, payload, False, 1)], 1e9)

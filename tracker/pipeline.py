@@ -34,7 +34,7 @@ class Pipeline:
     def __init__(self, config: Config, *, refits_inline: bool) -> None:
         self.config, self.topics = config, Topics(config.name)
         self.tracking = Tracking(config, refits_inline=refits_inline)
-        self.roster = Roster(self.tracking.bank, config.targets)
+        self.roster = Roster(self.tracking.bank, config.targets, self.tracking.reader.keys)
         self.backlog = Backlog(len(self.tracking.bank.tracks))
         self._observations: list[dict[str, Any]] = []
         self._sources: list[str] = []

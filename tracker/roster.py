@@ -12,6 +12,7 @@ from engine.readings import LAST_ABSORBED, Outcome
 from engine.structs import Flags, Integers, Vector
 from tracker.config.schema import Targets
 from tracker.ingest.batches import Batch
+from tracker.ingest.ids import Keys
 
 _HEADROOM = 0.01
 """The share of a full bank that is kept for newcomers, by ending the targets that have been lost the longest."""
@@ -20,7 +21,8 @@ _HEADROOM = 0.01
 class Roster:
     """Its `clock` counts the seconds for which the service could hear, so that no target ends for an outage."""
 
-    def __init__(self, bank: Bank, section: Targets) -> None:
+    def __init__(self, bank: Bank, section: Targets, keys: Keys) -> None:
+        self._keys = keys
         self._bank, self._section, capacity = bank, section, len(bank.tracks)
         self.clock = 0.0
         self.ids = [""] * capacity
@@ -102,4 +104,5 @@ class Roster:
             if not math.isnan(self.t[slot]):
                 self.announce_end(id, self.t[slot], reason)
             self.present.discard(id)
+            self._keys.pop(id, None)
             self.ids[slot], self.heard[slot], self.t[slot], self.lost[slot] = "", np.inf, np.nan, False

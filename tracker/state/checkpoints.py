@@ -59,8 +59,8 @@ def write_checkpoint(path: Path, pipeline: Pipeline, deliveries: Deliveries) -> 
     try:
         file.write(encode(head))
         for part in _parts(pipeline, deliveries):
-            file.write(part)
-        file.sync()
+            # In one great sync, the journal's would have to wait for all of it.
+            file.write(part, sync=True)
     finally:
         file.close()
 

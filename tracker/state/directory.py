@@ -13,6 +13,7 @@ import platformdirs
 from tracker.errors import TrackerError
 
 JOURNAL, CHECKPOINT, DRAFT = "journal", "checkpoint", "draft"
+_FREED_AT_ONCE = 2**22
 
 
 def usual_directory(name: str) -> Path:
@@ -79,4 +80,13 @@ class Directory:
         for kind in CHECKPOINT, JOURNAL:
             for number in self.numbers(kind):
                 if number < oldest:
-                    self.file(kind, number).unlink(missing_ok=True)
+                    _delete_gently(self.file(kind, number).rename(self.file(DRAFT, number)))
+
+
+def _delete_gently(path: Path) -> None:
+    """While a file system frees a large file, every sync on it waits."""
+    with path.open("r+b") as file:
+        for size in range(path.stat().st_size - _FREED_AT_ONCE, 0, -_FREED_AT_ONCE):
+            file.truncate(size)
+            os.fsync(file.fileno())
+    path.unlink()
