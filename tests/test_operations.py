@@ -36,12 +36,14 @@ async def test_each_transport_and_version_keeps_a_session(mosquitto, tmp_path, c
     files = 'ca_file = "broker.pem"\ncert_file = "daemon.pem"\nkey_file = "daemon.key"' * secure
     path = variant(tmp_path, "walk", f'[service]\nbroker = "{scheme}://127.0.0.1:{port}"\nmqtt = "{version}"\n{files}')
     async with client(address, "walk") as user:
+        await user.send({"id": "kept", "t": 1, "x": 0}, retain=True)
         for n in 0, 600:
             async with daemon(path) as process:
                 await logged(process, "online at")
                 await user.send_all([{"id": "a", "t": t, "x": 0} for t in range(n, n + 300)])
                 await until(lambda n=n: user.last("posterior/a")["n"] == n + 300)
             await user.send_all([{"id": "a", "t": t, "x": 0} for t in range(n + 300, n + 600)])
+    assert (user.last("posterior/kept")["n"], user.heard["rejected"]) == (1, [])
 
 
 def test_a_certificate_that_is_not_trusted_is_an_error(mosquitto, certificates):

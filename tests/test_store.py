@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests import fuzz
@@ -23,6 +23,7 @@ from tracker.state.deliveries import Deliveries, Delivery
 from tracker.state.directory import Directory
 from tracker.state.store import Store
 
+OWN_SENSOR = "from tracker import sensor\n@sensor(measures='x', std=1)\ndef f(x, at, p):\n    return x[0]\n"
 WALK = config("walk", targets={"capacity": 10})
 
 
@@ -265,9 +266,7 @@ def test_clouds_are_kept_at_another_size(tmp_path, change):
 
 
 def test_a_model_file_that_has_gone_costs_the_checkpoint_but_not_the_start(tmp_path, caplog):
-    (tmp_path / "mine.py").write_text(
-        "from tracker import sensor\n@sensor(measures='x', std=1)\ndef f(x, at, p):\n    return x[0]\n"
-    )
+    (tmp_path / "mine.py").write_text(OWN_SENSOR)
     document = WALK.model_dump(exclude_unset=True) | {"sensors": {"fix": {"model": f"{tmp_path}/mine.py:f"}}}
     store = opened(tmp_path / "state", Config.model_validate(document))
     send(store, {"id": "a", "x": 1})
@@ -277,7 +276,38 @@ def test_a_model_file_that_has_gone_costs_the_checkpoint_but_not_the_start(tmp_p
     assert "set aside" in caplog.text
 
 
+def test_a_model_file_that_has_moved_costs_nothing(tmp_path):
+    for count, name in enumerate(["first", "second", "third"], 1):
+        (path := tmp_path / f"{name}.py").write_text(OWN_SENSOR)
+        document = WALK.model_dump(exclude_unset=True) | {"sensors": {"fix": {"model": f"{path}:f"}}}
+        store = opened(tmp_path / "state", Config.model_validate(document), incidents := Counter())
+        send(store, {"id": "a", "t": count, "x": 1})
+        checkpoint(store)
+        path.unlink()
+        assert (newest(store)["a"]["n"], incidents) == (count, {})
+
+
+def test_a_reload_of_the_same_config_is_replayed_too(tmp_path):
+    store = opened(tmp_path)
+    send(store, {"id": [*range(30)], "t": 1, "x": 0})
+    send(store, {"id": sorted(newest(store))[-3:], "t": 2, "x": 0})
+    store.reconfigure(Pipeline(WALK, refits_inline=False))
+    send(store, {"id": [*range(30, 36)], "t": 1, "x": 0})
+    assert newest(opened(tmp_path)) == newest(store)
+
+
+def test_a_damaged_mark_or_client_id_costs_no_observation_and_is_not_overwritten(tmp_path, caplog):
+    expected, journal = history(tmp_path, ()), tmp_path / "journal-0000000000"
+    flip(journal, 14 / journal.stat().st_size)
+    assert newest(opened(tmp_path)) == expected
+    (tmp_path / "client-id").write_bytes(bytes(22))
+    assert Directory(tmp_path).client_id().startswith("trackerd")
+    assert (tmp_path / "set-aside" / "client-id.1").read_bytes() == bytes(22)
+    assert "session is lost" in caplog.text
+
+
 @given(st.binary(max_size=30))
+@example(bytes(byte for place in range(28, 36) for byte in (4, place, 0)))
 def test_any_edit_of_a_journal_is_read_or_reported(data):
     fuzz.journal(data)
 

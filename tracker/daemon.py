@@ -34,6 +34,8 @@ class Daemon:
         self.store = Store(directory, config, self.incidents)
         self.blocked: str | None = None
         """Why the journal cannot be written, while it cannot."""
+        self.preparing = False
+        """Whether a thread, which cannot be stopped, is building a reloaded config."""
         self._service, self._directory, self._learner = config.service, directory, learner
         self._outbox = Outbox(self.pipeline)
         self.link = Link(self._outbox, directory.client_id(), self.store.state.deliveries, self._absorb, self.incidents)
@@ -116,7 +118,9 @@ class Daemon:
                 # After a stall the messages of that time are still unread, so it was no silence of the targets'.
                 self.pipeline.roster.clock += min(elapsed, 4 * _TICK_SECONDS)
             if not number % 4:
-                self._journalled(lambda: self.store.tick(time.time()))
+                self._journalled(
+                    lambda: self.store.tick(time.time(), probe=bool(self.blocked) and not self.link.is_held)
+                )
                 systemd.notify("WATCHDOG=1")
             self.store.tend_checkpoints()
             self.link.tick()
@@ -151,12 +155,17 @@ class Daemon:
             load = await reloads.get()
             try:
                 # A new kind of model must be compiled, and tracking goes on meanwhile.
+                self.preparing = True
                 new = await asyncio.to_thread(self._prepare, load)
             except Exception as error:
                 log.error("the config is not reloaded, and the running one stays: %s", error)
                 self.incidents["bad_config"] += 1
+                self.preparing = False
                 continue
-            if self._journalled(partial(self.store.reconfigure, new)):
+            self.preparing = False
+            if not self._journalled(partial(self.store.reconfigure, new)):
+                log.error("the config is not reloaded, since the journal cannot be written; send SIGHUP again later")
+            else:
                 self._stop_learning()
                 if new.config.learning.enabled:
                     self._learner = Learner(new.config)

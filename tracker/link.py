@@ -17,7 +17,7 @@ from tracker.state.deliveries import Deliveries, Delivery
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY, _LONGEST_RETRY, _LONGEST_RETRY_IN_A_CLASH = 0.25, 5.0, 60.0
-_SHORT_LIVED, _SHORT_LIVES_IN_A_CLASH = 70.0, 3
+_SHORT_LIVED, _GRACE_SECONDS = 130.0, 0.25
 _GREETING_SECONDS = 60.0
 _DRAIN_SECONDS = 3.0
 
@@ -41,21 +41,20 @@ class Link:
 
     async def stay_connected(self, address: Address, keepalive: int) -> None:
         """Raises TrackerError for what waiting cannot mend."""
-        delay, complaint, short_lives = _FIRST_RETRY, "", 0
+        delay, complaint, evictions = _FIRST_RETRY, "", 0
         while True:
             try:
-                seconds, reason = await self._serve(address, keepalive)
+                seconds, reason, evicted = await self._serve(address, keepalive)
             except OSError as error:
                 if complaint != (complaint := str(error.strerror or error)):
                     log.warning("waiting for the broker at %s: %s", address, complaint)
-                # A broker that is away, unlike one that serves another client in our place, takes no connection.
-                delay, short_lives = min(2 * delay, _LONGEST_RETRY), 0
+                delay = min(2 * delay, _LONGEST_RETRY)
             else:
                 self._incidents["reconnect"] += 1
                 log.warning("lost the connection to %s%s; reconnecting", address, reason and f" ({reason})")
-                complaint, short_lives = "", short_lives + 1 if seconds < _SHORT_LIVED else 0
-                delay = min(_FIRST_RETRY * 2 ** min(short_lives, 10), _LONGEST_RETRY_IN_A_CLASH)
-                if short_lives == _SHORT_LIVES_IN_A_CLASH or reason == "Session taken over":
+                complaint, evictions = "", (evictions * (seconds < _SHORT_LIVED) + 1) * evicted
+                delay = min(_FIRST_RETRY * 2 ** min(evictions, 10), _LONGEST_RETRY_IN_A_CLASH)
+                if evictions > 1:
                     self._incidents["clash"] += 1
                     log.error(
                         "a clash: another daemon seems to have the client id %s, from a copy of this state directory",
@@ -88,8 +87,8 @@ class Link:
             self._outbox.announce_status(online=False)
             await self._drain()
 
-    async def _serve(self, address: Address, keepalive: int) -> tuple[float, str]:
-        """Returns for how long it was online, and the broker's reason for ending that."""
+    async def _serve(self, address: Address, keepalive: int) -> tuple[float, str, bool]:
+        """Returns for how long it was online, the broker's reason for ending that, and whether it was evicted."""
         try:
             outbound, version = await self._open_outbound(address, keepalive)
             self._outbox.start_over()
@@ -105,7 +104,11 @@ class Link:
             began = time.monotonic()
             for lost in (await asyncio.wait([inbound.lost, outbound.lost], return_when=asyncio.FIRST_COMPLETED))[0]:
                 lost.result()
-            return time.monotonic() - began, inbound.reason or outbound.reason
+            # A broker that goes away ends both connections; a client that takes the session ends only the one.
+            self.online.clear()
+            await asyncio.wait([outbound.lost], timeout=_GRACE_SECONDS)
+            evicted = not (outbound.lost.done() or inbound.held or inbound.reason == "Keep alive timeout")
+            return time.monotonic() - began, inbound.reason or outbound.reason, evicted
         finally:
             self._close()
 
@@ -121,7 +124,7 @@ class Link:
         versions = list(address.versions)
         while True:
             version = versions.pop(0)
-            outbound = self._outbound = Outbound(address, f"{self._client_id}o", version, will, handlers)
+            outbound = self._outbound = Outbound(address, f"trackerd{self._instance[:14]}", version, will, handlers)
             try:
                 await outbound.connect(keepalive)
                 return outbound, version

@@ -30,7 +30,7 @@ class Inbound(Connection):
         self._seen, self._absorb = seen, absorb
         self.held: list[Delivery] = []
         self._to_acknowledge: list[int] = []
-        self._bytes = 0
+        self._bytes, self._resumed = 0, False
         self._client.on_message = self._on_message
 
     async def open(self, keepalive: int, topics: list[str]) -> None:
@@ -64,7 +64,8 @@ class Inbound(Connection):
         self.flush()
 
     def _on_connect(self, _: Any, __: Any, flags: Any, *rest: Any) -> None:
-        self._seen.reconnected(resumed=flags.session_present)
+        self._resumed = flags.session_present
+        self._seen.reconnected(resumed=self._resumed)
         super()._on_connect(_, __, flags, *rest)
 
     def _on_message(self, _: Any, __: Any, message: mqtt.MQTTMessage) -> None:
@@ -74,5 +75,7 @@ class Inbound(Connection):
         self._packets, self._bytes = self._packets + 1, self._bytes + len(payload) + len(delivery.topic)
         if packet_id:
             self._to_acknowledge.append(packet_id)
-        if not self._seen.is_repeat(delivery, dup=bool(message.dup)):
+        # Under MQTT 3.1.1 each subscription brings the retained messages again, which the session has had.
+        old = delivery.retained and self._resumed and not (self._version_5 or message.dup)
+        if not (old or self._seen.is_repeat(delivery, dup=bool(message.dup))):
             self.held.append(delivery)

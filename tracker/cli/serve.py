@@ -66,6 +66,8 @@ def serve(config: Config, load: Callable[[], Config], companion: Companion | Non
                 await asyncio.wait([beside])
             if not beside.cancelled():
                 beside.result()
+        if daemon.preparing:
+            os._exit(0)
 
     asyncio.run(run(Daemon(config, learner, directory)))
 

@@ -170,7 +170,7 @@ class Output(Section):
 
 class Service(Section):
     broker: str | None = None
-    mqtt: Literal["5", "3.1.1"] | None = None
+    mqtt: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] | None = None
     keepalive_seconds: int = Field(default=30, ge=1, le=65535)
     username: str | None = None
     password_file: Beside | None = None

@@ -1,16 +1,19 @@
 """The state directory: its lock, its numbered files, and what is set aside in it."""
 
 import fcntl
-import filecmp
 import itertools
+import logging
 import os
 import secrets
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 from tracker.errors import TrackerError
+
+log = logging.getLogger(__name__)
 
 JOURNAL, CHECKPOINT, DRAFT = "journal", "checkpoint", "draft"
 _FREED_AT_ONCE = 2**22
@@ -49,6 +52,10 @@ class Directory:
         """The broker keeps the daemon's session under it. It has the 23 letters and digits that any broker takes."""
         path = self.path / "client-id"
         if not (path.exists() and (known := path.read_text(errors="replace").strip()).isalnum()):
+            if path.exists() and path.stat().st_size:
+                log.error(
+                    "%s cannot be read, so the broker's session is lost; set aside as %s", path, self.set_aside(path)
+                )
             with path.open("w") as file:
                 file.write(known := f"trackerd{secrets.token_hex(7)}")
                 file.flush()
@@ -64,15 +71,24 @@ class Directory:
             os.close(descriptor)
 
     def set_aside(self, path: Path, *, keep: bool = False) -> Path:
-        """Where nothing overwrites or prunes it. With `keep`, it also stays where it is."""
+        """Where nothing overwrites or prunes it. With `keep` it also stays where it is, as a second name."""
+        names = (self._aside() / f"{path.name}.{n}" for n in itertools.count(1))
+        aside = next(each for each in names if not each.exists() or each.samefile(path))
+        if not aside.exists():
+            (os.link if keep else os.rename)(path, aside)
+        elif not keep:
+            path.unlink()
+        return aside
+
+    def keep_tail(self, path: Path, offset: int) -> None:
+        """If there is room. Such bytes were never acknowledged."""
+        with suppress(OSError), path.open("rb") as file, (self._aside() / f"{path.name}.tail").open("xb") as tail:
+            file.seek(offset)
+            shutil.copyfileobj(file, tail)
+
+    def _aside(self) -> Path:
         (folder := self.path / "set-aside").mkdir(mode=0o700, exist_ok=True)
-        for aside in (folder / f"{path.name}.{n}" for n in itertools.count(1)):
-            if not aside.exists():
-                (shutil.copy if keep else os.rename)(path, aside)
-                return aside
-            if keep and filecmp.cmp(path, aside, shallow=False):
-                return aside
-        raise AssertionError
+        return folder
 
     def prune(self) -> None:
         """The checkpoint before the newest stays, with the journals since, in case the newest cannot be read."""
@@ -84,9 +100,10 @@ class Directory:
 
 
 def _delete_gently(path: Path) -> None:
-    """While a file system frees a large file, every sync on it waits."""
+    """While a file system frees a large file, every sync on it waits. One that was set aside lives on."""
+    whole = path.stat().st_size if path.stat().st_nlink == 1 else 0
     with path.open("r+b") as file:
-        for size in range(path.stat().st_size - _FREED_AT_ONCE, 0, -_FREED_AT_ONCE):
+        for size in range(whole - _FREED_AT_ONCE, 0, -_FREED_AT_ONCE):
             file.truncate(size)
             os.fsync(file.fileno())
     path.unlink()

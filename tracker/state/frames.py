@@ -7,7 +7,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 FORMAT = 1
 
@@ -15,7 +15,7 @@ _MAGIC = b"trackerd"
 _HEADER = struct.Struct("<8sI8s")
 """The magic, the format, and the file's own random mark, which no message inside it can know and so imitate."""
 _FRAME = struct.Struct("<8sII")
-"""The mark, the payload's length, and its CRC-32."""
+"""The mark, the payload's length, and a CRC-32 of all three."""
 
 
 class UnreadableError(Exception):
@@ -40,7 +40,10 @@ class FrameWriter:
 
     def write(self, payload: bytes | memoryview, *, sync: bool = False) -> None:
         header = b"" if self.size else _HEADER.pack(_MAGIC, FORMAT, self._mark)
-        data, written = memoryview(header + _FRAME.pack(self._mark, len(payload), zlib.crc32(payload)) + payload), 0
+        data, written = (
+            memoryview(header + _FRAME.pack(self._mark, len(payload), _checksum(self._mark, payload)) + payload),
+            0,
+        )
         try:
             while written < len(data):
                 written += os.pwrite(self._descriptor, data[written:], self.size + written)
@@ -70,19 +73,31 @@ def read_frames(path: Path) -> Iterator[bytes | Damage]:
         if version != FORMAT:
             raise UnreadableError(f"it has format {version}, and this version reads format {FORMAT}")
         good = offset = _HEADER.size
+        if (first := file.read(len(mark))) != mark and len(first) == len(mark) and _find(file, mark, offset) < 0:
+            # If a second frame agrees with the first, it is the header's copy that is damaged.
+            mark = first if _find(file, first, offset + 1) >= 0 and first.strip(b"\0") else mark
         while len(frame := os.pread(file.fileno(), _FRAME.size, offset)) == _FRAME.size:
             found, length, checksum = _FRAME.unpack(frame)
             fits = found == mark and offset + _FRAME.size + length <= os.fstat(file.fileno()).st_size
-            if fits and zlib.crc32(payload := os.pread(file.fileno(), length, offset + _FRAME.size)) == checksum:
+            if fits and _checksum(mark, payload := os.pread(file.fileno(), length, offset + _FRAME.size)) == checksum:
                 yield from [Damage(good, offset - good, False)] * (offset > good)
                 yield payload
                 good = offset = offset + _FRAME.size + length
                 continue
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
-                if (offset := whole.find(mark, offset + 1)) < 0:
-                    break
+            if (offset := _find(file, mark, offset + 1)) < 0:
+                break
         if (size := os.fstat(file.fileno()).st_size) > good:
             found, length, _ = _FRAME.unpack(os.pread(file.fileno(), _FRAME.size, good).ljust(_FRAME.size, b"\0"))
             # A write that was cut short leaves the beginning of a frame, or after a power cut, zeros.
             unfinished = mark.startswith(found.rstrip(b"\0")) and (found != mark or good + _FRAME.size + length > size)
             yield Damage(good, size - good, unfinished)
+
+
+def _checksum(mark: bytes, payload: bytes | memoryview) -> int:
+    """Of the payload alone, a run of zeros would be a valid, empty frame."""
+    return zlib.crc32(payload, zlib.crc32(_FRAME.pack(mark, len(payload), 0)))
+
+
+def _find(file: BinaryIO, mark: bytes, start: int) -> int:
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+        return whole.find(mark, start)

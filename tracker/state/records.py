@@ -20,6 +20,12 @@ class Settings(msgspec.Struct, tag=True):
         return Settings(config.model_dump(exclude={"service"}, exclude_unset=True))
 
 
+class Reload(msgspec.Struct, tag=True):
+    """The state was moved to a new pipeline, which gives targets other slots even if the config is the same."""
+
+    settings: Settings
+
+
 class Turn(msgspec.Struct, tag=True):
     """Messages that were absorbed together; or with none, a look at the timers."""
 
@@ -33,7 +39,7 @@ class Adoption(msgspec.Struct, tag=True):
     parameters: Parameters
 
 
-Record = Settings | Turn | Adoption
+Record = Settings | Reload | Turn | Adoption
 
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(Record).decode

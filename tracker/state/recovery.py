@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -14,7 +15,7 @@ from tracker.state.deliveries import Deliveries
 from tracker.state.directory import CHECKPOINT, JOURNAL, Directory
 from tracker.state.frames import Damage, UnreadableError, read_frames
 from tracker.state.machine import State
-from tracker.state.records import Adoption, Settings, Turn, decode
+from tracker.state.records import Record, Reload, Settings, Turn, decode
 
 log = logging.getLogger(__name__)
 
@@ -52,12 +53,18 @@ class _Recovery:
     def build(self, settings: Settings) -> Pipeline:
         if settings == self._settings and self._unused:
             return self._unused.pop()
-        return Pipeline(Config.model_validate(settings.config), refits_inline=False)
+        try:
+            return Pipeline(Config.model_validate(settings.config), refits_inline=False)
+        except ConfigError:
+            # The user's own functions may have moved since, and the present config says where to.
+            return Pipeline(
+                Config.model_validate(_relocated(settings.config, self._settings.config)), refits_inline=False
+            )
 
-    def change_to(self, settings: Settings, *, quietly: bool) -> State:
+    def change_to(self, settings: Settings, *, quietly: bool, anew: bool = False) -> State:
         if not self.state:
             self.state = State(self.build(settings), Deliveries(), self._incidents)
-        elif settings != Settings.of(self.state.pipeline.config):
+        elif anew or settings != Settings.of(self.state.pipeline.config):
             self.state.switch(self.build(settings), quietly=quietly)
         return self.state
 
@@ -88,10 +95,11 @@ class _Recovery:
         aside = [directory.set_aside(path) for path in (*files, *directory.path.glob("client-id"))]
         log.warning("%s held the state of the tracker %s; set aside in %s", directory.path, name, aside[0].parent)
 
-    def _apply(self, record: Settings | Turn | Adoption) -> None:
-        if isinstance(record, Settings):
+    def _apply(self, record: Record) -> None:
+        if isinstance(record, Settings | Reload):
             try:
-                self.change_to(record, quietly=True)
+                settings = record.settings if isinstance(record, Reload) else record
+                self.change_to(settings, quietly=True, anew=isinstance(record, Reload))
             except ConfigError as error:
                 log.warning("replaying a journal under another config, since its own no longer builds: %s", error)
             return
@@ -103,11 +111,21 @@ class _Recovery:
 
     def _report(self, path: Path, damage: Damage) -> None:
         if damage.unfinished:
-            aside = self._directory.set_aside(path, keep=True)
-            log.warning("%s ends in %d bytes of an unfinished write; copied to %s", path, damage.length, aside)
+            log.warning("%s ends in %d bytes of an unfinished write, which are passed over", path, damage.length)
+            self._directory.keep_tail(path, damage.offset)
         else:
             self._damaged(path, f"has lost the {damage.length} bytes at {damage.offset}", keep=True)
 
     def _damaged(self, path: Path, how: str, *, keep: bool) -> None:
         log.error("%s %s; set aside as %s", path, how, self._directory.set_aside(path, keep=keep))
         self._incidents["state_damaged"] += 1
+
+
+def _relocated(stored: dict[str, Any], present: Any) -> dict[str, Any]:
+    def moved(key: str, value: Any) -> Any:
+        now = present.get(key) if isinstance(present, dict) else None
+        if isinstance(value, dict):
+            return _relocated(value, now)
+        return now if key == "model" and ":" in str(value) and ":" in str(now) else value
+
+    return {key: moved(key, value) for key, value in stored.items()}

@@ -15,14 +15,14 @@ from tracker.state.checkpoints import write_in_background
 from tracker.state.deliveries import Delivery
 from tracker.state.directory import CHECKPOINT, DRAFT, JOURNAL, Directory
 from tracker.state.frames import FrameWriter
-from tracker.state.records import Adoption, Record, Settings, Turn, encode
+from tracker.state.records import Adoption, Record, Reload, Settings, Turn, encode
 from tracker.state.recovery import recover
 
 log = logging.getLogger(__name__)
 
 # A checkpoint is due when the journal would take this long to replay, or is this large, or this old.
 _MOST_WORK, _MOST_BYTES, _MOST_SECONDS = 1.5, 2**26, 600.0
-_REST = 3.0
+_REST = 1.0
 """Times as long as a checkpoint took, before the next."""
 _RETRY_SECONDS = 5.0
 
@@ -57,9 +57,10 @@ class Store:
         self._confirmed = turn.confirmed
         return self.state.apply(turn)
 
-    def tick(self, now: float) -> None:
-        """About once a second: the timers, and what was written without a sync."""
-        if self.state.pipeline.roster.is_due() or self.state.pipeline.roster.confirmed > self._confirmed:
+    def tick(self, now: float, *, probe: bool = False) -> None:
+        """About once a second: the timers, and what was written without a sync. A `probe` writes in any case."""
+        roster = self.state.pipeline.roster
+        if probe or roster.is_due() or roster.confirmed > self._confirmed:
             self.absorb([], now)
         if self._unsynced and self._journal:
             self._journal.sync()
@@ -70,7 +71,7 @@ class Store:
         self.state.pipeline.tracking.adopt(parameters)
 
     def reconfigure(self, new: Pipeline) -> None:
-        self._append(Settings.of(new.config), sync=True)
+        self._append(Reload(Settings.of(new.config)), sync=True)
         self.state.switch(new)
 
     def tend_checkpoints(self, *, finally_: bool = False) -> None:
