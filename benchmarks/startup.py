@@ -13,7 +13,9 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 
 def seconds_to_online(config, cache):
     start, command = time.perf_counter(), [sys.executable, "-m", "tracker", "run", config]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | {"XDG_CACHE_HOME": cache, "XDG_STATE_HOME": cache}) as process:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, env=os.environ | {"XDG_CACHE_HOME": cache, "XDG_STATE_HOME": cache}
+    ) as process:
         if not any(b"online" in line for line in process.stderr):
             raise AssertionError("the daemon ended before it was online")
         taken = time.perf_counter() - start
