@@ -27,7 +27,7 @@ def run_diagnose(config: Config, files: Sequence[Path], plot: Path | None, as_js
     if plot and plot.suffix.lower() not in _PICTURES:
         raise TrackerError(f"--plot: expected a name that ends in {', '.join(_PICTURES)}, got {plot.name!r}")
     if plot and not find_spec("matplotlib"):
-        raise TrackerError("--plot needs matplotlib: pip install 'trackerd[plot]'")
+        raise TrackerError("--plot needs the extra `plot`: pip install matplotlib")
     pipeline = Pipeline(config, refits_inline=True)
     named = pipeline.tracking.named
     pool = _recorded(pipeline, files) if files else _simulated(pipeline.tracking)
