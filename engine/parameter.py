@@ -43,15 +43,6 @@ class Parameter:
     """For a real number, a change that matters."""
     limits: tuple[float, float] = (-1e15, 1e15)
 
-    def admits(self, value: Numbers) -> bool:
-        """Whether learning could have led from this parameter to that value."""
-        if value.shape != self.value.shape or not ((self.limits[0] <= value) & (value <= self.limits[1])).all():
-            return False
-        if self.kind is Kind.COVARIANCE:
-            return bool(np.linalg.eigvalsh(value).min() >= -1e-9 * value.max())
-        sums_to_one = self.kind is not Kind.PROBABILITIES or np.allclose(value.sum(axis=-1), 1)
-        return self.kind is Kind.REAL or (sums_to_one and np.array_equal(np.sign(value), np.sign(self.value)))
-
 
 class Slope(NamedTuple):
     """What an E-step says of one parameter. By Fisher's identity the gradient is that of the log-likelihood."""

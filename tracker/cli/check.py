@@ -3,6 +3,7 @@
 from tracker.config.filters import choose_kind
 from tracker.config.schema import Config
 from tracker.learning.unknowns import find_unknowns
+from tracker.state.store import MOST_JOURNAL_BYTES
 from tracker.tracking import Tracking
 
 _FILTERS = {"kalman": "a Kalman filter", "ekf": "an EKF", "ukf": "a UKF", "hmm": "an HMM"}
@@ -34,4 +35,4 @@ def run_check(config: Config) -> None:
     for what, size in parts.items():
         print(f"{size / _MEGABYTE:10,.0f} MB  {what}")
     print(f"While a checkpoint is written, up to {bank.nbytes / _MEGABYTE:,.0f} MB more, for the targets that change.")
-    print(f"The state directory needs up to {(3 * bank.nbytes + 3 * 2**26) / _MEGABYTE:,.0f} MB of disk.")
+    print(f"The state directory needs up to {(3 * bank.nbytes + 3 * MOST_JOURNAL_BYTES) / _MEGABYTE:,.0f} MB of disk.")

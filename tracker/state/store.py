@@ -21,7 +21,7 @@ from tracker.state.recovery import recover
 log = logging.getLogger(__name__)
 
 # A checkpoint is due when the journal would take this long to replay, or is this large, or this old.
-_MOST_WORK, _MOST_BYTES, _MOST_SECONDS = 1.5, 2**26, 600.0
+_MOST_WORK, MOST_JOURNAL_BYTES, _MOST_SECONDS = 1.5, 2**26, 600.0
 _REST = 1.0
 """Times as long as a checkpoint took, before the next."""
 _RETRY_SECONDS = 5.0
@@ -38,11 +38,10 @@ class Store:
         """The pid and number of a checkpoint that is under way."""
         self._unsynced, self._confirmed = False, 0
         self.checkpointed_at = self._began_at = self._rest_until = time.monotonic()
-        self._number = max([0, *directory.numbers(CHECKPOINT), *(number + 1 for number in directory.numbers(JOURNAL))])
+        newest, journals = max(directory.numbers(CHECKPOINT), default=0), directory.numbers(JOURNAL)
+        self._number = max([newest, *(number + 1 for number in journals)])
         self.journal_bytes = sum(
-            directory.file(JOURNAL, number).stat().st_size
-            for number in directory.numbers(JOURNAL)
-            if number >= max(directory.numbers(CHECKPOINT), default=0)
+            directory.file(JOURNAL, number).stat().st_size for number in journals if number >= newest
         )
         """Since the last checkpoint."""
         self._covered = 0.0, 0
@@ -80,7 +79,7 @@ class Store:
         now = time.monotonic()
         wanted = (
             self.state.work > _MOST_WORK
-            or self.journal_bytes > _MOST_BYTES
+            or self.journal_bytes > MOST_JOURNAL_BYTES
             or now > self.checkpointed_at + _MOST_SECONDS
         )
         if not self.journal_bytes:
