@@ -145,7 +145,7 @@ class _Fleet:
         if self._named.geodetic:
             names, states = (
                 geodetic_names(names),
-                to_geodetic(self._places, states, np.zeros((1, len(names), len(names))))[0],
+                to_geodetic(names, self._places, states, np.zeros((1, len(names), len(names))))[0],
             )
         return [dict(zip(names, state, strict=True)) for state in states.tolist()]
 

@@ -16,7 +16,8 @@ from engine.parameter import Numbers
 from engine.state_graph import recurrent_classes
 from tracker.config.load import describe
 from tracker.config.options import normalised
-from tracker.config.schema import AnyCase, Density, Section
+from tracker.config.schema import Density
+from tracker.config.section import AnyCase, Section
 from tracker.errors import ConfigError, ObservationError
 
 _MOST_STATES = 512

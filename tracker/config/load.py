@@ -63,6 +63,8 @@ def _names_type(part: str) -> bool:
 
 def _expectation(details: list[ErrorDetails], schema: type[BaseModel], table: str) -> str:
     first = details[0]
+    if first["type"] == "no_preset":
+        return first["msg"]
     if first["type"] == "missing":
         return "this key is required"
     if first["type"] == "extra_forbidden":

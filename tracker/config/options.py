@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from engine.parameter import Kind, Numbers, Parameter, Values
-from tracker.config.schema import Section
+from tracker.config.section import Section
 from tracker.errors import ConfigError
 
 Built = TypeVar("Built")

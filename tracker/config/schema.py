@@ -3,8 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Literal, cast
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 from pydantic_core import PydanticCustomError
+
+from tracker.config.feed import Feed
+from tracker.config.presets import with_preset
+from tracker.config.section import AnyCase, Keys, Name, Positive, Section
 
 
 def _squarable(noise: float) -> float:
@@ -35,10 +39,7 @@ def _rising(bounds: list[float]) -> list[float]:
 
 MOST_DEVICES = 256
 
-Positive = Annotated[float, Field(gt=0, le=1e15)]
 Noise = Annotated[Positive, AfterValidator(_squarable)]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=64)]
-AnyCase = BeforeValidator(lambda choice: choice.lower() if isinstance(choice, str) else choice)
 Density = Annotated[float, Field(ge=0, le=1e15)]
 ModelName = Annotated[str, AfterValidator(_model_name)]
 Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=64)]], Field(min_length=1, max_length=256)]
@@ -48,14 +49,9 @@ Beside = Annotated[
     str, AfterValidator(lambda path, info: str(Path(info.context or "", Path(path).expanduser()).absolute()))
 ]
 """A path from the config's folder."""
-Keys = Annotated[list[str], BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys)]
 Bounds = Annotated[
     list[Annotated[float, Field(allow_inf_nan=True)]], Field(min_length=2, max_length=2), AfterValidator(_rising)
 ]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
 class Mode(Section):
@@ -186,6 +182,9 @@ class Service(Section):
 
 class Config(Section):
     name: Name
+    # Left out of what is stored, which then does not change with the package.
+    preset: str | None = Field(default=None, exclude=True)
+    feed: Feed | None = None
     motion: Motion | None = None
     modes: dict[Name, Mode] = Field(default={}, max_length=16)
     chain: Chain = Chain()
@@ -197,6 +196,11 @@ class Config(Section):
     time: Time = Time()
     output: Output = Output()
     service: Service = Service()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _over_preset(cls, document: object) -> object:
+        return with_preset("models", document)
 
     def serving(self, **settings: str | None) -> "Config":
         """With those keys of `[service]` replaced that are given."""

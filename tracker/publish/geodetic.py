@@ -38,9 +38,9 @@ def travel(origins: Matrix, offsets: Matrix) -> tuple[Matrix, Matrix]:
     return np.column_stack([lat, lon]), np.array([[cosine, sine], [-sine, cosine]]).transpose(2, 0, 1)
 
 
-def to_geodetic(origins: Matrix, means: Matrix, covariances: Cube) -> tuple[Matrix, Cube]:
+def to_geodetic(states: tuple[str, ...], origins: Matrix, means: Matrix, covariances: Cube) -> tuple[Matrix, Cube]:
     """Means (row, state) under their geodetic names, and covariances in east and north at each mean."""
-    size = means.shape[1]
+    size = len(states)
     places, rotations = travel(origins, means[:, :2])
     turn = np.tile(np.eye(size), (len(means), 1, 1))
     for i in range(0, size - 1, 2):

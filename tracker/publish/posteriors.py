@@ -69,7 +69,9 @@ class Describer:
             mean = estimates[:, summary.MEAN : layout.cov]
             cov = estimates[:, layout.cov : layout.probs].reshape(-1, size, size)
             origins = estimates[:, summary.ORIGIN : summary.MEAN]
-            result["mean"], result["cov"] = to_geodetic(origins, mean, cov) if named.geodetic else (mean, cov)
+            result["mean"], result["cov"] = (
+                to_geodetic(named.states, origins, mean, cov) if named.geodetic else (mean, cov)
+            )
             if named.model.axes:
                 result["r95"] = estimates[:, summary.RADIUS]
         if named.labels:

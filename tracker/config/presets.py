@@ -1,0 +1,37 @@
+"""Parts of a config that ship with the package, as TOML files in `tracker/presets/`."""
+
+import tomllib
+from importlib.resources import files
+from typing import Any
+
+from pydantic_core import PydanticCustomError
+
+Table = dict[str, Any]
+
+# Keys that say the same thing in different ways: giving one takes back the preset's others.
+_ALTERNATIVES = {"dwell", "rates", "transition"}, {"std", "covariance"}
+
+
+def preset_names(kind: str) -> list[str]:
+    return sorted(each.name.removesuffix(".toml") for each in (files("tracker") / "presets" / kind).iterdir())
+
+
+def with_preset(kind: str, table: Any) -> Any:
+    """The table laid over the preset that it names, if any."""
+    if not isinstance(table, dict) or table.get("preset") is None:
+        return table
+    if (name := str(table["preset"]).lower()) not in (names := preset_names(kind)):
+        complaint = f"expected a preset among {', '.join(names)}, got {table['preset']!r:.60}"
+        raise PydanticCustomError("no_preset", "{complaint}", {"complaint": complaint})
+    preset = tomllib.loads((files("tracker") / "presets" / kind / f"{name}.toml").read_text(encoding="utf-8"))
+    return _overlay(with_preset(kind, preset), table | {"preset": name})
+
+
+def _overlay(below: Any, above: Any) -> Any:
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    if "model" in below and str(above.get("model", below["model"])).lower() != below["model"]:
+        return above
+    withdrawn = {key for keys in _ALTERNATIVES if keys & above.keys() for key in keys}
+    kept = {key: value for key, value in below.items() if key not in withdrawn}
+    return kept | {key: _overlay(kept.get(key), value) for key, value in above.items()}
