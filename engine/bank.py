@@ -1,5 +1,6 @@
 """Every target's storage, in arrays of fixed capacity, and the index from keys to slots."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -10,10 +11,11 @@ from numpy.typing import NDArray
 from engine.jit import entry, inline, kernel
 from engine.random import mix
 from engine.readings import reading_size
-from engine.structs import Flags, Integers, Matrix, Struct
+from engine.structs import Flags, Integers, Matrix, Struct, Vector
 
 NO_SLOT = -1
-TIES = 24
+_TIES, _REMEMBERED = 24, 256
+RINGS = "since", "readings", "states"
 USED, VACANT, NEWCOMERS, EVICTED = range(4)
 """How many slots were ever used, are free again, and hold a target seen once; and how many such gave way."""
 
@@ -24,9 +26,27 @@ TRACK = np.dtype(
         ("absorbed", np.int64),  # those of them that the filter did not refuse
         ("oldest", np.int64),  # the number of the oldest one still held
         ("newest", np.float64),  # the time of the last one
-        ("loglik", np.float64),  # and its log predictive density
-        ("ties", np.int32),  # ranks written to the target's row of `Bank.ties`
-        ("waves", np.int32),  # scratch: its rows in the batch at hand
+        ("loglik", np.float64),  # the log predictive density of the last one absorbed
+        ("seen", np.int16),  # ranks written to the target's row of `Bank.seen`
+        ("waves", np.int16),  # scratch: its rows in the batch at hand
+        ("coasts", np.bool_),  # whether the last one was refused, and a posterior is carried on to its time
+    ],
+    align=True,
+)
+
+
+WATCH = np.dtype(
+    [
+        ("first", np.float64),  # the first stamp by the target's present clock
+        ("newest", np.float64),
+        ("step", np.float64),  # from the stamp before the newest
+        ("silences", np.float64, (2, 2)),  # when the latest and the longest began and ended
+        ("support", np.int64),  # for the rival; 0 if there is none
+        ("absorbed", np.int64),  # the rest is the rival's too
+        ("began", np.float64),
+        ("since", np.float64),
+        ("digest", np.int64),
+        ("late", np.bool_),  # whether it is made of readings that were too late, and not of outliers
     ],
     align=True,
 )
@@ -51,18 +71,29 @@ class Bank(Struct):
     index: Annotated[NDArray[np.int32], numba.int32[::1]]
     """Open addressing: a slot plus one, or zero."""
     tracks: Annotated[NDArray[Any], numba.from_dtype(TRACK)[::1]]
-    ties: Annotated[NDArray[np.int32], numba.int32[:, ::1]]
-    """Ranks of readings that shared a stamp: more of those can arrive than the ring holds."""
+    seen: Annotated[NDArray[np.int32], numba.int32[:, ::1]]
+    """Ranks of readings that shared a stamp, of which more can arrive than the ring holds; if guarded, of all."""
+    watches: Annotated[NDArray[Any], numba.from_dtype(WATCH)[::1]]
+    rivals: Matrix
+    """The states of would-be tracks, for `engine.guard`. Like the watches, empty in a bank that is not guarded."""
     precedence: Integers
     """For each value, how far having it brings a reading forward among those of its instant."""
-    absorbed: Integers
-    """Like the states, after each reading. Where it is 0 the track had not begun, and there is no state."""
+    since: Vector
+    """The time of the state after each reading. A refused one leaves the state before it, and has that time negated.
+    NaN where the track had not begun."""
     readings: Matrix
     states: Matrix
 
     @staticmethod
     def create(
-        capacity: int, precedence: Integers, state_size: int, late_observations: int, lateness: float, lag: int
+        capacity: int,
+        precedence: Integers,
+        state_size: int,
+        late_observations: int,
+        lateness: float,
+        lag: int,
+        *,
+        guarded: bool = False,
     ) -> "Bank":
         depth = max(late_observations, lag) + 1
         return Bank(
@@ -74,9 +105,11 @@ class Bank(Struct):
             place=np.zeros(capacity, np.int32),
             index=np.zeros(1 << (2 * capacity - 1).bit_length(), np.int32),
             tracks=np.zeros(capacity, TRACK),
-            ties=np.zeros((capacity, TIES), np.int32),
+            seen=np.zeros((capacity, _REMEMBERED if guarded else _TIES), np.int32),
+            watches=np.zeros(capacity * guarded, WATCH),
+            rivals=np.zeros((capacity * guarded, state_size)),
             precedence=precedence,
-            absorbed=np.zeros(depth * capacity, np.int64),
+            since=np.zeros(depth * capacity),
             readings=np.zeros((depth * capacity, reading_size(len(precedence)))),
             states=np.zeros((depth * capacity, state_size)),
         )
@@ -108,20 +141,31 @@ class Bank(Struct):
         yield self.tally
         yield from (self.index, self.spare, self.place)
         used = int(self.tally[USED])
-        yield from (self.tracks[:used], self.ties[:used])
-        for ring in self.absorbed, self.readings, self.states:
+        yield from (self.tracks[:used], self.seen[:used], self.watches[:used], self.rivals[:used])
+        for ring in (getattr(self, name) for name in RINGS):
             yield from (ring[first : first + used] for first in range(0, len(ring), len(self.tracks)))
 
     def _by_slot(self) -> dict[str, NDArray[Any]]:
-        rings = {"absorbed": self.absorbed, "readings": self.readings, "states": self.states}
+        rings = {name: getattr(self, name) for name in RINGS}
         by_slot = {name: ring.reshape(self.depth, len(self.tracks), -1).swapaxes(0, 1) for name, ring in rings.items()}
-        return {"tracks": self.tracks, "ties": self.ties, **by_slot}
+        guarding = {"watches": self.watches, "rivals": self.rivals} if len(self.watches) else {}
+        return {"tracks": self.tracks, "seen": self.seen, **by_slot, **guarding}
 
 
 @inline
 def ring_row(bank: Bank, slot: int, number: int) -> int:
     """The row of `readings` and `states` for a target's observation of this number."""
     return int(np.int64(np.uint64(number) % np.uint64(bank.depth))) * len(bank.tracks) + slot
+
+
+@inline
+def state_time(bank: Bank, row: int) -> float:
+    return abs(float(bank.since[row]))
+
+
+@inline
+def was_absorbed(bank: Bank, row: int) -> bool:
+    return math.copysign(1.0, bank.since[row]) > 0 and not np.isnan(bank.since[row])
 
 
 @inline
@@ -152,7 +196,7 @@ def admit(bank: Bank, key: int) -> int:
     else:
         return NO_SLOT
     track, bank.index[_position(bank, key)] = bank.tracks[slot], slot + 1
-    track["key"], track["count"], track["absorbed"], track["oldest"], track["ties"] = key, 0, 0, 0, 0
+    track["key"], track["count"], track["absorbed"], track["oldest"], track["seen"] = key, 0, 0, 0, 0
     bank.spare[tally[NEWCOMERS]] = slot
     bank.place[slot] = tally[NEWCOMERS] = tally[NEWCOMERS] + 1
     return slot

@@ -6,6 +6,7 @@ import numpy as np
 
 from engine.bank import EVICTED, NO_SLOT, Bank, admit, establish, next_to_go, slot_of, vacate
 from engine.filter import Filter
+from engine.guard import Guard, review
 from engine.jit import entry, kernel, shared
 from engine.readings import Outcome
 from engine.reporting import FixedLag, report, report_smoothed
@@ -23,6 +24,7 @@ class Intake(Struct):
 
     bank: Bank
     limits: Limits
+    guard: Guard
     horizons: Vector
     """Seconds ahead of each estimate in a summary, rising from 0."""
     fixed_lag: FixedLag
@@ -34,10 +36,11 @@ class Intake(Struct):
     order: Integers
 
     @staticmethod
-    def create(bank: Bank, limits: Limits, horizons: Vector, fixed_lag: FixedLag) -> "Intake":
+    def create(bank: Bank, limits: Limits, guard: Guard, horizons: Vector, fixed_lag: FixedLag) -> "Intake":
         return Intake(
             bank,
             limits,
+            guard,
             horizons,
             fixed_lag,
             new_stream(),
@@ -78,7 +81,11 @@ def absorb(
                 chosen = intake.order[first : min(first + width, intake.wave_ends[wave])]
                 for lane in range(len(chosen)):
                     pending.row[lane], pending.slot[lane] = base + chosen[lane], intake.slots[chosen[lane]]
-                insert(intake.bank, filter, pending, readings, outcomes, len(chosen))
+                insert(intake.bank, filter, intake.guard.gate, pending, readings, outcomes, len(chosen))
+                for lane in range(len(chosen) if len(intake.bank.watches) else 0):
+                    row, slot = base + chosen[lane], intake.slots[chosen[lane]]
+                    if review(intake.guard, intake.bank, filter, slot, readings[:, row], outcomes[row], latest):
+                        outcomes[row] = Outcome.RESTARTED
                 lanes = _keep_changed(intake, chosen, base, outcomes) if len(summaries) else 0
                 if lanes:
                     _report(intake, filter, summaries, lanes)
@@ -164,7 +171,7 @@ def _keep_changed(intake: Intake, chosen: Integers, base: int, outcomes: Codes) 
     lanes = 0
     for row in chosen:
         outcome, begun = outcomes[base + row], intake.bank.tracks[intake.slots[row]]["absorbed"] > 0
-        if begun and (outcome <= Outcome.REPLAYED or outcome == Outcome.IMPOSSIBLE):
+        if begun and (outcome <= Outcome.REPLAYED or Outcome.OUTLIER <= outcome <= Outcome.IMPOSSIBLE):
             intake.pending.row[lanes], intake.pending.slot[lanes] = base + row, intake.slots[row]
             lanes += 1
     return lanes

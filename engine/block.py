@@ -25,6 +25,8 @@ class Block(Struct):
     """The reading's row in the model's calibration."""
     dt: Vector
     loglik: Vector
+    gate: Vector
+    """A reading is an outlier if its squared distance from the forecast, in standard deviations, is beyond this."""
     reading: Matrix
     outcome: Codes
     value: Matrix
@@ -37,9 +39,8 @@ class Block(Struct):
         key, source, later, destination, device = np.zeros((5, lanes), np.int64)
         dt, loglik = np.zeros((2, lanes))
         reading, outcome = blank_readings(values, lanes), np.zeros(lanes, np.uint8)
-        return Block(
-            key, source, later, destination, device, dt, loglik, reading, outcome, *np.zeros((3, values, lanes))
-        )
+        gate, by_value = np.full(lanes, np.inf), np.zeros((3, values, lanes))
+        return Block(key, source, later, destination, device, dt, loglik, gate, reading, outcome, *by_value)
 
 
 @kernel

@@ -34,7 +34,7 @@ _ATAN = _interpolant(lambda s: np.arctan(np.sqrt(s)) / np.sqrt(s), 0, _TAN_EIGHT
 
 
 @inline
-def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+def polynomial(coefficients: tuple[float, ...], x: float) -> float:
     """Even and odd powers are summed apart, which halves the chain of dependent operations."""
     last = len(coefficients) - 1
     square, upper, lower = x * x, coefficients[last], coefficients[last - 1]
@@ -60,7 +60,7 @@ def exp(x: float) -> float:
     """For x up to 709; 0 below -708."""
     shifted = x * (1 / _LOG_TWO) + _INTEGER_BASE
     power = from_bits((to_bits(shifted) - _INTEGER_BASE_BITS + _EXPONENT_BIAS) << 52)
-    value = power * _polynomial(_EXP, x - (shifted - _INTEGER_BASE) * _LOG_TWO)
+    value = power * polynomial(_EXP, x - (shifted - _INTEGER_BASE) * _LOG_TWO)
     return 0.0 if x < -708.0 else value
 
 
@@ -71,7 +71,7 @@ def log(x: float) -> float:
     exponent = from_bits((bits >> 52) + _INTEGER_BASE_BITS) - _INTEGER_BASE
     mantissa = from_bits((bits & _MANTISSA) + _SQRT_HALF_BITS)
     s = (mantissa - 1.0) / (mantissa + 1.0)
-    return exponent * _LOG_TWO + s * _polynomial(_ATANH, s * s)
+    return exponent * _LOG_TWO + s * polynomial(_ATANH, s * s)
 
 
 @inline
@@ -80,7 +80,7 @@ def atan2(y: float, x: float) -> float:
     small, large = (abs(x), abs(y)) if steep else (abs(y), abs(x))
     upper = small > _TAN_EIGHTH * large
     ratio = (small - large if upper else small) / ((small + large if upper else large) + 1e-300)
-    angle = ratio * _polynomial(_ATAN, ratio * ratio) + (math.pi / 4 if upper else 0.0)
+    angle = ratio * polynomial(_ATAN, ratio * ratio) + (math.pi / 4 if upper else 0.0)
     angle = math.pi / 2 - angle if steep else angle
     return math.copysign(math.pi - angle if x < 0 else angle, y)
 
@@ -89,5 +89,5 @@ def atan2(y: float, x: float) -> float:
 def sin_cos(turns: float) -> tuple[float, float]:
     """Sine and cosine of an angle given in whole turns."""
     half = math.pi * (turns - np.floor(turns + 0.5))
-    sine, cosine = half * _polynomial(_SIN, half * half), _polynomial(_COS, half * half)
+    sine, cosine = half * polynomial(_SIN, half * half), polynomial(_COS, half * half)
     return 2 * sine * cosine, (cosine - sine) * (cosine + sine)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.bank import Bank
+from engine.bank import RINGS, WATCH, Bank
 from engine.filters.discrete import Discrete
 from engine.filters.gaussian import Gaussian
 from engine.filters.moments import DIFFUSE, moments_size
@@ -54,24 +54,25 @@ def move_targets(old: Bank, new: Bank, slots: Integers, convert: Convert, values
     ]
     at_once = max(_FLOATS_AT_ONCE // (old.depth * old.states.shape[1]), 1)
     moved = [
-        new.restore(_reshaped(old.export(slots[first : first + at_once]), old.depth, new.depth, convert, fields))
+        new.restore(_reshaped(old.export(slots[first : first + at_once]), old.depth, new, convert, fields))
         for first in range(0, len(slots), at_once)
     ]
     return np.concatenate([slots[:0], *moved])
 
 
 def _reshaped(
-    exported: dict[str, NDArray[Any]], old_depth: int, depth: int, convert: Convert, fields: Integers
+    exported: dict[str, NDArray[Any]], old_depth: int, new: Bank, convert: Convert, fields: Integers
 ) -> dict[str, NDArray[Any]]:
-    tracks = exported["tracks"]
+    tracks, depth = exported["tracks"], new.depth
     count = tracks["count"][:, None]
     tracks["oldest"] = np.maximum(tracks["oldest"], tracks["count"] - depth)
     numbers = count - 1 - (count - 1 - np.arange(depth)) % depth
-    rings = {
-        name: np.take_along_axis(exported[name], (numbers % old_depth)[..., None], axis=1)
-        for name in ("absorbed", "readings", "states")
-    }
+    rings = {name: np.take_along_axis(exported[name], (numbers % old_depth)[..., None], axis=1) for name in RINGS}
     rings["readings"] = np.pad(rings["readings"], ((0, 0), (0, 0), (0, 1)), constant_values=np.nan)[..., fields]
     with np.errstate(all="ignore"):
         rings["states"] = convert(rings["states"].reshape(len(tracks) * depth, -1)).reshape(len(tracks), depth, -1)
-    return exported | rings
+    if exported["seen"].shape[1] != new.seen.shape[1]:
+        tracks["seen"], exported["seen"] = 0, np.zeros(1, np.int32)
+    watches = exported.get("watches", np.zeros(len(tracks), WATCH))
+    watches["support"], watches["newest"] = 0, tracks["newest"]
+    return exported | rings | {"watches": watches, "rivals": np.zeros(1)}

@@ -2,17 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from engine.jit import kernel
-from engine.lanes import copy, fill
+from engine.jit import kernel, shared
+from engine.lanes import copy, fill, set_product
 from engine.models.signatures import Convert, Discretise, LaneMap
 from engine.parameter import Kind, Values
 from engine.structs import Cube, Flags, Indices, Integers, Matrix, Struct, Vector
 
+Lanes = TypeVar("Lanes", float, Vector)
 Slots = Mapping[str, tuple[Kind, Integers]]
 """Where parameters' entries stand in a model's noise."""
+
+TARGET_BIAS, DEVICE_BIAS, DRIFT, DRIFT_SECONDS = range(4)
+"""Three variances, and a time constant."""
 
 
 class Sensor(Struct):
@@ -38,6 +43,12 @@ class Model(Struct):
     move: LaneMap | None
     motion_p: Vector
     step: float
+    noise_speed: float
+    """Above this speed the motion's first density grows in proportion to the speed; infinite if it never does."""
+    enter_below: float
+    """As a mode, the speed from which a target can switch to it."""
+    floor: Matrix
+    """For each leading axis that has them, the position's lowest and highest."""
     start_mean: Vector
     start_covariance: Matrix
     diffuse: Flags
@@ -51,6 +62,13 @@ class Model(Struct):
     correlated: bool
     dof: Vector
     """For each value, the degrees of freedom of its Student's t noise; 0 for Gaussian noise."""
+    value_speed: Vector
+    """For each value, as `noise_speed` for its standard deviation."""
+    skew: Vector
+    """The noise's scale is 1 + skew times the usual above zero, and 1 - skew times below."""
+    lasting: Matrix
+    """For each value, the errors that outlast a reading: by TARGET_BIAS, DEVICE_BIAS, DRIFT and DRIFT_SECONDS."""
+    gated: Flags
     noise: Vector
     """The process noise densities, then the sensors' variances; after these `shared_noises`, what calibrates."""
     shared_noises: int
@@ -66,6 +84,11 @@ class Model(Struct):
     @property
     def geodetic(self) -> bool:
         return self.latitude >= 0
+
+    @property
+    def plain_noise(self) -> bool:
+        """Whether all of it is Gaussian, and the same at any speed."""
+        return bool(not self.dof.any() and min(self.noise_speed, *self.value_speed) == np.inf)
 
     def with_noise(self, noise: Vector) -> "Model":
         return replace(self, noise=np.array(noise, float))
@@ -95,6 +118,32 @@ class Model(Struct):
             at = np.repeat(sensor.at[:, None], count, axis=1)
             sensor.observe(np.ascontiguousarray(states), at, sensor.p, values[sensor.first : sensor.stop], count)
         return values
+
+
+@shared
+def noise_factor(noise_speed: float, east: Lanes, north: Lanes) -> Lanes:
+    return np.sqrt(1 + (east * east + north * north) / noise_speed**2)  # type: ignore[no-any-return]
+
+
+@shared
+def chance_to_enter(enter_below: Lanes, east: Lanes, north: Lanes, variance: float) -> Lanes:
+    """That a velocity of this mean, and this variance on each axis, is slow enough for a mode."""
+    return np.exp(-(east * east + north * north) / (2 * (enter_below**2 + variance)))  # type: ignore[no-any-return]
+
+
+@shared
+def reflect(position: Lanes, lowest: float, highest: float) -> tuple[Lanes, Lanes]:
+    """Where a path ends that bounces between two walls, and the sign by which its velocity has changed."""
+    beyond = (position - lowest) / (highest - lowest)
+    beyond = beyond - 2 * np.floor(beyond / 2 + 0.5)
+    return lowest + np.abs(beyond) * (highest - lowest), np.copysign(1.0, beyond)
+
+
+@kernel
+def scale_with_speed(model: Model, Q: Cube, factors: Vector, n: int) -> None:
+    for i in range(model.size):
+        for j in range(model.size if model.noise_of_state[i] == 0 else 0):
+            set_product(Q[i, j], Q[i, j], factors, n)
 
 
 @kernel

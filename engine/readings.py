@@ -17,23 +17,25 @@ TIME, SENSOR, AT, VALUES = 0, 1, 2, 5
 
 
 class Outcome(IntEnum):
-    """What became of an observation. The first three mean that it was absorbed."""
+    """What became of an observation. The first four mean that it was absorbed."""
 
     STARTED = 0
     APPLIED = 1
-    REPLAYED = 2
-    DUPLICATE = 3
-    TOO_LATE = 4
-    IMPOSSIBLE = 5
-    FUTURE = 6
-    NO_FIX = 7
-    DIVERGED = 8
-    AT_CAPACITY = 9
-    NO_VALUES = 10
-    BAD_TIME = 11
-    BAD_VALUE = 12
-    BAD_ID = 13
-    UNREADABLE = 14
+    RESTARTED = 2
+    REPLAYED = 3
+    DUPLICATE = 4
+    TOO_LATE = 5
+    OUTLIER = 6
+    IMPOSSIBLE = 7
+    FUTURE = 8
+    NO_FIX = 9
+    DIVERGED = 10
+    AT_CAPACITY = 11
+    NO_VALUES = 12
+    BAD_TIME = 13
+    BAD_VALUE = 14
+    BAD_ID = 15
+    UNREADABLE = 16
 
 
 LAST_ABSORBED = int(Outcome.REPLAYED)

@@ -3,14 +3,15 @@
 import numpy as np
 
 from engine import summary
-from engine.bank import NO_SLOT, Bank, ring_row, slot_of
+from engine.bank import NO_SLOT, Bank, ring_row, slot_of, state_time, was_absorbed
 from engine.filter import Filter
 from engine.jit import entry, inline, kernel
 from engine.lanes import copy
 from engine.readings import TIME
 from engine.structs import Integers, Matrix, Struct, Vector, present
 
-SNAPSHOT_STATE = summary.HEADER + summary.TIME + 1
+SNAPSHOT_SINCE = summary.HEADER + summary.TIME + 1
+SNAPSHOT_STATE = SNAPSHOT_SINCE + 1
 
 
 class FixedLag(Struct):
@@ -33,8 +34,9 @@ def _write_header(bank: Bank, slot: int, out: Vector) -> int:
     """Writes the time of the first estimate too. Returns the row of the target's newest state."""
     track = bank.tracks[slot]
     out[summary.COUNT], out[summary.LOGLIK] = track["absorbed"], track["loglik"]
-    out[summary.HEADER + summary.TIME] = track["newest"]
-    return ring_row(bank, slot, track["count"] - 1)
+    row = ring_row(bank, slot, track["count"] - 1)
+    out[summary.HEADER + summary.TIME] = track["newest"] if track["coasts"] else state_time(bank, row)
+    return row
 
 
 @kernel
@@ -49,6 +51,20 @@ def report(
         filter.summarise(
             filter.own, bank.states, summaries, summary.HEADER + index * filter.layout.width, horizons[index], n
         )
+    for lane in range(n):
+        if bank.tracks[slots[lane]]["coasts"]:
+            _coast(bank, filter, horizons, slots[lane], rows[lane], summaries)
+
+
+@kernel
+def _coast(bank: Bank, filter: Filter, horizons: Vector, slot: int, row: int, summaries: Matrix) -> None:
+    """After a refused reading, the present is itself a forecast."""
+    track = bank.tracks[slot]
+    filter.block.source[0], filter.block.destination[0] = ring_row(bank, slot, track["count"] - 1), row
+    coasted = track["newest"] - state_time(bank, filter.block.source[0])
+    for index in range(len(horizons)):
+        column = summary.HEADER + index * filter.layout.width
+        filter.summarise(filter.own, bank.states, summaries, column, coasted + horizons[index], 1)
 
 
 @kernel
@@ -61,21 +77,25 @@ def report_smoothed(
         track = bank.tracks[slots[lane]]
         summaries[rows[lane], column + summary.TIME] = np.nan
         earlier = track["count"] - 1 - fixed.lag
-        if earlier >= track["oldest"] and bank.absorbed[ring_row(bank, slots[lane], earlier)]:
+        if earlier >= track["oldest"] and not np.isnan(bank.since[ring_row(bank, slots[lane], earlier)]):
             fixed.slots[lanes], fixed.rows[lanes] = slots[lane], rows[lane]
             copy(fixed.smoothed[lanes], bank.states[ring_row(bank, slots[lane], track["count"] - 1)], filter.state_size)
             lanes += 1
     if not lanes:
         return
     for back in range(1, fixed.lag + 1):
+        steps = 0
         for lane in range(lanes):
             slot = fixed.slots[lane]
             number = bank.tracks[slot]["count"] - 1 - back
-            block.source[lane], block.later[lane], block.destination[lane] = ring_row(bank, slot, number), lane, lane
-            t, later = bank.readings[block.source[lane], TIME], bank.readings[ring_row(bank, slot, number + 1), TIME]
-            block.reading[TIME, lane], block.dt[lane] = later, later - t
-            summaries[fixed.rows[lane], column + summary.TIME] = t
-        present(filter.smooth)(filter.own, bank.states, fixed.smoothed, lanes)
+            source, later = ring_row(bank, slot, number), ring_row(bank, slot, number + 1)
+            t = summaries[fixed.rows[lane], column + summary.TIME] = state_time(bank, source)
+            if was_absorbed(bank, later):
+                block.source[steps], block.later[steps], block.destination[steps] = source, lane, lane
+                block.reading[TIME, steps], block.dt[steps] = bank.since[later], bank.since[later] - t
+                steps += 1
+        if steps:
+            present(filter.smooth)(filter.own, bank.states, fixed.smoothed, steps)
     for lane in range(lanes):
         block.source[lane], block.destination[lane] = lane, fixed.rows[lane]
     filter.summarise(filter.own, fixed.smoothed, summaries, column, 0.0, lanes)
@@ -83,20 +103,25 @@ def report_smoothed(
 
 @entry
 def take_snapshot(bank: Bank, key: int, snapshot: Vector) -> int:
-    """Copy the start of a summary and then the target's state, to be summarised later or never. Returns its slot."""
+    """Copy the start of a summary, the time of the target's state, and that state. Returns its slot."""
     slot = slot_of(bank, key)
     if slot == NO_SLOT or not bank.tracks[slot]["absorbed"]:
         return NO_SLOT
-    state = bank.states[_write_header(bank, slot, snapshot)]
-    copy(snapshot[SNAPSHOT_STATE:], state, len(state))
+    row = _write_header(bank, slot, snapshot)
+    snapshot[SNAPSHOT_SINCE] = state_time(bank, row)
+    copy(snapshot[SNAPSHOT_STATE:], bank.states[row], bank.states.shape[1])
     return slot
 
 
 @entry
-def summarise_state(filter: Filter, states: Matrix, horizon: float, estimates: Matrix) -> None:
-    """From the one row of `states` into the one row of `estimates`."""
+def summarise_snapshot(filter: Filter, snapshot: Vector, states: Matrix, horizon: float, estimates: Matrix) -> None:
+    """Into the one row of `estimates`. `states` is the snapshot's state, as one row."""
+    coasted = snapshot[summary.HEADER + summary.TIME] - snapshot[SNAPSHOT_SINCE]
     filter.block.source[0] = filter.block.destination[0] = 0
-    filter.summarise(filter.own, states, estimates, 0, horizon, 1)
+    if coasted and not horizon:
+        # Only this gives the Monte Carlo errors.
+        filter.summarise(filter.own, states, estimates, 0, 0.0, 1)
+    filter.summarise(filter.own, states, estimates, 0, coasted + horizon, 1)
 
 
 @entry

@@ -22,9 +22,15 @@ def example(name):
     return ROOT / "examples" / f"{name}.toml"
 
 
+def source(name):
+    """An example, or one of the tests' own configs."""
+    own = ROOT / "tests" / f"{name}.toml"
+    return own if own.exists() else example(name)
+
+
 def config(name, **changes):
     """An example, with these keys of its sections replaced."""
-    document = tomllib.loads(example(name).read_text())
+    document = tomllib.loads(source(name).read_text())
     return Config.model_validate(document | {key: document.get(key, {}) | part for key, part in changes.items()})
 
 
@@ -34,8 +40,12 @@ def tracker(name, **changes):
 
 
 def build(**sections):
-    """A tracker from whole sections, which does not learn unless told to."""
-    return Tracker(Config.model_validate({"name": "test", "learning": {"enabled": False}} | sections))
+    """A tracker from whole sections, which neither learns nor gates unless told to."""
+    return Tracker(
+        Config.model_validate(
+            {"name": "test", "learning": {"enabled": False}, "outliers": {"enabled": False}} | sections
+        )
+    )
 
 
 def vector(estimate):

@@ -109,10 +109,10 @@ def test_standard_errors_are_those_of_the_dense_curvature(untidy):
 
 
 def test_the_geodetic_gradient_is_that_of_its_likelihood_near_a_pole():
-    rows, _ = draw(config("ships"), steps=100, rate=0.2, centre=(89.998, 0), extent=100)
+    rows, _ = draw(config("geodetic"), steps=100, rate=0.2, centre=(89.998, 0), extent=100)
     values = np.array([rows[name] for name in ("lat", "lon", "speed", "course")])
     values[3, ::3], values[:2, 1::7] = np.nan, np.nan
-    posed = problem(config("ships"), [series(rows["t"], values)])
+    posed = problem(config("geodetic"), [series(rows["t"], values)])
     check_against(posed, lambda params: predict(posed.likelihood.filter(params), posed.pool).sum(), 1e-4, 1e-4)
 
 

@@ -19,7 +19,7 @@ def miss(mean, lon, lat):
 )
 @pytest.mark.parametrize("with_velocity", [False, True])
 def test_a_ship_on_a_geodesic_is_tracked_and_predicted(lon, lat, course, step, with_velocity):
-    ships = tracker("ships")
+    ships = tracker("geodetic")
     for t in range(0, 200 * step, step):
         *place, heading = WGS84.fwd(lon, lat, course, 10 * t, return_back_azimuth=False)
         velocity = {"speed": 10, "course": heading % 360} if with_velocity else {}
@@ -37,7 +37,7 @@ def test_close_to_its_origin_it_is_the_plane_filter():
     lon, lat, _ = WGS84.fwd(
         np.full(20, -1.1), np.full(20, 50.8), np.degrees(np.arctan2(east, north)), np.hypot(east, north)
     )
-    ships = tracker("ships")
+    ships = tracker("geodetic")
     plane = tracker(
         "plane",
         motion={"noise": 0.01},
@@ -53,7 +53,7 @@ def test_close_to_its_origin_it_is_the_plane_filter():
 
 
 def test_parts_of_a_report_count_on_their_own():
-    ships = tracker("ships")
+    ships = tracker("geodetic")
     assert ships.update_many("a", 0, speed=5, course=0)[0] == Outcome.NO_FIX
     assert ships.update("a", 1, lat=50, lon=0).cov[2, 2] == pytest.approx(25)
     north = ships.update("a", 2, speed=5, course=0)
@@ -64,5 +64,5 @@ def test_parts_of_a_report_count_on_their_own():
 
 
 def test_a_stated_accuracy_in_metres_is_not_taken_for_the_speed():
-    cov = tracker("ships").update("a", 0, lat=50, lon=0, speed=5, course=0, std=30).cov
+    cov = tracker("geodetic").update("a", 0, lat=50, lon=0, speed=5, course=0, std=30).cov
     assert np.diag(cov) == pytest.approx([900, 900, 0.04, 0.04], rel=0.01)

@@ -194,7 +194,7 @@ def test_a_gaussian_starts_from_a_polar_fix_and_not_from_half_of_one(kind):
     ids=str,
 )
 def test_each_family_tracks_and_smooths_over_a_pole(sections):
-    ships = tracker("ships", targets={"capacity": 10}, **sections)
+    ships = tracker("geodetic", targets={"capacity": 10}, **sections)
     sightings = list(
         simulate(ships._tracking.named, Scene(targets=1, rate=0.5, duration=600, extent=50, centre=(89.999, 0), seed=1))
     )

@@ -61,7 +61,7 @@ class Tracker:
     ) -> Posterior:
         """Absorb one observation, and return its target's newest posterior. None and NaN are unobserved.
 
-        One that is a duplicate, too late or impossible is not absorbed, and the posterior's `outcome` says so.
+        A duplicate or outlier, or one too late or impossible, is not absorbed, and the posterior's `outcome` says so.
         Any other refusal raises ObservationError.
         """
         batch, reading, reader = self._single, self._reading, self._reader

@@ -9,8 +9,9 @@ import numpy as np
 
 from engine import summary
 from engine.readings import Outcome
-from engine.reporting import SNAPSHOT_STATE, smooth_slot, summarise_state
+from engine.reporting import SNAPSHOT_STATE, smooth_slot, summarise_snapshot
 from engine.structs import Matrix, Vector
+from tracker.learning.forecasts import rescale
 from tracker.publish.posteriors import Columns, rows
 from tracker.tracking import Tracking
 
@@ -58,7 +59,7 @@ class Posterior:
 
     def __init__(self, tracking: Tracking, id: str, slot: int, snapshot: Vector, outcome: Outcome | None) -> None:
         self.id = id
-        self.model = tracking.parameters.version
+        self._parameters = tracking.parameters
         self.outcome = outcome
         """From `update`, what became of the observation."""
         self._tracking, self._snapshot = tracking, snapshot
@@ -69,6 +70,10 @@ class Posterior:
             smooth_slot(tracking.bank, self._filter, tracking.fixed_lag, slot, estimates)
             if not math.isnan(estimates[0, summary.TIME]):
                 self.smoothed = _estimate(tracking.describer.smoothed(estimates))
+
+    @property
+    def model(self) -> int:
+        return self._parameters.version
 
     @property
     def t(self) -> float:
@@ -97,7 +102,10 @@ class Posterior:
         """The forecast for any number of seconds after `t`."""
         if not 0 <= dt < 1e15:
             raise ValueError(f"dt must be a number of seconds from 0 up, got {dt}")
-        return _estimate(self._describer.forecast(dt, self._summarise(float(dt))))
+        estimates = self._summarise(float(dt))
+        if self._parameters.calibration:
+            rescale(self._parameters.calibration, dt, self._filter.layout, estimates)
+        return _estimate(self._describer.forecast(dt, estimates))
 
     def __repr__(self) -> str:
         parts = {name: getattr(self, name) for name in ("id", "t", "n", "mean", "r95", "probs")}
@@ -109,5 +117,5 @@ class Posterior:
 
     def _summarise(self, horizon: float) -> Matrix:
         estimates = np.empty((1, self._filter.layout.width))
-        summarise_state(self._filter, self._snapshot[None, SNAPSHOT_STATE:], horizon, estimates)
+        summarise_snapshot(self._filter, self._snapshot, self._snapshot[None, SNAPSHOT_STATE:], horizon, estimates)
         return estimates

@@ -39,16 +39,19 @@ class Roster:
         """After a batch, with the slots that the engine gave and the posteriors' times. Returns plain slots."""
         new, absorbed = slots < NO_SLOT, batch.outcomes <= LAST_ABSORBED
         slots = np.where(new, taken(slots), slots)
-        for row in np.flatnonzero(new | (batch.outcomes == Outcome.STARTED) | (absorbed & self.lost[slots])).tolist():
+        restarted = batch.outcomes == Outcome.RESTARTED
+        for row in np.flatnonzero(
+            new | restarted | (batch.outcomes == Outcome.STARTED) | (absorbed & self.lost[slots])
+        ).tolist():
             slot = int(slots[row])
             if new[row]:
                 self._end(slot, "evicted")
                 self.ids[slot], self.heard[slot] = batch.ids[row], self.clock
                 self.present.add(batch.ids[row])
-            if absorbed[row] and (math.isnan(self.t[slot]) or self.lost[slot]):
+            if absorbed[row] and (math.isnan(self.t[slot]) or self.lost[slot] or restarted[row]):
                 event = "started" if math.isnan(self.t[slot]) else "reacquired"
                 self.t[slot], self.lost[slot] = times[row], False
-                self.announce(event, self.ids[slot], self.t[slot])
+                self.announce(event, self.ids[slot], self.t[slot], **{"restarted": True} if restarted[row] else {})
         chosen = slots[absorbed]
         self.heard[chosen], self.t[chosen] = self.clock, np.where(np.isnan(self.t[chosen]), np.nan, times[absorbed])
         return slots

@@ -9,11 +9,11 @@ import numpy as np
 
 from engine.chain import Chain
 from engine.ladder import RADIX, ticks_before
-from engine.model import Model
-from engine.structs import Cube, Integers, Matrix, Vector
+from engine.model import DRIFT, DRIFT_SECONDS, Model, chance_to_enter, noise_factor, reflect
+from engine.structs import Cube, Flags, Integers, Matrix, Vector
 from tracker.config.named import NamedModel
 from tracker.errors import TrackerError
-from tracker.publish.geodetic import geodetic_names, to_geodetic, travel
+from tracker.publish.geodetic import geodetic_names, level_pairs, to_geodetic, travel
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,9 @@ def simulate(named: NamedModel, scene: Scene) -> Iterator[Sighting]:
             return
         t = scene.start + elapsed
         if before is not None:
-            labels = _switch(chain, labels, before, t, rng) if chain else labels
+            labels, earlier = _switch(chain, labels, before, t, rng) if chain else labels, labels
             if fleet:
+                labels = np.where(fleet.too_fast_for(labels), earlier, labels)
                 fleet.move(labels, before, t)
         before = t
         values = fleet.observe() if fleet else _emit(named, labels, rng)
@@ -118,8 +119,23 @@ class _Fleet:
         self._states[anywhere] = scene.extent * rng.uniform(-0.5, 0.5, (anywhere.sum(), count))
         self._places = np.tile(scene.centre, (count, 1))
         self._settle()
+        lasting = model.lasting.any()
+        shape = len(model.lasting), count
+        self._bias = np.sqrt(model.lasting[:, :DRIFT].sum(axis=1, keepdims=True)) * (
+            rng.normal(size=shape) if lasting else 0
+        )
+        self._drift = np.zeros(shape)
+        self._wander(np.full(count, np.inf))
+
+    def too_fast_for(self, modes: Integers) -> Flags:
+        limits, axes = np.array([model.enter_below for model in self._named.models])[modes], self._named.model.axes
+        if np.isinf(limits).all():
+            return np.zeros(len(modes), bool)
+        chances = chance_to_enter(limits, self._states[axes], self._states[axes + 1], 0.0)
+        return self._rng.uniform(size=len(modes)) > chances
 
     def move(self, modes: Integers, before: Vector, t: Vector) -> None:
+        self._wander(t - before)
         for mode, model in enumerate(self._named.models):
             chosen = modes == mode
             dt = (model.step * ticks_before(t, t - before, model.step) if model.step else t - before)[chosen]
@@ -131,8 +147,13 @@ class _Fleet:
         noise = np.linalg.cholesky(model.correlation) @ rng.normal(size=(len(model.dof), count))
         for index in np.flatnonzero(model.dof):
             noise[index] = rng.standard_t(model.dof[index], count)
+        for index in np.flatnonzero(model.skew):
+            skew = model.skew[index]
+            noise[index] = abs(noise[index]) * (skew + np.where(rng.uniform(size=count) < (1 + skew) / 2, 1, -1))
+        for index in np.flatnonzero(np.isfinite(model.value_speed)):
+            noise[index] *= noise_factor(model.value_speed[index], *self._states[model.axes : model.axes + 2])
         values = model.observe(self._states) + np.sqrt(model.noise[model.noise_of_value])[:, None] * noise
-        values += model.noise[model.device_bias[-1], None]
+        values += model.noise[model.device_bias[-1], None] + self._bias + self._drift
         for kind, sensor in zip(self._named.sensors, model.sensors, strict=True):
             values[sensor.first : sensor.stop] = kind.report(values[sensor.first : sensor.stop])
         if model.geodetic:
@@ -151,14 +172,28 @@ class _Fleet:
 
     def _moved(self, model: Model, states: Matrix, dt: Vector) -> Matrix:
         F, Q = (np.moveaxis(matrices, -1, 0) for matrices in model.transition(dt))
+        if model.noise_speed < np.inf:
+            factors = noise_factor(model.noise_speed, states[model.axes], states[model.axes + 1])
+            Q = Q * np.where(model.noise_of_state[:, None] == 0, factors[:, None, None], 1.0)
         moved = np.ascontiguousarray(np.einsum("nij,jn->in", F, states))
         if model.move:
             model.move(states, dt[None], model.motion_p, moved, len(dt))
         return np.asarray(moved + _draw(Q, self._rng))
 
+    def _wander(self, dt: Vector) -> None:
+        lasting = self._named.model.lasting
+        for index in np.flatnonzero(lasting[:, DRIFT]):
+            kept = np.exp(-dt / lasting[index, DRIFT_SECONDS])
+            fresh = np.sqrt(lasting[index, DRIFT] * (1 - kept**2)) * self._rng.normal(size=len(dt))
+            self._drift[index] = kept * self._drift[index] + fresh
+
     def _settle(self) -> None:
         if self._named.geodetic:
             self._places, rotations = travel(self._places, self._states[:2].T)
             self._states[:2] = 0
-            for i in range(2, len(self._states) - 1, 2):
-                self._states[i : i + 2] = np.einsum("nij,jn->in", rotations, self._states[i : i + 2])
+            for pair in level_pairs(self._named.states)[1:]:
+                self._states[pair] = np.einsum("nij,jn->in", rotations, self._states[pair])
+        model = self._named.model
+        for axis, (lowest, highest) in enumerate(model.floor):
+            self._states[axis], signs = reflect(self._states[axis], lowest, highest)
+            self._states[axis + model.axes : model.size // model.axes * model.axes : model.axes] *= signs

@@ -1,5 +1,6 @@
 """One whole series, each step of it estimated from all its observations."""
 
+import itertools
 from functools import cached_property
 
 import numpy as np
@@ -54,10 +55,16 @@ class Smoothed:
             )
         self._filter: Filter = tracking.smoother
         self._readings = readings
+        starts = _sift(tracking, readings, outcomes) if tracking.named.config.outliers.enabled else [0]
         try:
-            self.loglik, estimates = smooth_series(self._filter, readings, outcomes)
+            parts = [
+                smooth_series(self._filter, np.ascontiguousarray(readings[:, start:stop]), outcomes[start:stop])
+                for start, stop in itertools.pairwise([*starts, len(outcomes)])
+            ]
         except FloatingPointError:
             raise ObservationError(tracking.named.latest_fault() or "the model's numbers do not stay finite") from None
+        self.loglik = sum(loglik for loglik, _ in parts)
+        estimates = np.vstack([own for _, own in parts]) if len(parts) > 1 else parts[0][1]
         self.outcomes, self.estimates = outcomes[self._given_order], estimates[self._given_order]
         vars(self).update(tracking.describer.arrays(self.estimates))
 
@@ -70,3 +77,18 @@ class Smoothed:
         states = filter_series(self._filter, self._readings, np.zeros(len(path), np.uint8))
         most_likely_path(hmm, self._readings[TIME], states, np.zeros((count, count)), path)
         return path[self._given_order]
+
+
+def _sift(tracking: Tracking, readings: Matrix, outcomes: Codes) -> list[int]:
+    """Mark and blank what a live track would refuse as outliers. Returns the rows at which tracks begin."""
+    live, starts = outcomes.copy(), [0]
+    counts = tracking.sift(readings, live)
+    for row in np.flatnonzero(live == Outcome.RESTARTED).tolist():
+        # In hindsight, the outliers just before belong to the new track.
+        first = row
+        while row - first + 1 < counts[row] and live[first - 1] == Outcome.OUTLIER:
+            first -= 1
+        live[first:row], outcomes[first] = Outcome.APPLIED, Outcome.RESTARTED
+        starts.append(first)
+    readings[VALUES:, live == Outcome.OUTLIER], outcomes[live == Outcome.OUTLIER] = np.nan, Outcome.OUTLIER
+    return starts

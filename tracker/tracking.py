@@ -12,14 +12,16 @@ from engine.learning.windows import record
 from engine.readings import reading_size
 from engine.reporting import FixedLag
 from engine.screening import Limits
-from engine.structs import Integers, Matrix
-from engine.summary import HEADER
+from engine.structs import Codes, Integers, Matrix
+from engine.summary import COUNT, HEADER
 from tracker.config.build import build_model, revise
 from tracker.config.filters import build_filter
+from tracker.config.guards import build_guard
 from tracker.config.schema import Config
 from tracker.errors import ConfigError
 from tracker.ingest.batches import Batch, BatchReader
 from tracker.learning.estimates import Parameters, reported
+from tracker.learning.forecasts import rescale
 from tracker.learning.mixing import coefficients
 from tracker.learning.refit import refit
 from tracker.learning.schedule import Job, Schedule
@@ -48,8 +50,8 @@ class Tracking:
         self.limits = Limits.of(named.values)
         self.bank = self._create_bank()
         self.reader = BatchReader(named, len(self.bank.tracks))
-        self.intake = Intake.create(self.bank, self.limits, self.horizons, self.fixed_lag)
-        self.schedule = Schedule(self.bank, named) if config.learning.enabled else None
+        self.intake = Intake.create(self.bank, self.limits, build_guard(named), self.horizons, self.fixed_lag)
+        self.schedule = Schedule(self.bank, named, inline=refits_inline) if config.learning.enabled else None
         self._refits_inline = refits_inline
 
     def absorb(
@@ -64,6 +66,7 @@ class Tracking:
         while True:
             stop = min(count, start + schedule.rows_until_check) if schedule and self._refits_inline else count
             absorb(self.intake, self.filter, *arrays, summaries, slots, start, stop, latest)
+            self._calibrate(summaries[start:stop])
             runs.append((start, stop, self.parameters.version))
             if schedule:
                 record(schedule.windows, self.bank, *arrays, start, stop)
@@ -76,6 +79,7 @@ class Tracking:
     def summarise(self, slots: Integers) -> Matrix:
         summaries = np.zeros((len(slots), self.summary_size))
         summarise_slots(self.intake, self.filter, slots, summaries)
+        self._calibrate(summaries)
         return summaries
 
     def take_job(self) -> Job | None:
@@ -94,14 +98,34 @@ class Tracking:
         """The current filter, in the form whose states can be smoothed."""
         return build_filter(self.named, smoothing=True)
 
+    def sift(self, readings: Matrix, outcomes: Codes) -> Integers:
+        """Set the outcomes that the gate and restarts give one series, in time order. Returns each row's `n`."""
+        bank = Bank.create(1, self.named.precedence, self.filter.state_size, 1, 0.0, 0, guarded=True)
+        intake = Intake.create(bank, self.limits, self.intake.guard, np.zeros(0), FixedLag.create(self.filter, 0))
+        keys, headers = np.zeros(len(outcomes), np.int64), np.zeros((len(outcomes), HEADER + 1))
+        absorb(intake, self.filter, keys, readings, outcomes, headers, _NO_SLOTS, 0, len(keys), math.inf)
+        return headers[:, COUNT].astype(np.int64)
+
+    def _calibrate(self, summaries: Matrix) -> None:
+        if self.parameters.calibration and len(summaries):
+            layout = self.filter.layout
+            for index, dt in enumerate(self.horizons.tolist()[1:], 1):
+                rescale(self.parameters.calibration, dt, layout, summaries[:, HEADER + index * layout.width :])
+
     def _create_bank(self) -> Bank:
         time, lag = self._config.time, self._config.output.lag
         sizes = (reading_size(len(self.named.values)), self.filter.state_size)
-        each = 8 * sum(sizes) * (max(time.late_observations, lag) + 1)
+        each = 8 * sum(sizes) * (max(time.late_observations, lag) + 1 + self._config.outliers.enabled)
         capacity = self._config.targets.capacity or max(1, min(_USUAL_CAPACITY, _USUAL_MEMORY // each))
         try:
             return Bank.create(
-                capacity, self.named.precedence, self.filter.state_size, time.late_observations, time.late_seconds, lag
+                capacity,
+                self.named.precedence,
+                self.filter.state_size,
+                time.late_observations,
+                time.late_seconds,
+                lag,
+                guarded=self._config.outliers.enabled,
             )
         except (MemoryError, ValueError):
             raise ConfigError(

@@ -2,12 +2,12 @@
 
 import math
 
-from engine.filters.cloud import Cloud, pick
+from engine.filters.cloud import Cloud, pick, whiten
 from engine.filters.weights import Resampling, resample
 from engine.jit import inline, kernel
-from engine.lanes import add_scaled, fill, set_scaled
+from engine.lanes import fill
 from engine.random import mix, uniform
-from engine.structs import Matrix, Vector
+from engine.structs import Vector
 
 _ROUNDS = 4
 
@@ -28,8 +28,8 @@ def simulate_backward(cloud: Cloud, later: Vector, ancestors: Vector, stream: in
         movable &= cloud.roots[0, i, i] > 0
     resample(Resampling.SYSTEMATIC.value, cloud.weights, mix(stream, 1), candidates, cloud.spare)
     if movable:
-        _whiten(cloud, cloud.points)
-        _whiten(cloud, cloud.centres)
+        whiten(cloud, cloud.points)
+        whiten(cloud, cloud.centres)
     fill(weights, 0.0, count)
     for path in range(count):
         chosen, substream = int(current[path]), mix(stream, 2 + path)
@@ -41,14 +41,6 @@ def simulate_backward(cloud: Cloud, later: Vector, ancestors: Vector, stream: in
             if proposed < distance + 50 and uniform(bits >> 32) < math.exp((distance - proposed) / 2):
                 chosen, distance = candidate, proposed
         weights[chosen] += 1 / count
-
-
-@kernel
-def _whiten(cloud: Cloud, points: Matrix) -> None:
-    for i in range(cloud.model.size):
-        for j in range(i):
-            add_scaled(points[i], -cloud.roots[0, i, j], points[j], cloud.count)
-        set_scaled(points[i], 1 / cloud.roots[0, i, i], points[i], cloud.count)
 
 
 @inline

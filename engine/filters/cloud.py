@@ -6,8 +6,8 @@ import numpy as np
 
 from engine import earth
 from engine.jit import kernel
-from engine.lanes import add_scaled, copy, dot, fill, set_scaled, total
-from engine.model import Model
+from engine.lanes import add_scaled, copy, dot, fill, set_product, set_scaled, total
+from engine.model import Model, noise_factor, reflect, scale_with_speed
 from engine.structs import Cube, Integers, Matrix, Struct, Vector, present
 from engine.triangular import factor
 
@@ -87,6 +87,10 @@ def move(cloud: Cloud, state: Vector, dt: float) -> None:
     for i in range(model.size):
         pick(parents[i], state[i * count :], cloud.ancestors, count)
     discretise(cloud, dt)
+    if model.noise_speed < np.inf:
+        east, north = dot(parents[model.axes], cloud.weights, count), dot(parents[model.axes + 1], cloud.weights, count)
+        cloud.dt[0, 0] = noise_factor(model.noise_speed, east, north)
+        scale_with_speed(model, cloud.Q, cloud.dt[0], 1)
     if model.move is not None:
         fill(cloud.dt[0], dt, count)
         present(model.move)(parents, cloud.dt, model.motion_p, cloud.moved, count)
@@ -168,8 +172,17 @@ def take_root(covariance: Cube, root: Matrix, size: int) -> None:
 
 
 @kernel
+def whiten(cloud: Cloud, points: Matrix) -> None:
+    """By the first group's root, which must not be singular."""
+    for i in range(cloud.model.size):
+        for j in range(i):
+            add_scaled(points[i], -cloud.roots[0, i, j], points[j], cloud.count)
+        set_scaled(points[i], 1 / cloud.roots[0, i, i], points[i], cloud.count)
+
+
+@kernel
 def scatter(cloud: Cloud, out: Matrix) -> None:
-    """out = centres + root · normal."""
+    """out = centres + root · normal, bounced off the floor's edges."""
     for i in range(cloud.model.size):
         copy(out[i], cloud.centres[i], cloud.count)
         for number in range(cloud.groups[0]):
@@ -177,3 +190,10 @@ def scatter(cloud: Cloud, out: Matrix) -> None:
             for j in range(i + 1):
                 if root[i, j]:
                     add_scaled(out[i][first:], root[i, j], cloud.normal[j][first:], stop - first)
+    model = cloud.model
+    for axis in range(len(model.floor)):
+        position, signs, lowest, highest = out[axis], cloud.spare[0], model.floor[axis, 0], model.floor[axis, 1]
+        for lane in range(cloud.count):
+            position[lane], signs[lane] = reflect(position[lane], lowest, highest)
+        for i in range(axis + model.axes, model.size // model.axes * model.axes, model.axes):
+            set_product(out[i], out[i], signs, cloud.count)

@@ -8,7 +8,7 @@ import numpy as np
 from engine.elementary import LOG_TWO_PI, exp, log
 from engine.filters.moments import DIFFUSE, Belief, Sparse, cell, times_covariance, times_mean
 from engine.jit import inline, kernel
-from engine.lanes import LANES, add_product, count_numbers, fill, set_product
+from engine.lanes import LANES, add_product, add_scaled, copy, count_numbers, fill, set_product
 from engine.structs import Cube, Flags, Matrix, Struct, Vector
 from engine.triangular import factor, solve_lower, solve_lower_columns
 
@@ -29,15 +29,18 @@ class Evidence(Struct):
     heavy: Flags
     tails: Cube
     """For each heavy-tailed value, multiples of its variance and their weights, the widest first."""
+    gated: Flags
+    surprise: Vector
+    """The squared distance of the gated values from their forecast, in standard deviations of Gaussian noise."""
     records: Cube
     """(value, row, lane); an unobserved value has zero precision and gain."""
 
     @staticmethod
-    def create(z: Matrix, H: Matrix, dense: bool, dof: Vector) -> "Evidence":
+    def create(z: Matrix, H: Matrix, dense: bool, dof: Vector, gated: Flags) -> "Evidence":
         values, size = H.shape
         tails = np.array([_scale_mixture(each) for each in dof.tolist()])
         R, records = np.zeros((values, values, LANES)), np.zeros((values, GAIN + size, LANES))
-        return Evidence(z, Sparse.like(H), R, dense, dof > 0, tails, records)
+        return Evidence(z, Sparse.like(H), R, dense, dof > 0, tails, gated, np.zeros(LANES), records)
 
 
 @cache
@@ -55,6 +58,7 @@ def _scale_mixture(dof: float) -> Matrix:
 @kernel
 def condition(belief: Belief, evidence: Evidence, loglik: Vector, n: int) -> None:
     """Adds the evidence's log density to `loglik`. Values whose noise is independent can take turns."""
+    fill(evidence.surprise, 0.0, n)
     if evidence.dense:
         factor(evidence.R, len(evidence.z), n)
         solve_lower(evidence.R, evidence.z, n)
@@ -73,7 +77,7 @@ def _update(belief: Belief, evidence: Evidence, index: int, loglik: Vector, n: i
     state, size, record = belief.state, belief.size, evidence.records[index]
     z, r, residual, precision = evidence.z[index], evidence.R[index, index], record[RESIDUAL], record[PRECISION]
     Ph, hPh, correction = belief.scratch[0], belief.rows[0], belief.rows[1]
-    density, doubt = belief.rows[2], belief.rows[3]
+    density, doubt, squared = belief.rows[2], belief.rows[3], belief.rows[6]
 
     times_covariance(Ph, evidence.H, index, state, n)
     times_mean(hPh, evidence.H, index, Ph, n)
@@ -84,7 +88,11 @@ def _update(belief: Belief, evidence: Evidence, index: int, loglik: Vector, n: i
         residual[lane], r[lane] = (0.0, 0.0) if np.isnan(value) else (error, variance)
         precision[lane] = 0.0 if np.isnan(value) or spread <= 0 else 1 / spread
     for lane in range(n):
-        density[lane] = (log(precision[lane]) - LOG_TWO_PI - residual[lane] ** 2 * precision[lane]) / 2
+        squared[lane] = residual[lane] ** 2 * precision[lane]
+        density[lane] = (log(precision[lane]) - LOG_TWO_PI - squared[lane]) / 2
+    usual = belief.rows[7]
+    if belief.diffuse:
+        copy(usual, r, n)
     if evidence.heavy[index]:
         _allow_for_tails(belief, evidence, index, n)
     for i in range(size):
@@ -92,7 +100,10 @@ def _update(belief: Belief, evidence: Evidence, index: int, loglik: Vector, n: i
     if belief.diffuse:
         for lane in range(n):
             if not np.isnan(z[lane]) and _resolve_diffuse(belief, evidence, index, lane):
-                precision[lane] = doubt[lane] = 0.0
+                # With nothing to compare it to, it is no outlier.
+                precision[lane], doubt[lane], squared[lane], r[lane] = 0.0, 0.0, 0.0, usual[lane]
+    if evidence.gated[index]:
+        add_scaled(evidence.surprise, 1.0, squared, n)
     for lane in range(n):
         # A value that fixes a diffuse component was not predicted: like an absent one, it scores nothing.
         loglik[lane] += density[lane] if precision[lane] > 2 / DIFFUSE else 0.0

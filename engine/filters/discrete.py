@@ -32,6 +32,8 @@ class Emission(Struct):
     """Empty for an emission that does not look at it."""
     p: Matrix
     emit: Emit
+    moments: Cube
+    """Each state's mean and variance of each value, for the gate. Empty where the values are not numbers on a scale."""
 
 
 class Discrete(Struct):
@@ -83,13 +85,17 @@ class Discrete(Struct):
     def step(self, states: Matrix, n: int) -> None:
         _emit(self, n)
         _count_ticks(self, n)
+        block, outliers = self.block, _shut_out(self, n)
         if self.in_logs:
             _forward_in_logs(self, states, n)
-            return
-        _scale(self, n)
-        _unrolled(_forward, self, states, states, n)
-        for lane in range(n):
-            self.block.loglik[lane] = log(self.block.loglik[lane]) + self.peak[lane]
+        else:
+            _scale(self, n)
+            _unrolled(_forward, self, states, states, n)
+            for lane in range(n):
+                block.loglik[lane] = log(block.loglik[lane]) + self.peak[lane]
+        for lane in range(n if outliers else 0):
+            if _is_outlier(self, lane):
+                block.outcome[lane] = Outcome.OUTLIER
 
     @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
@@ -128,6 +134,34 @@ def _unrolled(run: Callable[..., None], hmm: Discrete, states: Matrix, out: Matr
         run(hmm, states, out, n, LOCAL_SIZE, *local)
     else:
         run(hmm, states, out, n, hmm.count, hmm.vectors[0], hmm.vectors[1], hmm.chain.spare)
+
+
+@kernel
+def _shut_out(hmm: Discrete, n: int) -> bool:
+    """Give outliers no chance in any state. Returns whether there are any."""
+    gated, found = 0, False
+    for lane in range(n):
+        gated += hmm.block.gate[lane] < np.inf
+    for lane in range(n if gated else 0):
+        if _is_outlier(hmm, lane):
+            fill(hmm.log_likelihood[:, lane], -np.inf, hmm.count)
+            found = True
+    return found
+
+
+@kernel
+def _is_outlier(hmm: Discrete, lane: int) -> bool:
+    """To every state, however unlikely: a change of state is for the chain to judge."""
+    for state in range(hmm.count):
+        surprise = 0.0
+        for number in range(len(hmm.emissions)):
+            moments, first = hmm.emissions[number].moments, VALUES + hmm.emissions[number].first
+            for i in range(moments.shape[2]):
+                squared = (hmm.block.reading[first + i, lane] - moments[0, state, i]) ** 2 / moments[1, state, i]
+                surprise += 0.0 if np.isnan(squared) else squared
+        if surprise <= hmm.block.gate[lane]:
+            return False
+    return True
 
 
 @kernel

@@ -10,7 +10,7 @@ from engine.filters.linearisation import Linearisation, choose_directions, fit_l
 from engine.filters.moments import Belief, Sparse, cell, moments_size, times_mean, transform_belief
 from engine.jit import entry, kernel
 from engine.lanes import LANES, add_product, add_scaled, copy, fill, subtract_product
-from engine.model import Model
+from engine.model import Model, noise_factor, scale_with_speed
 from engine.structs import Cube, Matrix, Struct, Vector, pointer, present
 from engine.triangular import solve_lower_columns
 
@@ -52,7 +52,7 @@ class Dynamics(Struct):
             dt=np.zeros((1, LANES)),
             fit_motion=_fit_motion if model.move else None,
             later=Belief.create(size, len(belief.state), belief.diffuse),
-            link=Evidence.create(np.zeros((size, LANES)), full, True, np.zeros(size)),
+            link=Evidence.create(np.zeros((size, LANES)), full, True, np.zeros(size), np.zeros(size, bool)),
             whitening=np.zeros((size, size, LANES)),
             G=Sparse.like(full),
         )
@@ -63,6 +63,11 @@ def _linearise(dynamics: Dynamics, belief: Belief, dt: Vector, n: int) -> None:
     """F and Q; for a nonlinear motion, also the mean's image and the covariance that F misses."""
     model = dynamics.model
     model.discretise(dt, model.motion_p, dynamics.F.entries, dynamics.Q.entries, n)
+    if model.noise_speed < np.inf:
+        factors, east, north = dynamics.dt[0], belief.state[model.axes], belief.state[model.axes + 1]
+        for lane in range(n):
+            factors[lane] = noise_factor(model.noise_speed, east[lane], north[lane])
+        scale_with_speed(model, dynamics.Q.entries, factors, n)
     if model.move is not None:
         copy(dynamics.dt[0], dt, n)
         present(dynamics.fit_motion)(dynamics.line, model, belief, dynamics.dt, dynamics.F.entries, dynamics.missed, n)

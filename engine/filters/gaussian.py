@@ -10,7 +10,7 @@ from engine.filters.moments import DIFFUSE, Belief, cell, load, moments_size, st
 from engine.filters.observing import Linearise, Observer, linearise_sensors
 from engine.jit import entry, inline, kernel
 from engine.lanes import LANES, add_scaled, copy, fill, set_product, total
-from engine.model import Model
+from engine.model import Model, noise_factor
 from engine.radius import gaussian_radius, gaussian_radius_table
 from engine.readings import Outcome
 from engine.structs import Matrix, Struct, Vector, present
@@ -63,7 +63,7 @@ class Gaussian(Struct):
             block=block,
             state_size=len(start),
             layout=Layout.create(size),
-            exact=model.linear_sensors and not model.dof.any() and not model.geodetic,
+            exact=model.linear_sensors and model.plain_noise and not model.geodetic,
             start=start,
             assumed=assumed,
             origin=origin,
@@ -72,7 +72,7 @@ class Gaussian(Struct):
             observer=observer,
             linearise=linearise_sensors if varying else None,
             evidence=Evidence.create(
-                block.value, np.ones_like(observer.H) if varying else observer.H, dense, model.dof
+                block.value, np.ones_like(observer.H) if varying else observer.H, dense, model.dof, model.gated
             ),
             shift=np.zeros((4, LANES)),
             radius_table=gaussian_radius_table(),
@@ -85,6 +85,8 @@ class Gaussian(Struct):
         advance(self, n)
         _note_noise_used(self, n)
         for lane in range(n):
+            if block.outcome[lane] == Outcome.APPLIED and self.evidence.surprise[lane] > block.gate[lane]:
+                block.outcome[lane] = Outcome.OUTLIER
             if block.outcome[lane] == Outcome.APPLIED:
                 store(self.belief.state, lane, states[block.destination[lane]])
 
@@ -105,8 +107,8 @@ class Gaussian(Struct):
             estimate = summaries[self.block.destination[lane]][column:]
             write_moments(self, lane, estimate)
             if self.model.axes:
-                cov = estimate[self.layout.cov :]
-                estimate[RADIUS] = gaussian_radius(self.radius_table, cov, self.model.size, self.model.axes)
+                cov, axes = estimate[self.layout.cov :], known_axes(self, estimate)
+                estimate[RADIUS] = gaussian_radius(self.radius_table, cov, self.model.size, axes)
 
 
 @kernel
@@ -164,6 +166,7 @@ def advance(gaussian: Gaussian, n: int) -> None:
     round_steps(model, block, n)
     interpret(model, block, n)
     predict(gaussian.dynamics, belief, block.dt, n)
+    _widen_with_speed(model, block, belief.state, n)
     for lane in range(n):
         block.outcome[lane] = Outcome.APPLIED
     if model.latitude >= 0:
@@ -186,12 +189,23 @@ def advance(gaussian: Gaussian, n: int) -> None:
 
 
 @kernel
+def _widen_with_speed(model: Model, block: Block, state: Matrix, n: int) -> None:
+    """A stamp that is a little off, or a course, costs more the faster the target goes."""
+    for index in range(len(block.value)):
+        if model.value_speed[index] < np.inf:
+            variance, own = block.variance[index], block.own_variance[index]
+            for lane in range(n):
+                factor = noise_factor(model.value_speed[index], state[model.axes, lane], state[model.axes + 1, lane])
+                variance[lane] += own[lane] * (factor * factor - 1)
+
+
+@kernel
 def _recentre(gaussian: Gaussian, belief: Belief, fix: Matrix, n: int) -> None:
     state, shift = belief.state, gaussian.shift
     earth.recentre(state[gaussian.origin :], fix, shift, n)
     add_scaled(state[0], -1.0, shift[earth.EAST], n)
     add_scaled(state[1], -1.0, shift[earth.NORTH], n)
-    turn(state, belief.size, shift[earth.COS], shift[earth.SIN], belief.rows[0], n)
+    turn(state, belief.size, gaussian.model.axes, shift[earth.COS], shift[earth.SIN], belief.rows[0], n)
 
 
 @kernel
@@ -207,6 +221,16 @@ def revise(gaussian: Gaussian, smoothed: Matrix, column: int, n: int) -> None:
         _recentre(gaussian, later, earlier_origin, n)
     round_steps(gaussian.model, block, n)
     retrodict(gaussian.dynamics, gaussian.belief, block.dt, n)
+
+
+@inline
+def known_axes(gaussian: Gaussian, estimate: Vector) -> int:
+    """On the Earth, a radius is horizontal until some reading has given the height."""
+    model = gaussian.model
+    unknown = (
+        model.latitude >= 0 and model.axes == 3 and estimate[gaussian.layout.cov + 2 * model.size + 2] > DIFFUSE / 2
+    )
+    return model.axes - int(unknown)
 
 
 @inline

@@ -8,13 +8,13 @@ import numpy as np
 from engine.block import NO_SOURCE, Block
 from engine.chain import Chain, climb
 from engine.filters.dynamics import predict
-from engine.filters.gaussian import Gaussian, advance, gather, revise, write_moments
+from engine.filters.gaussian import Gaussian, advance, gather, known_axes, revise, write_moments
 from engine.filters.moments import DIFFUSE, cell, store
 from engine.filters.weights import reweigh
 from engine.jit import entry, kernel
 from engine.ladder import ticks_at, ticks_before
 from engine.lanes import LANES, add_product, add_scaled, copy, fill, set_scaled
-from engine.model import Model
+from engine.model import Model, chance_to_enter
 from engine.radius import cloud_radius, standard_cloud
 from engine.readings import TIME, Outcome
 from engine.structs import Cube, Matrix, Struct, Vector
@@ -73,6 +73,8 @@ class Imm(Struct):
             advance(self.modes[number], n)
             copy(self.logliks[:, number], block.loglik, n)
         for lane in range(n):
+            if block.outcome[lane] == Outcome.APPLIED and _is_outlier(self, lane):
+                block.outcome[lane] = Outcome.OUTLIER
             block.loglik[lane] = reweigh(self.probs[lane], self.logliks[lane])
             if block.outcome[lane] == Outcome.APPLIED and not np.isfinite(block.loglik[lane]):
                 block.outcome[lane] = Outcome.DIVERGED
@@ -139,6 +141,16 @@ def _store(imm: Imm, lane: int, row: Vector) -> None:
 
 
 @kernel
+def _is_outlier(imm: Imm, lane: int) -> bool:
+    """To each mode, and the less likely one is, the nearer a reading must be to it."""
+    gate = imm.block.gate[lane]
+    for number in range(len(imm.modes) if gate < np.inf else 0):
+        if imm.modes[number].evidence.surprise[lane] - 2 * math.log(imm.probs[lane, number]) <= gate:
+            return False
+    return bool(gate < np.inf)
+
+
+@kernel
 def _switch_since_last(imm: Imm, n: int) -> None:
     block = imm.block
     for lane in range(n):
@@ -153,6 +165,17 @@ def _weigh_switches(imm: Imm, lane: int, ticks: int) -> None:
     for before in range(count):
         climb(imm.chain.forward, ticks, imm.unit[before], imm.unit[count], imm.chain.spare, count)
         set_scaled(imm.weights[:, before, lane], imm.probs[lane, before], imm.unit[count], count)
+        belief, v = imm.modes[before].belief, imm.modes[before].model.axes
+        for into in range(count):
+            slow = imm.modes[into].model.enter_below
+            if into != before and slow < np.inf:
+                east, north = belief.state[v, lane], belief.state[v + 1, lane]
+                variance = (
+                    belief.state[cell(belief.size, v, v), lane] + belief.state[cell(belief.size, v + 1, v + 1), lane]
+                )
+                entering = imm.weights[into, before, lane] * chance_to_enter(slow, east, north, variance / 2)
+                imm.weights[before, before, lane] += imm.weights[into, before, lane] - entering
+                imm.weights[into, before, lane] = entering
 
 
 @kernel
@@ -202,7 +225,7 @@ def _factor_positions(imm: Imm, n: int) -> None:
 @kernel
 def _mixture_radius(imm: Imm, lane: int, estimate: Vector) -> float:
     """Of the modes themselves, each stood in for by a fixed cloud of points."""
-    axes, points = imm.modes[0].model.axes, imm.standard.shape[1]
+    axes, points = known_axes(imm.modes[0], estimate), imm.standard.shape[1]
     squared, weights, offsets = imm.cloud[0], imm.cloud[1], imm.cloud[2]
     fill(squared, 0.0, len(squared))
     for number in range(len(imm.modes)):

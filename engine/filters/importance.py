@@ -7,12 +7,12 @@ import numpy as np
 from engine.block import Block, count_observed, fill_noise
 from engine.elementary import LOG_TWO_PI, log
 from engine.filters.cloud import Cloud
-from engine.jit import kernel
-from engine.lanes import add_product, add_scaled, copy, fill, set_product, wrap
+from engine.jit import inline, kernel
+from engine.lanes import add_product, add_scaled, copy, dot, fill, set_product, wrap
 from engine.model import Model, place_sensor
 from engine.readings import AT, VALUES
 from engine.structs import Cube, Matrix, Struct, Vector
-from engine.triangular import factor, solve_lower, solve_upper
+from engine.triangular import detach_unobserved, factor, solve_lower, solve_upper
 
 _NUDGE = 1e-3
 
@@ -21,10 +21,16 @@ class Importance(Struct):
     model: Model
     block: Block
     log_weights: Vector
+    sided: Vector
     at: Matrix
     residuals: Matrix
+    offsets: Matrix
+    """The lasting error of each value that each particle expects, or empty."""
+    doubts: Vector
+    """For each value, the variance that is left of it."""
     R: Cube
     root: Matrix
+    means: Matrix
     # For the guided proposal only.
     nudged: Cube
     """(direction of the noise, value, particle)."""
@@ -38,10 +44,14 @@ class Importance(Struct):
             model=model,
             block=Block.create(values, 1),
             log_weights=np.zeros(count),
+            sided=np.zeros(count),
             at=np.zeros((3, count)),
             residuals=np.zeros((values, count)),
+            offsets=np.zeros((values * bool(model.lasting.any()), count)),
+            doubts=np.zeros(values),
             R=np.zeros((values, values, 1)),
             root=np.zeros((values, values)),
+            means=np.zeros((values, 1)),
             nudged=np.zeros((directions, values, count)),
             precision=np.zeros((directions, directions, count)),
             pull=np.zeros((directions, count)),
@@ -59,8 +69,58 @@ def _take_residuals(importance: Importance, points: Matrix, out: Matrix) -> None
             sensor.observe(points, importance.at, sensor.p, out[sensor.first : sensor.stop], count)
             for index in range(sensor.first, sensor.stop):
                 row, value, period = out[index], block.value[index, 0], model.period[index]
+                if len(importance.offsets):
+                    add_scaled(row, 1.0, importance.offsets[index], count)
                 for lane in range(count):
                     row[lane] = wrap(value - row[lane], period)
+
+
+@kernel
+def fill_variances(importance: Importance) -> None:
+    fill_noise(importance.model, importance.block, importance.R, True, 1)
+    for index in range(len(importance.R)):
+        importance.R[index, index, 0] += importance.doubts[index]
+
+
+@inline
+def on_its_side(residual: float, skew: float) -> float:
+    """A residual of skewed noise, as that of symmetric noise of the same scale."""
+    return residual * (1 / (1 + skew) if residual > 0 else 1 / (1 - skew))
+
+
+@kernel
+def surprise(importance: Importance, cloud: Cloud) -> float:
+    """The reading's squared distance from what the cloud's points would read, by their mean and covariance."""
+    model, count, residuals, S, means = (
+        importance.model,
+        cloud.count,
+        importance.residuals,
+        importance.R,
+        importance.means,
+    )
+    _take_residuals(importance, cloud.points, residuals)
+    fill_variances(importance)
+    for i in range(len(S)):
+        row, period, means[i, 0] = residuals[i], model.period[i], np.nan
+        if model.gated[i] and not np.isnan(importance.block.value[i, 0]):
+            # Half a turn away, wrapped residuals would cancel.
+            anchor = row[0]
+            for lane in range(count):
+                row[lane] = wrap(row[lane] - anchor, period)
+            mean = dot(row, cloud.weights, count)
+            for lane in range(count):
+                row[lane] -= mean
+            means[i, 0] = wrap(anchor + mean, period)
+            set_product(cloud.spare[0], row, cloud.weights, count)
+            for j in range(i + 1):
+                S[i, j, 0] += dot(cloud.spare[0], residuals[j], count)
+    detach_unobserved(S, means, 1)
+    factor(S, len(S), 1)
+    solve_lower(S, means, 1)
+    result = 0.0
+    for i in range(len(S)):
+        result += 0.0 if np.isnan(means[i, 0]) else means[i, 0] ** 2 / S[i, i, 0]
+    return result
 
 
 @kernel
@@ -68,7 +128,7 @@ def add_likelihood(importance: Importance, points: Matrix, power: float) -> None
     model, block, R = importance.model, importance.block, importance.R
     count, total = points.shape[1], importance.log_weights
     _take_residuals(importance, points, importance.residuals)
-    fill_noise(model, block, R, True, 1)
+    fill_variances(importance)
     factor(R, len(R), 1)
     for index in range(len(R)):
         if np.isnan(block.value[index, 0]):
@@ -77,6 +137,10 @@ def add_likelihood(importance: Importance, points: Matrix, power: float) -> None
         for earlier in range(index):
             if R[index, earlier, 0]:
                 add_scaled(residual, -R[index, earlier, 0], importance.residuals[earlier], count)
+        if model.skew[index]:
+            for lane in range(count):
+                importance.sided[lane] = on_its_side(residual[lane], model.skew[index])
+            residual = importance.sided
         if dof:
             peak = math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2) - math.log(math.pi * dof * variance) / 2
             for lane in range(count):
@@ -131,7 +195,7 @@ def guide(importance: Importance, cloud: Cloud, power: float) -> None:
 @kernel
 def _add_value(importance: Importance, cloud: Cloud, index: int, power: float) -> None:
     size, count, trust, weighted = cloud.model.size, cloud.count, cloud.spare[0], cloud.spare[1]
-    residual, variance = importance.residuals[index], importance.block.variance[index, 0]
+    residual, variance = importance.residuals[index], importance.block.variance[index, 0] + importance.doubts[index]
     dof = importance.model.dof[index]
     period, spread = importance.model.period[index], weighted
     fill(spread, variance, count)

@@ -15,6 +15,9 @@ from engine.lanes import LANES, add_product, add_scaled, copy, fill, set_product
 from engine.structs import Cube, Matrix, Struct, Vector
 from engine.triangular import factor, solve_upper
 
+_DIFFUSE_VARIANCE = 1e-4
+"""The scale on which to take slopes along a component that is still diffuse."""
+
 
 class Linearisation(Struct):
     unscented: bool
@@ -37,19 +40,19 @@ class Linearisation(Struct):
 @kernel
 def choose_directions(line: Linearisation, belief: Belief, n: int) -> None:
     size, state = belief.size, belief.state
+    for i in range(size):
+        for j in range(0 if line.unscented else i, i + 1):
+            copy(line.root[i, j], state[cell(size, i, j)], n)
+        if belief.diffuse:
+            add_scaled(line.root[i, i], _DIFFUSE_VARIANCE, state[belief.diffuse + cell(size, i, i)], n)
     if line.unscented:
-        for i in range(size):
-            for j in range(i + 1):
-                copy(line.root[i, j], state[cell(size, i, j)], n)
         factor(line.root, size, n)
     for j in range(size):
-        reach = line.reach[j]
+        reach, variance = line.reach[j], line.root[j, j]
         if line.unscented:
-            variance = line.root[j, j]
             for lane in range(n):
                 reach[lane] = math.sqrt(size * max(variance[lane], 0.0))
         else:
-            variance = state[cell(size, j, j)]
             for lane in range(n):
                 reach[lane] = 1e-4 * math.sqrt(max(variance[lane], 0.0)) + 1e-9 * abs(state[j, lane])
 

@@ -38,7 +38,7 @@ class Belief(Struct):
 
     @staticmethod
     def create(size: int, state_size: int, diffuse: int) -> "Belief":
-        scratch, rows = np.zeros((size + 1, size, LANES)), np.zeros((6, LANES))
+        scratch, rows = np.zeros((size + 1, size, LANES)), np.zeros((8, LANES))
         return Belief(size, np.zeros((state_size, LANES)), diffuse, scratch, rows)
 
 
@@ -101,23 +101,19 @@ def transform(moments: Matrix, F: Sparse, scratch: Cube, n: int) -> None:
 
 
 @kernel
-def turn(moments: Matrix, size: int, cosine: Vector, sine: Vector, spare: Vector, n: int) -> None:
-    """Rotate a state that is made of (east, north) pairs, and perhaps one last component that does not turn."""
-    for i in range(0, size - 1, 2):
-        if size & 1:
-            rotate(moments[cell(size, size - 1, i)], moments[cell(size, size - 1, i + 1)], cosine, sine, n)
+def turn(moments: Matrix, size: int, axes: int, cosine: Vector, sine: Vector, spare: Vector, n: int) -> None:
+    """Rotate each (east, north) pair of a state that lists the position on each axis, then the velocity, and so on."""
+    for i in range(0, size - 1, axes):
         rotate(moments[i], moments[i + 1], cosine, sine, n)
-        for j in range(0, i + 1, 2):
-            ee, ne = moments[cell(size, i, j)], moments[cell(size, i + 1, j)]
-            en, nn = moments[cell(size, i, j + 1)], moments[cell(size, i + 1, j + 1)]
-            if i == j:
-                # On the diagonal, `en` and `ne` are one row.
-                copy(spare, en, n)
-                en = spare
-            rotate(ee, ne, cosine, sine, n)
-            rotate(en, nn, cosine, sine, n)
-            rotate(ee, en, cosine, sine, n)
-            rotate(ne, nn, cosine, sine, n)
+        for k in range(size):
+            if k != i and k != i + 1:
+                rotate(moments[cell(size, k, i)], moments[cell(size, k, i + 1)], cosine, sine, n)
+        ee, ne, nn = moments[cell(size, i, i)], moments[cell(size, i + 1, i)], moments[cell(size, i + 1, i + 1)]
+        copy(spare, ne, n)
+        rotate(ee, ne, cosine, sine, n)
+        rotate(spare, nn, cosine, sine, n)
+        rotate(ee, spare, cosine, sine, n)
+        rotate(ne, nn, cosine, sine, n)
 
 
 @kernel

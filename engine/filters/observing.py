@@ -8,16 +8,13 @@ import numpy as np
 from engine.block import NO_SENSOR, NO_SOURCE, Block, count_observed, find_locator
 from engine.filters.conditioning import Evidence
 from engine.filters.linearisation import Linearisation, choose_directions, fit_line, set_point
-from engine.filters.moments import Belief, cell, times_mean
+from engine.filters.moments import Belief, times_mean
 from engine.jit import entry, kernel
 from engine.lanes import LANES, fill, wrap
 from engine.model import Model, place_sensor
 from engine.readings import AT, VALUES, Outcome
 from engine.structs import Cube, Flags, Matrix, Struct, pointer, present
 from engine.triangular import detach_unobserved
-
-_START_VARIANCE = 1e-4
-"""Round a first fix, the scale on which to take slopes. The position is still diffuse, so it adds nothing."""
 
 
 class Observer(Struct):
@@ -94,4 +91,3 @@ def _start_at_fix(observer: Observer, model: Model, block: Block, belief: Belief
     present(sensor.locate)(block.value[sensor.first : sensor.stop], observer.at[number], sensor.p, point, lane + 1)
     for axis in range(model.axes):
         belief.state[axis, lane] = point[axis, lane]
-        belief.state[cell(model.size, axis, axis), lane] = _START_VARIANCE

@@ -17,13 +17,16 @@ from engine.filters.cloud import (
     scatter,
     set_kernel,
     take_moments,
+    take_root,
+    whiten,
 )
 from engine.filters.grouping import group
-from engine.filters.importance import Importance, add_likelihood, guide
+from engine.filters.importance import Importance, add_likelihood, guide, surprise
+from engine.filters.lasting import Lasting, commit, expect, follow_kernel, lasting_errors
 from engine.filters.starting import draw_start
 from engine.filters.weights import Resampling, effective_size, outcome_of, resample, reweigh
 from engine.jit import entry, kernel
-from engine.lanes import add_product, copy, dot, fill
+from engine.lanes import add_product, add_scaled, copy, dot, fill, set_scaled
 from engine.model import Model
 from engine.radius import cloud_radius
 from engine.random import fill_normal, mix, mix_number
@@ -31,7 +34,7 @@ from engine.readings import TIME, Outcome, digest
 from engine.structs import Matrix, Struct, Vector
 from engine.summary import EFFECTIVE_SIZE, MEAN, ORIGIN, RADIUS, Layout
 
-# After the components, a state has a run of floats for each of these, and then its tail.
+# After the components, a state has a run of floats for each of these, the sensors' lasting errors, and its tail.
 _WEIGHTS, _FAMILIES, _ANCESTORS = range(3)
 _AGE, _ORIGIN, _TAIL = 0, 1, 3
 
@@ -42,7 +45,7 @@ _MOST_PEAKS = 4
 _MOST_STAGES, _LEAST_POWER, _WIDEST = 16, 1e-18, 0.999
 # Shares of the effective size: below the first a reading is taken in stages, and each stage keeps the second.
 _COLLAPSED, _BEARABLE = 0.05, 0.2
-_RESAMPLING, _START, _NOISE = range(3)
+_RESAMPLING, _START, _NOISE, _GATE, _RENEWAL = range(5)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Sampling:
     """A share of `count`: 1 resamples at every step, and 0 never, which is SIS."""
     guided: bool
     regularised: bool
+    devices: int
+    """Whose lasting errors a track keeps."""
 
 
 class Particles(Struct):
@@ -68,10 +73,13 @@ class Particles(Struct):
     resample_below: float
     guided: bool
     regularised: bool
+    renewed: bool
+    """Whether each resampling is regularised. With lasting errors, which must follow a kernel, only some are."""
     bandwidth: float
     keeps_ancestors: bool
     cloud: Cloud
     importance: Importance
+    lasting: tuple[Lasting, ...]
     weights: Vector
     origins: Matrix
 
@@ -81,21 +89,25 @@ class Particles(Struct):
     def create(model: Model, sampling: Sampling, *, smoothing: bool) -> "Particles":
         size, count = model.size, sampling.count
         importance = Importance.create(model, count, sampling.guided)
+        runs = (size + _ANCESTORS + smoothing) * count
+        lasting = lasting_errors(model, runs, sampling.devices, count)
         return Particles(
             model=model,
             block=importance.block,
-            state_size=(size + _ANCESTORS + smoothing) * count + _TAIL,
+            state_size=(lasting[-1].stop if lasting else runs) + _TAIL,
             layout=Layout.create(size, errors=size),
             seed=sampling.seed,
             scheme=int(sampling.scheme),
             resample_below=sampling.resample_below,
             guided=sampling.guided,
             regularised=sampling.regularised,
+            renewed=sampling.regularised and not lasting,
             # A quarter above Silverman's rule: with less, the cloud of a target with no process noise slowly dries up.
             bandwidth=min(1.25 * (4 / (count * (size + 2))) ** (1 / (size + 4)), 0.9),
             keeps_ancestors=smoothing,
             cloud=Cloud.create(model, count),
             importance=importance,
+            lasting=lasting,
             weights=np.zeros(count),
             origins=np.zeros((4, 1)),
         )
@@ -115,14 +127,22 @@ class Particles(Struct):
             copy(origin[:, 0], source[self.state_size - _TAIL + _ORIGIN :], 2)
         if model.latitude >= 0:
             recentre(cloud, origin, block.value[model.latitude :])
+        for number in range(len(self.lasting)):
+            expect(self.lasting[number], self.importance, source, starting)
         if starting and not draw_start(self.importance, cloud, mix(stream, _START)):
             block.outcome[0] = Outcome.NO_FIX
             return
 
-        block.loglik[0] = _correct(self, self.bandwidth if resampled and self.regularised else 0.0, stream)
+        if block.gate[0] < np.inf and _surprise(self, mix(stream, _GATE)) > block.gate[0]:
+            block.outcome[0] = Outcome.OUTLIER
+            return
+        block.loglik[0] = _correct(self, self.bandwidth if resampled and self.renewed else 0.0, stream)
         block.outcome[0] = outcome_of(block.loglik[0])
         if block.outcome[0] == Outcome.APPLIED:
-            _store(self, source, states[block.destination[0]], starting, resampled)
+            out = states[block.destination[0]]
+            _store(self, source, out, starting, resampled)
+            if len(self.lasting) and self.regularised and resampled and not out[self.state_size - _TAIL + _AGE]:
+                _renew_with_errors(self, out, mix(stream, _RENEWAL))
 
     @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
@@ -134,7 +154,7 @@ class Particles(Struct):
         move(cloud, source, block.dt[0])
         carry_to(self, source, later)
         # A cloud that was never regularised is a few families, between which paths can cross only by a kernel.
-        set_kernel(cloud, 0.0 if self.regularised else self.bandwidth)
+        set_kernel(cloud, 0.0 if self.renewed else self.bandwidth)
         stream = mix_number(mix_number(self.seed, later[0]), block.reading[TIME, 0])
         simulate_backward(cloud, later, later[(size + _ANCESTORS) * count :], stream, self.weights)
         copy(out, source, self.state_size)
@@ -171,16 +191,21 @@ class Particles(Struct):
 
 def resized(old: Particles, new: Particles, states: Matrix) -> Matrix:
     """The same clouds as states of another filter, resampled if it has another number of particles."""
-    if (old.cloud.count, old.keeps_ancestors) == (new.cloud.count, new.keeps_ancestors):
+    if (old.cloud.count, old.keeps_ancestors, _parts(old)) == (new.cloud.count, new.keeps_ancestors, _parts(new)):
         return states
     size, count, own = new.model.size, new.cloud.count, np.arange(new.cloud.count)
-    runs = states[:, :-_TAIL].reshape(len(states), -1, old.cloud.count)[:, : size + _ANCESTORS]
+    runs = states[:, : (size + _ANCESTORS) * old.cloud.count].reshape(len(states), -1, old.cloud.count)
     if count != old.cloud.count:
         chosen = [np.searchsorted(weights.cumsum(), (own + 0.5) / count) for weights in runs[:, size + _WEIGHTS]]
         runs = np.take_along_axis(runs, np.minimum(chosen, old.cloud.count - 1)[:, None], axis=2)
         runs[:, size + _WEIGHTS], runs[:, size + _FAMILIES] = 1 / count, own * (_LABELS + 1)
     ancestors = np.tile(own, (len(states), int(new.keeps_ancestors)))
-    return np.hstack([runs.reshape(len(states), -1), ancestors, states[:, -_TAIL:]])
+    forgotten = np.zeros((len(states), sum(each.stop - each.first for each in new.lasting)))
+    return np.hstack([runs.reshape(len(states), -1), ancestors, forgotten, states[:, -_TAIL:]])
+
+
+def _parts(particles: Particles) -> list[tuple[int, int]]:
+    return [(each.value, each.stop) for each in particles.lasting]
 
 
 @kernel
@@ -204,6 +229,23 @@ def _choose_ancestors(particles: Particles, source: Vector, stream: int) -> bool
     resample(particles.scheme, weights, stream, cloud.ancestors, cloud.spare)
     fill(cloud.weights, 1 / count, count)
     return True
+
+
+@kernel
+def _surprise(particles: Particles, stream: int) -> float:
+    _prepare_draws(particles, 0.0, stream)
+    scatter(particles.cloud, particles.cloud.points)
+    return surprise(particles.importance, particles.cloud)
+
+
+@kernel
+def _prepare_draws(particles: Particles, bandwidth: float, stream: int) -> None:
+    cloud = particles.cloud
+    set_kernel(cloud, bandwidth)
+    fill_normal(cloud.normal, particles.model.size, stream, cloud.count)
+    for number in range(len(particles.lasting)):
+        lasting = particles.lasting[number]
+        pick(particles.importance.offsets[lasting.value], lasting.expected, cloud.ancestors, cloud.count)
 
 
 @kernel
@@ -249,8 +291,7 @@ def _correct(particles: Particles, bandwidth: float, stream: int) -> float:
 def _propose(particles: Particles, bandwidth: float, power: float, stream: int) -> float:
     """Draw and weigh by this power of the likelihood. Returns the log of the evidence."""
     cloud, importance = particles.cloud, particles.importance
-    set_kernel(cloud, bandwidth)
-    fill_normal(cloud.normal, particles.model.size, stream, cloud.count)
+    _prepare_draws(particles, bandwidth, stream)
     fill(importance.log_weights, 0.0, cloud.count)
     if particles.guided:
         guide(importance, cloud, power)
@@ -264,6 +305,8 @@ def _propose(particles: Particles, bandwidth: float, power: float, stream: int) 
 def _store(particles: Particles, source: Vector, out: Vector, starting: bool, resampled: bool) -> None:
     cloud, size = particles.cloud, particles.model.size
     count, tail = particles.cloud.count, particles.state_size - _TAIL
+    for number in range(len(particles.lasting)):
+        commit(particles.lasting[number], particles.importance, cloud, particles.weights, source, out)
     families, age = cloud.spare[0], 0.0 if starting else source[tail + _AGE] + resampled
     if starting:
         for i in range(count):
@@ -283,6 +326,38 @@ def _store(particles: Particles, source: Vector, out: Vector, starting: bool, re
             out[(size + _ANCESTORS) * count + i] = cloud.ancestors[i]
     out[tail + _AGE] = age
     copy(out[tail + _ORIGIN :], particles.origins[:, 0], 2)
+
+
+@kernel
+def _renew_with_errors(particles: Particles, state: Vector, stream: int) -> None:
+    """A bias never moves, so resampling alone would leave one value of it in the end, and a wrong one.
+
+    Only a cloud of one peak is renewed, by Liu and West's kernel.
+    """
+    cloud, size, count, bandwidth = particles.cloud, particles.model.size, particles.cloud.count, particles.bandwidth
+    discretise(cloud, 0.0)
+    for i in range(size):
+        copy(cloud.moved[i], cloud.points[i], count)
+    group(cloud)
+    take_moments(cloud, cloud.points, particles.weights, 0, count)
+    for i in range(size):
+        copy(cloud.noise[i, :, 0], cloud.covariance[i], size)
+        copy(cloud.moved[i], cloud.centres[i], count)
+        fill(cloud.centres[i], cloud.mean[i], count)
+    take_root(cloud.noise, cloud.roots[0], size)
+    for i in range(size):
+        if cloud.groups[0] > 1 or not cloud.roots[0, i, i] > 1e-9 * abs(cloud.mean[i]):
+            return
+    whiten(cloud, cloud.moved)
+    fill_normal(cloud.normal, size, stream, count)
+    for i in range(size):
+        set_scaled(cloud.normal[i], bandwidth, cloud.normal[i], count)
+        add_scaled(cloud.normal[i], math.sqrt(1 - bandwidth**2), cloud.moved[i], count)
+    for number in range(len(particles.lasting)):
+        follow_kernel(particles.lasting[number], cloud, particles.weights, state, bandwidth)
+    scatter(cloud, cloud.points)
+    for i in range(size):
+        copy(state[i * count :], cloud.points[i], count)
 
 
 @kernel

@@ -4,22 +4,24 @@ import math
 
 import numpy as np
 
-from engine.block import NO_SENSOR, fill_noise, find_locator
+from engine.block import NO_SENSOR, find_locator
 from engine.filters.cloud import Cloud, discretise, scatter, take_root
-from engine.filters.importance import Importance
+from engine.filters.importance import Importance, fill_variances
 from engine.jit import kernel
 from engine.lanes import add_scaled, fill
 from engine.model import Sensor, place_sensor
-from engine.random import fill_normal, mix
+from engine.random import fill_normal, mix, uniform
 from engine.readings import AT, VALUES
 from engine.structs import present
 
 
 @kernel
 def draw_start(importance: Importance, cloud: Cloud, stream: int) -> bool:
-    """Set the moved particles from the start law. A diffuse position needs a reading that locates it."""
+    """Set the moved particles from the start law. A diffuse position needs a floor, or a reading that locates it."""
     model, count = cloud.model, cloud.count
     discretise(cloud, 0.0)
+    for lane in range(count):
+        cloud.ancestors[lane] = lane
     for i in range(model.size):
         fill(cloud.centres[i], model.start_mean[i], count)
         for j in range(i + 1):
@@ -29,6 +31,12 @@ def draw_start(importance: Importance, cloud: Cloud, stream: int) -> bool:
     scatter(cloud, cloud.moved)
     fill(cloud.weights, 1 / count, count)
     if not model.diffuse[0]:
+        return True
+    if len(model.floor) == model.axes:
+        for axis in range(model.axes):
+            lowest, highest, substream = model.floor[axis, 0], model.floor[axis, 1], mix(stream, 2 + axis)
+            for lane in range(count):
+                cloud.moved[axis, lane] = lowest + (highest - lowest) * uniform(mix(substream, lane))
         return True
     number = find_locator(model, importance.block, 0, False)
     if number != NO_SENSOR:
@@ -41,7 +49,7 @@ def _locate(importance: Importance, cloud: Cloud, sensor: Sensor, stream: int) -
     """Draw positions from the sensor's reading plus its noise, which uses that reading up."""
     model, block, count, first, root = cloud.model, importance.block, cloud.count, sensor.first, importance.root
     values, dof = importance.residuals[first : sensor.stop], model.dof[first]
-    fill_noise(model, block, importance.R, True, 1)
+    fill_variances(importance)
     take_root(importance.R, root, len(root))
     fill_normal(cloud.normal, 2 * len(values), stream, count)
     for i in range(len(values)):

@@ -185,7 +185,15 @@ def _backward(kalman: Gaussian, trace: Trace, sums: Matrix) -> None:
         for index in range(values - 1, -1, -1):
             _undo_update(kalman, trace, step, index, sums)
         if model.latitude >= 0:
-            turn(adjoint, kalman.model.size, trace.rotation[step, 0], trace.rotation[step, 1], kalman.belief.rows[0], n)
+            turn(
+                adjoint,
+                kalman.model.size,
+                model.axes,
+                trace.rotation[step, 0],
+                trace.rotation[step, 1],
+                kalman.belief.rows[0],
+                n,
+            )
         _undo_prediction(kalman, trace, step, sums)
 
 

@@ -76,20 +76,26 @@ def predict(filter: Filter, pool: Pool, gates: Matrix = _NO_GATES) -> Vector:
     `gates` has two densities for each row. A reading below the second is skipped; so is one below the first,
     unless the reading before it was.
     """
-    return _run(filter, pool, gates, np.zeros((2, 0, 0)))
+    return _run(filter, pool, gates, np.zeros((0, pool.rows)))[0]
 
 
 def follow(filter: Filter, pool: Pool) -> tuple[Vector, Matrix, Matrix]:
     """Those, and for each reading the estimate just before it and the one after it; NaN where there is none."""
-    estimates = np.full((2, pool.rows, filter.layout.width), np.nan)
-    return _run(filter, pool, _NO_GATES, estimates), estimates[0], estimates[1]
+    logliks, (after, before) = _run(filter, pool, _NO_GATES, np.zeros((1, pool.rows)), before=True)
+    return logliks, before, after
 
 
-def _run(filter: Filter, pool: Pool, gates: Matrix, estimates: Cube) -> Vector:
+def forecast(filter: Filter, pool: Pool, horizons: Matrix) -> Cube:
+    """From the state after each reading, an estimate for each of its (any, row) horizons that is not NaN."""
+    return _run(filter, pool, _NO_GATES, horizons)[1]
+
+
+def _run(filter: Filter, pool: Pool, gates: Matrix, horizons: Matrix, *, before: bool = False) -> tuple[Vector, Cube]:
     width, logliks = min(len(filter.block.dt), len(pool.origins)), np.empty(pool.rows)
     states, lanes = np.empty((2 * width, filter.state_size)), np.zeros((width, 5), np.int64)
-    _predict(filter, pool, gates, states, lanes, np.zeros(len(states)), logliks, estimates)
-    return logliks
+    estimates = np.full((len(horizons) + before, pool.rows, filter.layout.width), np.nan)
+    _predict(filter, pool, gates, states, lanes, np.zeros(len(states)), logliks, horizons, estimates)
+    return logliks, estimates
 
 
 @entry
@@ -101,6 +107,7 @@ def _predict(
     lanes: Indices,
     times: Vector,
     logliks: Vector,
+    horizons: Matrix,
     estimates: Cube,
 ) -> None:
     """A lane follows one series after another, stepping between two rows of `states`, whose times are `times`."""
@@ -109,10 +116,10 @@ def _predict(
         lanes[lane, _SPARE] = 2 * lane
         _begin(pool, lane, lanes[lane], states, times)
     while n:
-        for lane in range(n if estimates.shape[1] else 0):
+        for lane in range(n if len(estimates) > len(horizons) else 0):
             row, source = lanes[lane, _NEXT], lanes[lane, _SOURCE]
             if source != NO_SOURCE:
-                _estimate(filter, states, source, pool.readings[TIME, row] - times[source], estimates[0], row)
+                _estimate(filter, states, source, pool.readings[TIME, row] - times[source], estimates[-1], row)
         for lane in range(n):
             row, source = lanes[lane, _NEXT], lanes[lane, _SOURCE]
             copy(block.reading[:, lane], pool.readings[:, row], len(pool.readings))
@@ -127,8 +134,9 @@ def _predict(
             if not own[_SKIPPED]:
                 times[own[_SPARE]] = pool.readings[TIME, row]
                 own[_SOURCE], own[_SPARE] = own[_SPARE], own[_SPARE] ^ 1
-                if estimates.shape[1]:
-                    _estimate(filter, states, own[_SOURCE], 0.0, estimates[1], row)
+                for index in range(len(horizons)):
+                    if not np.isnan(horizons[index, row]):
+                        _estimate(filter, states, own[_SOURCE], horizons[index, row], estimates[index], row)
             own[_NEXT] += 1
             if own[_NEXT] == own[_STOP] and begun < len(pool.origins):
                 _begin(pool, begun, own, states, times)

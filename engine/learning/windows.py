@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.bank import NO_SLOT, Bank, slot_of
-from engine.jit import entry, inline
+from engine.jit import entry, inline, kernel
 from engine.lanes import copy
+from engine.random import mix
 from engine.readings import TIME, Outcome
 from engine.structs import Codes, Integers, Matrix, Struct
 
@@ -94,13 +95,19 @@ class Windows(Struct):
 def record(
     windows: Windows, bank: Bank, keys: Integers, readings: Matrix, outcomes: Codes, start: int, stop: int
 ) -> None:
-    """Log the absorbed rows of seated targets. A first observation is passed over: most one-off ids stay so."""
+    """Log the absorbed rows of seated targets. A first observation is passed over: most one-off ids stay so.
+
+    Outliers are logged too, for a refit to judge: by noise that is set far too low, all readings are outliers.
+    """
     tally = windows.tally[0]
     for row in range(start, stop):
-        slot = NO_SLOT if outcomes[row] > Outcome.REPLAYED else slot_of(bank, keys[row])
+        wanted = outcomes[row] <= Outcome.REPLAYED or outcomes[row] == Outcome.OUTLIER
+        slot = slot_of(bank, keys[row]) if wanted else NO_SLOT
         if slot == NO_SLOT:
             continue
         tally["absorbed"] += 1
+        if outcomes[row] == Outcome.RESTARTED:
+            _part_clocks(windows, keys[row], readings[TIME, row])
         if outcomes[row] == Outcome.STARTED:
             if len(windows.sightings):
                 copy(windows.sightings[tally["started"] % len(windows.sightings)], readings[:, row], len(readings))
@@ -111,6 +118,17 @@ def record(
             copy(windows.readings[place], readings[:, row], len(readings))
             tally["logged"] += 1
         windows.visits[slot, _HEARD] = tally["absorbed"]
+
+
+@kernel
+def _part_clocks(windows: Windows, key: int, t: float) -> None:
+    """If the target's clock has gone back, what it wrote before becomes a series of its own."""
+    logged, went_back = windows.tally[0]["logged"], False
+    for place in range(min(logged, len(windows.keys))):
+        went_back |= windows.keys[place] == key and windows.readings[place, TIME] > t
+    for place in range(min(logged, len(windows.keys)) if went_back else 0):
+        if windows.keys[place] == key:
+            windows.keys[place] = mix(key, logged)
 
 
 @inline

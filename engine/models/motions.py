@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from engine.elementary import sin_cos
+from engine.elementary import polynomial, sin_cos
 from engine.jit import entry, kernel
 from engine.lanes import copy, fill, set_product
 from engine.models.declarations import MotionModel, need_a_plane
@@ -95,6 +95,45 @@ def damped_velocity(axes: int, time_constant: float) -> MotionModel:
     return MotionModel(_names(axes, "", "v"), _damped, np.array([axes, time_constant], float), ("noise",) * 2 * axes)
 
 
+def _series(first: int, second: int) -> tuple[float, ...]:
+    """In x = dt/τ, of the covariance of two integrals of a fading acceleration, over its leading power of dt."""
+    responses = [[(-1) ** k / math.factorial(k + order) for k in range(_TERMS)] for order in (first, second)]
+    return tuple((np.convolve(responses[0], responses[1])[:_TERMS] / (first + second + 1 + np.arange(_TERMS))).tolist())
+
+
+_TERMS = 18
+_REACHED = tuple((-1) ** k / math.factorial(k + 2) for k in range(_TERMS))
+_XX, _XA, _VV = _series(2, 2), _series(2, 0), _series(1, 1)
+
+
+@entry
+def _singer(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
+    v, a, tau = int(p[0]), 2 * int(p[0]), p[1]
+    for lane in range(n):
+        t = dt[lane]
+        x = t / tau
+        lost = -math.expm1(-x)
+        kept, both = 1 - lost, lost * (2 - lost)
+        # The closed forms cancel where x is small.
+        if x < 0.5:
+            reached, xx = t**2 * polynomial(_REACHED, x), t**5 * polynomial(_XX, x)
+            xa, vv = t**3 * polynomial(_XA, x), t**3 * polynomial(_VV, x)
+        else:
+            reached, xx = tau**2 * (x - lost), tau**5 * (both / 2 + x - x**2 + x**3 / 3 - 2 * x * kept)
+            xa, vv = tau**3 * (both / 2 - x * kept), tau**3 * (x - lost - lost**2 / 2)
+        F[0, 0, lane], F[0, v, lane], F[0, a, lane] = 1.0, t, reached
+        F[v, v, lane], F[v, a, lane], F[a, a, lane] = 1.0, tau * lost, kept
+        Q[0, 0, lane], Q[0, v, lane], Q[0, a, lane] = xx, reached**2 / 2, xa
+        Q[v, v, lane], Q[v, a, lane], Q[a, a, lane] = vv, (tau * lost) ** 2 / 2, tau * both / 2
+    _repeat_on_each_axis(F, Q, v, 3, n)
+
+
+def damped_acceleration(axes: int, time_constant: float) -> MotionModel:
+    """Singer's model: the acceleration is an Ornstein-Uhlenbeck process."""
+    states = _names(axes, "", "v", "a")
+    return MotionModel(states, _singer, np.array([axes, time_constant], float), ("noise",) * len(states))
+
+
 @entry
 def _turning_noise(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
     axes = int(p[0])
@@ -144,5 +183,6 @@ MOTIONS: dict[str, Callable[..., MotionModel]] = {
     "constant_velocity": constant_velocity,
     "constant_acceleration": constant_acceleration,
     "damped_velocity": damped_velocity,
+    "damped_acceleration": damped_acceleration,
     "coordinated_turn": coordinated_turn,
 }

@@ -41,9 +41,15 @@ def position(axes: int) -> SensorModel:
 
 def lat_lon(axes: int) -> SensorModel:
     """A fix on the Earth. `engine.earth` turns it into metres east and north before a filter sees it."""
-    if axes != 2:
-        raise ValueError("needs 2 dimensions")
+    need_a_plane(axes)
     return _fix((LATITUDE, Value("lon", "m", -180, 360)))
+
+
+def altitude(axes: int) -> SensorModel:
+    if axes != 3:
+        raise ValueError("needs 3 dimensions")
+    # Its unit differs from a fix's in name, so that an accuracy stated for the one is not taken for the other.
+    return linear_sensor((Value("alt", "m of height"),), np.eye(1, 3, 2))
 
 
 def velocity(axes: int) -> SensorModel:
@@ -209,6 +215,7 @@ def rssi(axes: int, power: float, exponent: float = 2.0, height: float = 0.0) ->
 SENSORS: dict[str, Callable[..., SensorModel]] = {
     "position": position,
     "lat_lon": lat_lon,
+    "altitude": altitude,
     "velocity": velocity,
     "speed_course": speed_course,
     "range": range_only,

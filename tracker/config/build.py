@@ -18,6 +18,7 @@ from tracker.config.schema import Config
 from tracker.config.sensors import Sensing, build_sensor
 from tracker.errors import ConfigError
 
+_BESIDE_A_FIX = "altitude", *NEED_VELOCITY
 _FIELDS = "id", "t", "sensor", "at", "std"
 
 
@@ -51,6 +52,8 @@ def _build_state_space(config: Config, build: Build) -> NamedModel:
         own = motion.model.states
         if own != states[: len(own) if motion.catalogued else None]:
             raise ConfigError(f"modes.{name}.model: its state, {' '.join(own)}, does not fit with {' '.join(states)}")
+        if motion.enter_below < np.inf and not (fullest.catalogued and "vy" in states):
+            raise ConfigError(f"modes.{name}.enter_below: needs a mode with a velocity in 2 or 3 dimensions")
 
     sensors = [build_sensor(Options(build, f"sensors.{name}", each), states) for name, each in config.sensors.items()]
     start = build_start(Options(build, "start", config.start), fullest)
@@ -88,6 +91,7 @@ def _assemble(
     diffuse: Flags,
 ) -> Model:
     values = [value for sensor in sensors for value in sensor.model.values]
+    owners = [sensor for sensor in sensors for _ in sensor.model.values]
     groups = list(dict.fromkeys(motion.model.noise_of_state))
     # A mode with a shorter state sets the rest to zero.
     noise_of_state = [groups.index(each) for each in motion.model.noise_of_state] + [0] * len(states)
@@ -107,6 +111,9 @@ def _assemble(
         move=motion.model.move,
         motion_p=motion.model.p,
         step=motion.model.step,
+        noise_speed=motion.noise_speed,
+        enter_below=motion.enter_below,
+        floor=motion.floor,
         start_mean=mean,
         start_covariance=covariance,
         diffuse=diffuse,
@@ -117,7 +124,11 @@ def _assemble(
         correlation=correlation,
         # Whether a filter is built for correlation must not change when that is learned.
         correlated=any(sensor.correlation is not None and len(sensor.correlation) > 1 for sensor in sensors),
-        dof=np.array([sensor.dof for sensor in sensors for _ in sensor.model.values], float),
+        dof=np.array([sensor.dof for sensor in owners], float),
+        value_speed=np.array([sensor.noise_speed for sensor in owners], float),
+        skew=np.array([sensor.skew for sensor in owners], float),
+        lasting=np.vstack([sensor.lasting for sensor in sensors]),
+        gated=np.array([sensor.gated for sensor in owners]),
         noise=layout.noise,
         shared_noises=layout.shared,
         noise_of_state=np.array(noise_of_state[: len(states)], np.int64),
@@ -134,10 +145,12 @@ def _check_frame(config: Config, model: Model) -> None:
         return
     kinds = [sensor.model for sensor in config.sensors.values()]
     for name, kind in zip(config.sensors, kinds, strict=True):
-        if kind not in ("lat_lon", *NEED_VELOCITY):
+        if kind not in ("lat_lon", *_BESIDE_A_FIX):
             raise ConfigError(
-                f"sensors.{name}.model: beside lat_lon, expected {' or '.join(NEED_VELOCITY)}, got {kind!r}"
+                f"sensors.{name}.model: beside lat_lon, expected {' or '.join(_BESIDE_A_FIX)}, got {kind!r}"
             )
+    if len(model.floor):
+        raise ConfigError("motion.floor: is in metres, and applies only to a model that is not geodetic")
     if kinds.count("lat_lon") > 1:
         raise ConfigError(
             "sensors: expected one lat_lon section; it serves all devices, and a fix may state its own std"

@@ -17,9 +17,7 @@ from tracker.errors import ConfigError
 def choose_kind(named: NamedModel) -> str:
     """The config's own choice; failing that, the fastest filter that serves the model well."""
     config = named.config
-    # Until several readings have met, a sensor that does not fix the position gives a posterior far from Gaussian.
-    pinned = all(each.linear for each in named.sensors) or any(each.fixes_position for each in named.sensors)
-    curved = ("ukf", "ekf", "particle") if pinned else ("particle", "ukf", "ekf")
+    curved = ("ukf", "ekf", "particle") if named.pinned else ("particle", "ukf", "ekf")
     obstacles = {kind: _obstacle(kind, named) for kind in ("hmm", "kalman", *curved)}
     able = [kind for kind, obstacle in obstacles.items() if not obstacle]
     kind = config.filter.kind or (able or ["ukf" if named.chain else "particle"])[0]
@@ -42,10 +40,19 @@ def _obstacle(kind: str, named: NamedModel) -> str | None:
         return f"sensors.{curved[0]} is not linear" if curved else "its motion is not linear"
     if kind == "particle" and named.chain:
         return "it has modes"
+    if kind == "particle" and model.geodetic and model.axes == 3:
+        return "it is geodetic with a height"
+    if kind == "particle" and np.isfinite(model.value_speed).any():
+        return "a sensor has a noise_speed"
+    if kind != "particle" and len(model.floor):
+        return "it has a floor"
+    if kind != "particle" and (model.skew.any() or model.lasting.any()):
+        return "a sensor has a skew, drift, bias_std or target_bias_std"
     if (kind == "particle" or not named.linear) and model.diffuse[model.axes :].any():
         return "start.variance is infinite for more than the position"
     if (kind == "particle" or curved) and model.diffuse.any():
         starts = any(sensor.locate if kind == "particle" else sensor.fixes_position for sensor in named.sensors)
+        starts |= kind == "particle" and 0 < len(model.floor) == model.axes
         if not (starts and model.diffuse[: model.axes].all()):
             return "no reading tells it where to start, and [start] gives no prior for the position"
     return None
@@ -60,7 +67,9 @@ def build_own(named: NamedModel, *, smoothing: bool) -> Struct:
     kind, section = choose_kind(named), config.filter
     if kind == "particle":
         scheme, guided = Resampling[section.resampling.upper()], section.proposal == "guided"
-        sampling = Sampling(section.particles, section.seed, scheme, section.resample_below, guided, section.regularise)
+        sampling = Sampling(
+            section.particles, section.seed, scheme, section.resample_below, guided, section.regularise, section.devices
+        )
         return Particles.create(models[0], sampling, smoothing=smoothing)
     if not named.chain:
         exact_start = smoothing or not _observes_components_singly(named)
@@ -70,14 +79,17 @@ def build_own(named: NamedModel, *, smoothing: bool) -> Struct:
     emissions, first = [], 0
     for emission, sensor in zip(named.emissions, config.sensors.values(), strict=True):
         stop, at = first + len(emission.values), place(sensor.at or [0]) if ":" in sensor.model else np.zeros(0)
-        emissions.append(Emission(first, stop, at, emission.p, emission.emit))
+        moments = np.array(emission.moments) if emission.moments else np.zeros((2, 0, 0))
+        # A count of one or two is no outlier, however low the rate.
+        moments[1] += emission.values[0].whole
+        emissions.append(Emission(first, stop, at, emission.p, emission.emit, np.ascontiguousarray(moments)))
         first = stop
     return Discrete.create(named.chain, tuple(emissions), in_logs=named.in_logs)
 
 
 def _observes_components_singly(named: NamedModel) -> bool:
     """Whether only the position is diffuse, and each value sees one component through independent Gaussian noise."""
-    config, direct = named.config, ("position", "lat_lon", "velocity", "speed_course")
+    config, direct = named.config, ("position", "lat_lon", "altitude", "velocity", "speed_course")
     return (
         all(sensor.model in direct for sensor in config.sensors.values())
         and named.plain_kalman

@@ -1,6 +1,6 @@
 """`[motion]`, `[modes]` and `[start]`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,9 @@ class Motion:
     noise: dict[str, Numbers]
     """Densities by parameter, in the order in which the state first uses them."""
     catalogued: bool
+    noise_speed: float
+    enter_below: float
+    floor: Matrix
 
 
 def build_motion(options: Options, dimensions: int | None) -> Motion:
@@ -39,11 +42,27 @@ def build_motion(options: Options, dimensions: int | None) -> Motion:
         options.take("dimensions", None)
         model, density = options.from_catalogue(MOTIONS, dimensions or 2, "linear"), options.array("noise", ())
     given = {"noise": density}
+    if name in MOTIONS and dimensions == 3 and "climb_noise" in options:
+        given["climb_noise"] = options.take("climb_noise")
+        groups = zip(model.states, model.noise_of_state, strict=True)
+        model = replace(
+            model, noise_of_state=tuple("climb_noise" if state[-1] == "z" else own for state, own in groups)
+        )
     if "turn_noise" in model.noise_of_state:
         given["turn_noise"] = options.take("turn_noise", _USUAL_TURN_NOISE)
+    noise_speed = options.take("noise_speed", np.inf) if name in MOTIONS and "vy" in model.states else np.inf
+    enter_below = options.take("enter_below", np.inf) if options.key != "motion" else np.inf
+    floor = _floor(options, count_axes(model.states)) if name in MOTIONS and "floor" in options else np.zeros((0, 2))
     options.finish()
     noise = {f"{options.key}.{key}": options.parameter(key, Kind.DENSITY, value) for key, value in given.items()}
-    return Motion(model, noise, name in MOTIONS)
+    return Motion(model, noise, name in MOTIONS, noise_speed, enter_below, floor)
+
+
+def _floor(options: Options, axes: int) -> Matrix:
+    floor = options.array("floor", (min(len(options.take("floor")), axes), 2))
+    if (floor[:, 0] >= floor[:, 1]).any():
+        raise options.error("floor", f"expected the lowest and then the highest on each axis, got {floor.tolist()}")
+    return floor
 
 
 def _linear(options: Options) -> MotionModel:

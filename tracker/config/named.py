@@ -63,13 +63,22 @@ class NamedModel:
         return np.array(ranks or [0] * len(self.values), np.int64)
 
     @property
+    def pinned(self) -> bool:
+        """If not, several readings must meet before a posterior is anything like Gaussian."""
+        return all(each.linear for each in self.sensors) or any(each.fixes_position for each in self.sensors)
+
+    @property
     def linear(self) -> bool:
         return all(model.linear_sensors and model.move is None for model in self.models)
 
     @property
     def plain_kalman(self) -> bool:
         """Whether it is linear, with one motion and independent Gaussian noise."""
-        return len(self.models) == 1 and self.linear and not self.model.correlated and not self.model.dof.any()
+        return self.exactly_gaussian and not self.model.correlated
+
+    @property
+    def exactly_gaussian(self) -> bool:
+        return len(self.models) == 1 and self.linear and self.model.plain_noise
 
     def latest_fault(self) -> str | None:
         """What a user's function raised, if one has failed while running."""

@@ -24,14 +24,14 @@ def with_preset(kind: str, table: Any) -> Any:
         complaint = f"expected a preset among {', '.join(names)}, got {table['preset']!r:.60}"
         raise PydanticCustomError("no_preset", "{complaint}", {"complaint": complaint})
     preset = tomllib.loads((files("tracker") / "presets" / kind / f"{name}.toml").read_text(encoding="utf-8"))
-    return _overlay(with_preset(kind, preset), table | {"preset": name})
+    return overlay(with_preset(kind, preset), table | {"preset": name})
 
 
-def _overlay(below: Any, above: Any) -> Any:
+def overlay(below: Any, above: Any) -> Any:
     if not (isinstance(below, dict) and isinstance(above, dict)):
         return above
     if "model" in below and str(above.get("model", below["model"])).lower() != below["model"]:
         return above
     withdrawn = {key for keys in _ALTERNATIVES if keys & above.keys() for key in keys}
     kept = {key: value for key, value in below.items() if key not in withdrawn}
-    return kept | {key: _overlay(kept.get(key), value) for key, value in above.items()}
+    return kept | {key: overlay(kept.get(key), value) for key, value in above.items()}

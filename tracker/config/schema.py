@@ -8,6 +8,7 @@ from pydantic_core import PydanticCustomError
 
 from tracker.config.feed import Feed
 from tracker.config.presets import with_preset
+from tracker.config.rooms import Rooms, with_rooms
 from tracker.config.section import AnyCase, Keys, Name, Positive, Section
 
 
@@ -59,7 +60,10 @@ class Mode(Section):
 
     model: ModelName | None = None
     noise: Noise | list[Density] | None = None
+    climb_noise: Noise | None = None
     turn_noise: Noise | None = None
+    noise_speed: Positive | None = None
+    enter_below: Positive | None = None
     time_constant: Positive | None = None
     states: Names | None = None
     transition: Rows | None = None
@@ -73,6 +77,7 @@ class Mode(Section):
 class Motion(Mode):
     model: ModelName
     dimensions: int | None = Field(default=None, ge=1, le=3)
+    floor: list[Annotated[list[float], Field(min_length=2, max_length=2)]] | None = Field(None, min_length=1)
 
 
 class Chain(Section):
@@ -107,7 +112,13 @@ class Sensor(Section):
     std: Noise | list[Noise] | list[list[Noise]] | None = None
     covariance: Rows | list[Rows] | None = None
     dof: float | None = Field(default=None, ge=1, le=1000)
+    noise_speed: Positive | None = None
+    skew: float | None = Field(default=None, ge=-0.9, le=0.9)
     bias: float | list[float] | None = None
+    bias_std: Density | list[Density] | None = None
+    target_bias_std: Density | list[Density] | None = None
+    drift: Density | list[Density] | None = None
+    drift_seconds: Positive | None = None
     devices: dict[str, Device] | None = Field(default=None, max_length=MOST_DEVICES)
     at: Place | None = None
     height: float | None = None
@@ -133,10 +144,18 @@ class Filter(Section):
     resampling: Annotated[Literal["systematic", "stratified", "multinomial", "residual"], AnyCase] = "systematic"
     resample_below: float = Field(default=0.5, ge=0, le=1)
     regularise: bool = True
+    devices: int = Field(default=16, ge=1, le=MOST_DEVICES)
+
+
+class Outliers(Section):
+    enabled: bool = True
+    probability: float | None = Field(default=None, ge=0.5, lt=1)
+    restart_after: int | None = Field(default=None, ge=1, le=1_000_000)
 
 
 class Learning(Section):
     enabled: bool = True
+    calibrate: bool = True
     window: int = Field(default=500, ge=32, le=100_000)
     targets: int = Field(default=32, ge=1, le=1024)
     devices: int = Field(default=32, ge=0, le=MOST_DEVICES)
@@ -185,12 +204,14 @@ class Config(Section):
     # Left out of what is stored, which then does not change with the package.
     preset: str | None = Field(default=None, exclude=True)
     feed: Feed | None = None
+    rooms: Rooms | None = Field(default=None, exclude=True)
     motion: Motion | None = None
     modes: dict[Name, Mode] = Field(default={}, max_length=16)
     chain: Chain = Chain()
     sensors: dict[Name, Sensor] = Field(min_length=1, max_length=256)
     start: Start = Start()
     filter: Filter = Filter()
+    outliers: Outliers = Outliers()
     learning: Learning = Learning()
     targets: Targets = Targets()
     time: Time = Time()
@@ -200,7 +221,7 @@ class Config(Section):
     @model_validator(mode="before")
     @classmethod
     def _over_preset(cls, document: object) -> object:
-        return with_preset("models", document)
+        return with_rooms(with_preset("models", document))
 
     def serving(self, **settings: str | None) -> "Config":
         """With those keys of `[service]` replaced that are given."""

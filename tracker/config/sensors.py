@@ -33,6 +33,10 @@ class Sensing:
     at: Vector
     correlation: Matrix | None
     dof: float
+    noise_speed: float
+    skew: float
+    lasting: Matrix
+    gated: bool
     usual: Calibration
     devices: dict[str, Calibration]
 
@@ -53,7 +57,8 @@ def build_sensor(options: Options, states: tuple[str, ...]) -> Sensing:
             raise options.error("model", f"{name} needs a motion with a velocity")
         model = options.from_catalogue(SENSORS, axes, "linear")
 
-    count, correlation, dof = len(model.values), None, 0.0
+    count, correlation, dof, skew = len(model.values), None, 0.0, 0.0
+    lasting = np.zeros((count, 4))
     if "covariance" in options and name not in CONVERTED:
         noise = "covariance"
         covariance = options.parameter(noise, Kind.COVARIANCE, options.covariance(noise, (count, count)))
@@ -64,6 +69,9 @@ def build_sensor(options: Options, states: tuple[str, ...]) -> Sensing:
         std = _take_std(options, name, model, *([] if declared_std is None else [declared_std]))
         if dof := options.take("dof", 0.0):
             dof = float(options.parameter("dof", Kind.RATE, dof, usual=False, limits=(1.0, 1000.0)))
+        skew, lasting = options.take("skew", 0.0), _take_lasting(options, count)
+    moving = states[axes : axes + 2] == ("vx", "vy")
+    noise_speed = options.take("noise_speed", np.inf) if moving and noise == "std" else np.inf
     at = options.take("at", [0.0]) if model.uses_at else [0.0]
     bias = _take_bias(options, name, count, std, 0.0, usual="bias" in options)
     usual, devices = _calibration(options, noise, name), {}
@@ -74,7 +82,16 @@ def build_sensor(options: Options, states: tuple[str, ...]) -> Sensing:
         own.finish()
         devices[device] = _calibration(own, "std", name)
     options.finish()
-    return Sensing(model, place(at), correlation, dof, usual, devices)
+    # Its tails deal with a wild velocity, which then does not cost the fix that comes with it.
+    gated = not (dof and name in NEED_VELOCITY)
+    return Sensing(model, place(at), correlation, dof, noise_speed, skew, lasting, gated, usual, devices)
+
+
+def _take_lasting(options: Options, count: int) -> Matrix:
+    """In the order of `Model.lasting`."""
+    variances = [options.array(key, (count,), 0.0) ** 2 for key in ("target_bias_std", "bias_std", "drift")]
+    seconds = options.take("drift_seconds") if "drift" in options else 1.0
+    return np.column_stack([*variances, seconds * np.any(variances, axis=0)])
 
 
 def devices_among(keys: Iterable[str], section: str) -> list[str]:

@@ -21,6 +21,7 @@ _PLAIN_NUMBERS = {float, int, type(None)}
 _REASONS = {
     Outcome.DUPLICATE: "the same id, sensor, t and values were absorbed before",
     Outcome.TOO_LATE: "t = {t:.15g} is behind the target's newest by more than the config's [time] allows",
+    Outcome.OUTLIER: "it lies too far from where the track expects it",
     Outcome.IMPOSSIBLE: "the model gives this observation no chance at all",
     Outcome.FUTURE: "t = {t:.15g} is far in the future",
     Outcome.NO_FIX: "a track starts at an observation that fixes its position, and this one does not",

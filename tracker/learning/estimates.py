@@ -33,6 +33,7 @@ class Parameters:
     params: dict[str, Any]
     stderr: dict[str, Any] = field(default_factory=dict)
     fit: dict[str, Any] = field(default_factory=dict)
+    calibration: list[dict[str, Any]] = field(default_factory=list)
 
     def arrays(self) -> dict[str, Numbers]:
         return {key: np.array(value, float) for key, value in self.params.items()}

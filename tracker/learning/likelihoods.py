@@ -77,7 +77,7 @@ class Likelihood:
 
             return Sampled(space, prior_weight, sample_scored)
         if named.models and not (named.plain_kalman and space.parts.keys() <= named.slots[0].keys()):
-            exact = len(named.models) == 1 and named.linear and not named.model.dof.any()
+            exact = named.exactly_gaussian
             filter_for = self._reused_filter(space, pool)
             return Differenced(
                 space, prior_weight, lambda values: predict(filter_for(values), pool)[scored], exact=exact

@@ -18,6 +18,7 @@ from tracker.config.build import revise
 from tracker.config.named import NamedModel
 from tracker.learning.devices import admit_devices
 from tracker.learning.estimates import Estimate, Parameters, Problem, doubts, holding, reported, with_nulls
+from tracker.learning.forecasts import calibrate
 from tracker.learning.likelihoods import Likelihood
 from tracker.learning.meaning import keeps_names, of_states, visited
 from tracker.learning.mixing import coefficients
@@ -63,7 +64,7 @@ class _Trial:
 
 
 def refit(configured: NamedModel, job: Job) -> Parameters | None:
-    """The next version, or None if there is none that predicts better."""
+    """The next version, or None if there is none that predicts better and no forecast to check."""
     before = named = revise(configured, job.running.arrays())
     stderr, fit = dict(job.running.stderr), dict(job.running.fit)
     with one_thread(), np.errstate(all="ignore"):
@@ -73,10 +74,11 @@ def refit(configured: NamedModel, job: Job) -> Parameters | None:
         if job.sightings is not None and (estimate := _from_sightings(configured, named, job.sightings)):
             named, stderr = revise(named, estimate.values), stderr | with_nulls(estimate.errors or {})
             fit["sightings"] = job.sightings.shape[1]
-    if named is before:
+        calibration = calibrate(named, job.windows) if job.windows else []
+    if named is before and not calibration:
         return None
     fit |= doubts(find_unknowns(named, configured, RANGES), configured, stderr) | coefficients(named)
-    return Parameters(job.running.version + 1, reported(named), stderr, fit)
+    return Parameters(job.running.version + 1, reported(named), stderr, fit, calibration or job.running.calibration)
 
 
 def prepare(named: NamedModel) -> None:

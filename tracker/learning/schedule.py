@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.bank import Bank
+from engine.bank import NO_SLOT, Bank
 from engine.learning.pool import Pool
 from engine.learning.windows import Windows
 from engine.readings import SENSOR, TIME
-from engine.reporting import SNAPSHOT_STATE, take_snapshot
+from engine.reporting import SNAPSHOT_SINCE, SNAPSHOT_STATE, take_snapshot
 from engine.structs import Matrix, Vector
 from engine.summary import COUNT
 from tracker.config.named import NamedModel
@@ -18,6 +18,8 @@ from tracker.learning.likelihoods import Likelihood
 
 FIRST_REFIT = 32
 _SIGHTINGS = 1024
+_COSTLY_TURNOVER = 16
+"""Times the windows' content, between refits that cost a hundred passes over it and hold up the stream."""
 _PARTICLE_STEPS = 2_000_000
 """In one pass of a refit, unless a single window has more."""
 
@@ -36,7 +38,7 @@ class Schedule:
     It is asked at row counts that depend on the stream alone, so that results do not depend on batching.
     """
 
-    def __init__(self, bank: Bank, named: NamedModel) -> None:
+    def __init__(self, bank: Bank, named: NamedModel, *, inline: bool) -> None:
         section, likelihood = named.config.learning, Likelihood(named)
         self.windows = Windows.create(bank, section.targets, section.window, 0 if named.models else _SIGHTINGS)
         self.rows_until_check = self._due_at = self._sightings_due_at = FIRST_REFIT
@@ -45,6 +47,7 @@ class Schedule:
         self._origins: dict[int, list[Vector]] = {}
         # A refit without an exact E-step costs tens of passes, and waits at first for the stream to double.
         self._growth = 1 / 4 if likelihood.needs_no_burn_in or not named.models else 1
+        self._turnover = _COSTLY_TURNOVER if inline and self._growth == 1 else 1 / 2
         self._most_rows = _PARTICLE_STEPS // named.config.filter.particles if likelihood.sampled else np.inf
 
     @property
@@ -72,10 +75,12 @@ class Schedule:
     def take_job(self, running: Parameters, sensor_names: Mapping[float, str]) -> Job | None:
         windows, pool, sightings = self.windows, None, None
         # When most targets have left, the rest do not wait for as many observations as they all gave.
-        if windows.logged >= self._due_at or windows.filled_since > self._refitted_at:
+        if windows.logged >= self._due_at or (windows.filled_since > self._refitted_at and self._turnover < 1):
             series, self._refitted_at = windows.series(), windows.logged
             content = sum(each.shape[1] for each in series.values())
-            self._due_at = windows.logged + max(FIRST_REFIT, min(int(windows.logged * self._growth), content // 2))
+            self._due_at = windows.logged + max(
+                FIRST_REFIT, int(min(windows.logged * self._growth, content * self._turnover))
+            )
             pool = self._pool(series)
         if len(windows.sightings) and windows.started >= self._sightings_due_at:
             self._sightings_due_at = windows.started + max(FIRST_REFIT, min(windows.started // 4, _SIGHTINGS // 2))
@@ -100,12 +105,13 @@ class Schedule:
         begun, noted = [], {}
         for key, window in series.items():
             snapshot = np.empty(SNAPSHOT_STATE + self._bank.states.shape[1])
-            take_snapshot(self._bank, key, snapshot)
+            if take_snapshot(self._bank, key, snapshot) == NO_SLOT:
+                continue
             origins = [each for each in self._origins.get(key, []) if window[TIME, 0] <= each[0] < window[TIME, -1]]
             if snapshot[COUNT] <= window.shape[1] + 1:
                 begun.append((window, np.full(len(snapshot) - SNAPSHOT_STATE + 1, np.nan)))
             elif origins:
                 begun.append((window[:, window[TIME] > origins[0][0]], origins[0]))
-            noted[key] = [*origins[:3], snapshot[SNAPSHOT_STATE - 1 :]]
+            noted[key] = [*origins[:3], snapshot[SNAPSHOT_SINCE:]]
         self._origins = noted
         return begun

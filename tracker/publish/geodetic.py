@@ -6,16 +6,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from engine.models.sensors import speed_and_course
-from engine.structs import Cube, Matrix
+from engine.structs import Cube, Matrix, Vector
 
 if TYPE_CHECKING:
     from pyproj import Geod
 
-_NAMES = {"x": "lat", "y": "lon", "vx": "speed", "vy": "course"}
+_NAMES = {"x": "lat", "y": "lon", "z": "alt", "vx": "speed", "vy": "course", "vz": "climb"}
 
 
 def geodetic_names(states: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(_NAMES.get(state, state) for state in states)
+
+
+def level_pairs(states: tuple[str, ...]) -> list[slice]:
+    """The components east and north of the position, the velocity and so on."""
+    return [slice(index, index + 2) for index, state in enumerate(states) if state.endswith("x")]
 
 
 @cache
@@ -38,16 +43,20 @@ def travel(origins: Matrix, offsets: Matrix) -> tuple[Matrix, Matrix]:
     return np.column_stack([lat, lon]), np.array([[cosine, sine], [-sine, cosine]]).transpose(2, 0, 1)
 
 
+def apart(first: Matrix, second: Matrix) -> Vector:
+    """Metres between places (point, lat and lon)."""
+    return np.asarray(_ellipsoid().inv(first[:, 1], first[:, 0], second[:, 1], second[:, 0])[2])
+
+
 def to_geodetic(states: tuple[str, ...], origins: Matrix, means: Matrix, covariances: Cube) -> tuple[Matrix, Cube]:
     """Means (row, state) under their geodetic names, and covariances in east and north at each mean."""
-    size = len(states)
     places, rotations = travel(origins, means[:, :2])
-    turn = np.tile(np.eye(size), (len(means), 1, 1))
-    for i in range(0, size - 1, 2):
-        turn[:, i : i + 2, i : i + 2] = rotations
+    turn = np.tile(np.eye(len(states)), (len(means), 1, 1))
+    for pair in level_pairs(states):
+        turn[:, pair, pair] = rotations
     result = (turn @ means[..., None])[..., 0]
     result[:, :2] = places
-    if size > 2:
-        result[:, 2:] = speed_and_course(result[:, 2:].T).T
+    for velocity in level_pairs(states)[1:2]:
+        result[:, velocity] = speed_and_course(result[:, velocity].T).T
     turned = turn @ covariances @ turn.swapaxes(-1, -2)
     return result, (turned + turned.swapaxes(-1, -2)) / 2

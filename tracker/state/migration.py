@@ -46,7 +46,10 @@ def _keep_parameters(old: Pipeline, new: Pipeline) -> list[str]:
     dropped = [key for key in learned.params if key not in values]
     if values:
         named, stderr = revise(configured, values), {key: each for key, each in learned.stderr.items() if key in values}
-        kept = Parameters(learned.version + bool(dropped), reported(named), stderr, learned.fit | coefficients(named))
+        calibration = learned.calibration if not dropped and new.config.learning.calibrate else []
+        kept = Parameters(
+            learned.version + bool(dropped), reported(named), stderr, learned.fit | coefficients(named), calibration
+        )
         new.tracking.learned = kept
         if new.tracking.schedule:
             new.tracking.adopt(kept)

@@ -1,0 +1,197 @@
+"""Sensor errors that outlast a reading, estimated by each track's cloud along with the position.
+
+A value errs by a bias that the target has with all devices, a bias of the device's own, and that device's drift, an
+Ornstein-Uhlenbeck process. Given a particle's path these are Gaussian, so they are not sampled: each particle holds
+their means, and all share one covariance, which depends only on who was heard when (Rao-Blackwellisation).
+"""
+
+import math
+
+import numpy as np
+
+from engine.filters.cloud import Cloud, pick
+from engine.filters.importance import Importance, on_its_side
+from engine.jit import kernel
+from engine.lanes import add_scaled, copy, dot, fill, set_product, set_scaled
+from engine.model import DEVICE_BIAS, DRIFT, DRIFT_SECONDS, TARGET_BIAS, Model
+from engine.random import mix_number, uniform
+from engine.readings import AT, SENSOR, TIME, VALUES
+from engine.structs import Integers, Matrix, Struct, Vector
+
+_USED, _TARGET = 0, 0
+_UNHEARD = -1
+
+
+class Lasting(Struct):
+    """Of one value. Error 0 is the target's bias; 1 + 2 k and 2 + 2 k are the bias and drift of the device in seat k.
+
+    In a state stand the number of errors in use, each seat's device and when it was heard, the covariance, and
+    last a run of means for each error. All zeros is a valid state.
+    """
+
+    value: int
+    first: int
+    """Where its part of a state begins."""
+    head: Vector
+    """All but the means, during a step. The next three are views of it."""
+    devices: Vector
+    heard: Vector
+    P: Matrix
+    carried: Vector
+    """The factor by which each error's means carry over: 0 for a seat that has just changed hands."""
+    Ph: Vector
+    line: Matrix
+    """While a cloud is renewed, each error's slopes in the whitened state, and last its mean."""
+    seat: Integers
+    expected: Vector
+    """The reading's error, by each particle of the source."""
+
+    @staticmethod
+    def create(value: int, first: int, seats: int, size: int, count: int) -> "Lasting":
+        errors = 1 + 2 * seats
+        head = np.zeros(errors + errors**2)
+        devices, heard, P = head[1 : 1 + seats], head[1 + seats : errors], head[errors:].reshape(errors, errors)
+        carried, Ph = np.zeros((2, errors))
+        line = np.zeros((errors, size + 1))
+        return Lasting(value, first, head, devices, heard, P, carried, Ph, line, np.zeros(1, np.int64), np.zeros(count))
+
+    @property
+    def stop(self) -> int:
+        return self.first + len(self.head) + len(self.P) * len(self.expected)
+
+
+def lasting_errors(model: Model, first: int, seats: int, count: int) -> tuple[Lasting, ...]:
+    made: list[Lasting] = []
+    for value in np.flatnonzero(model.lasting.any(axis=1)).tolist():
+        made.append(Lasting.create(value, made[-1].stop if made else first, seats, model.size, count))
+    return tuple(made)
+
+
+@kernel
+def expect(lasting: Lasting, importance: Importance, source: Vector, starting: bool) -> None:
+    """Carry the errors to the time of the block's reading, and find what they add to it."""
+    block, sizes, P, count = importance.block, importance.model.lasting[lasting.value], lasting.P, len(lasting.expected)
+    copy(lasting.head, source[lasting.first :], len(lasting.head))
+    fill(lasting.carried, 1.0, len(P))
+    if starting or not lasting.head[_USED]:
+        fill(lasting.head, 0.0, len(lasting.head))
+        lasting.head[_USED], lasting.carried[_TARGET], P[_TARGET, _TARGET] = 1, 0.0, sizes[TARGET_BIAS]
+    fade = math.exp(-block.dt[0] / sizes[DRIFT_SECONDS])
+    for drift in range(2, int(lasting.head[_USED]), 2):
+        _renew(lasting, drift, fade, sizes[DRIFT])
+    lasting.seat[0] = _UNHEARD
+    fill(lasting.expected, 0.0, count)
+    if np.isnan(block.value[lasting.value, 0]):
+        return
+    seat = lasting.seat[0] = _take_seat(lasting, block.reading[:, 0], sizes)
+    fill(lasting.Ph, 0.0, len(P))
+    for error in _TARGET, 1 + 2 * seat, 2 + 2 * seat:
+        add_scaled(lasting.Ph, 1.0, P[error], len(P))
+        if lasting.carried[error]:
+            add_scaled(lasting.expected, lasting.carried[error], source[_run(lasting, error) :], count)
+    importance.doubts[lasting.value] = lasting.Ph[_TARGET] + lasting.Ph[1 + 2 * seat] + lasting.Ph[2 + 2 * seat]
+
+
+@kernel
+def _run(lasting: Lasting, error: int) -> int:
+    """Where in a state the error's means begin."""
+    return lasting.first + len(lasting.head) + error * len(lasting.expected)
+
+
+@kernel
+def _renew(lasting: Lasting, error: int, kept: float, variance: float) -> None:
+    """Keep this share of an error, and draw the rest anew."""
+    P = lasting.P
+    for other in range(len(P)):
+        P[error, other] *= kept
+        P[other, error] *= kept
+    P[error, error] += (1 - kept * kept) * variance
+    lasting.carried[error] *= kept
+
+
+@kernel
+def _take_seat(lasting: Lasting, reading: Vector, sizes: Vector) -> int:
+    """A device is known by its name, or else by its place. With no seat free, the one longest silent gives way."""
+    name = 0
+    for field in range(AT, VALUES) if np.isnan(reading[SENSOR]) else range(SENSOR, AT):
+        name = mix_number(name, 0.0 if np.isnan(reading[field]) else reading[field])
+    device, taken, seat = uniform(name), int(lasting.head[_USED]) // 2, 0
+    for each in range(taken):
+        if lasting.devices[each] == device:
+            lasting.heard[each] = reading[TIME]
+            return each
+        seat = each if lasting.heard[each] < lasting.heard[seat] else seat
+    if taken < len(lasting.devices):
+        seat = taken
+        lasting.head[_USED] += 2
+    lasting.devices[seat], lasting.heard[seat] = device, reading[TIME]
+    _renew(lasting, 1 + 2 * seat, 0.0, sizes[DEVICE_BIAS])
+    _renew(lasting, 2 + 2 * seat, 0.0, sizes[DRIFT])
+    return seat
+
+
+@kernel
+def commit(
+    lasting: Lasting, importance: Importance, cloud: Cloud, weights: Vector, source: Vector, out: Vector
+) -> None:
+    """Correct the particles' errors by their residuals, and write them to `out`, which may be `source`."""
+    count, used, pulls, picked = cloud.count, int(lasting.head[_USED]), cloud.spare[0], cloud.spare[1]
+    # The reading that placed a first cloud is used up.
+    observed = lasting.seat[0] != _UNHEARD and not np.isnan(importance.block.value[lasting.value, 0])
+    information = _pull(importance, lasting.value, weights, pulls) if observed else 0.0
+    for error in range(used):
+        means = out[_run(lasting, error) :]
+        if lasting.carried[error]:
+            pick(picked, source[_run(lasting, error) :], cloud.ancestors, count)
+            set_scaled(means, lasting.carried[error], picked, count)
+        else:
+            fill(means, 0.0, count)
+        if observed:
+            add_scaled(means, lasting.Ph[error], pulls, count)
+            add_scaled(lasting.P[error], -information * lasting.Ph[error], lasting.Ph, used)
+    copy(out[lasting.first :], lasting.head, len(lasting.head))
+
+
+@kernel
+def _pull(importance: Importance, value: int, weights: Vector, pulls: Vector) -> float:
+    """Each particle's slope of the log-likelihood in its expected error; returns the mean curvature.
+
+    For Gaussian noise these make Kalman's update. Under heavy tails a far residual pulls little (Masreliez 1975).
+    """
+    dof, skew, doubt = importance.model.dof[value], importance.model.skew[value], importance.doubts[value]
+    variance, residuals, information = importance.block.variance[value, 0] + doubt, importance.residuals[value], 0.0
+    for lane in range(len(weights)):
+        residual = residuals[lane]
+        sided = on_its_side(residual, skew)
+        trust = min((dof + 1) / (dof + sided * sided / variance), 1.0) if dof else 1.0
+        pulls[lane] = trust * on_its_side(sided, skew) / variance
+        information += weights[lane] * trust / variance
+    return information
+
+
+@kernel
+def follow_kernel(lasting: Lasting, cloud: Cloud, weights: Vector, state: Vector, bandwidth: float) -> None:
+    """The whitened particles have moved from `cloud.moved` to `cloud.normal`. Their errors follow along the line that
+    best fits them, and the kernel's share of what that misses goes to the covariance. So all moments stay as they are.
+    """
+    size, count, used, weighted = cloud.model.size, cloud.count, int(lasting.head[_USED]), cloud.spare[0]
+    for error in range(used):
+        means, line = state[_run(lasting, error) :], lasting.line[error]
+        line[size] = dot(means, weights, count)
+        set_product(weighted, means, weights, count)
+        for lane in range(count):
+            means[lane] -= line[size]
+        for i in range(size):
+            line[i] = dot(weighted, cloud.moved[i], count)
+            add_scaled(means, -line[i], cloud.moved[i], count)
+        set_product(weighted, means, weights, count)
+        for other in range(error + 1):
+            missed = bandwidth**2 * dot(weighted, state[_run(lasting, other) :], count)
+            lasting.P[error, other] = lasting.P[other, error] = lasting.P[error, other] + missed
+    for error in range(used):
+        means, line = state[_run(lasting, error) :], lasting.line[error]
+        for lane in range(count):
+            means[lane] = line[size] + math.sqrt(1 - bandwidth**2) * means[lane]
+        for i in range(size):
+            add_scaled(means, line[i], cloud.normal[i], count)
+    copy(state[lasting.first :], lasting.head, len(lasting.head))
