@@ -6,12 +6,15 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from engine.block import NO_SOURCE
 from engine.filters.conditioning import PRECISION, RESIDUAL
 from engine.filters.gaussian import Gaussian
 from engine.filters.moments import DIFFUSE
+from engine.filters.particle import Particles
 from engine.lanes import LANES
 from engine.model import Model
 from engine.models.declarations import EmissionModel
+from engine.readings import TIME, Outcome
 from engine.structs import Matrix
 from engine.summary import MEAN, ORIGIN, Layout
 
@@ -43,6 +46,24 @@ def scores_of_states(model: Model, readings: Matrix, forecasts: Matrix) -> Matri
             beyond = weights @ special.ndtr(-abs(record[RESIDUAL, seen]) / np.sqrt(spread.clip(1e-300))) / weights.sum()
             scores[index, chosen[seen]] = np.copysign(special.ndtri(beyond), record[RESIDUAL, seen])
     return scores.clip(-FARTHEST, FARTHEST)
+
+
+def scores_of_clouds(particles: Particles, series: Sequence[Matrix]) -> Matrix:
+    """From the cloud's own gate, for sensors with lasting errors, which no forecast of the state tells of."""
+    model, block, states, scores = particles.model, particles.block, np.zeros((1, particles.state_size)), []
+    block.destination[0] = 0
+    for readings in series:
+        block.source[0], block.gate[0], before = NO_SOURCE, np.inf, readings[TIME, 0]
+        for reading in readings.T:
+            block.reading[:, 0], block.dt[0], particles.importance.means[:] = reading, reading[TIME] - before, np.nan
+            Particles.step(particles, states, 1)
+            scores.append(particles.importance.means[:, 0].copy())
+            if block.outcome[0] == Outcome.APPLIED:
+                block.source[0], block.gate[0], before = 0, np.finfo(float).max, reading[TIME]
+    residuals, skew = np.transpose(scores), model.skew[:, None]
+    scale = 1 + skew * np.sign(residuals)
+    beyond = scale * special.stdtr(np.where(model.dof, model.dof, np.inf)[:, None], -abs(residuals) / scale)
+    return np.asarray(-np.sign(residuals) * special.ndtri(beyond)).clip(-FARTHEST, FARTHEST)
 
 
 def scores_of_emissions(emissions: Sequence[EmissionModel], values: Matrix, probs: Matrix) -> Matrix:

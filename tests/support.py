@@ -82,7 +82,7 @@ def holds(posterior, truth):
 
 
 def model(**sections):
-    return Config.model_validate({"name": "test"} | sections)
+    return Config.model_validate({"name": "test", "outliers": {"enabled": False}} | sections)
 
 
 def draw(truth, seed=0, targets=1, steps=500, rate=1.0, **scene):

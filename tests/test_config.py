@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import ROOT, example
+from tests.support import ROOT, example, source
 from tracker import ConfigError, Tracker, TrackerError
 from tracker.bus.address import Address
 from tracker.config.load import load_config
@@ -15,7 +15,7 @@ MISTAKES = r"""
 plane | noise = 0.05 | noize = 0.05 | motion.noize: unknown key; expected one of model, noise
 plane | noise = 0.05 | # | motion.noise: this key is required
 plane | std = 1.0 | sdt = 1.0 | sensors.fix.sdt: unknown key; expected one of model, std
-plane | [output] | [outputs] | outputs: unknown key; expected one of name, motion
+plane | [output] | [outputs] | outputs: unknown key; expected one of name, preset
 plane | std = 1.0 | std = -1 | sensors.fix.std: expected greater than 0, got -1
 plane | std = 1.0 | std = [1, 0] | sensors.fix.std: expected greater than 0, got 0
 plane | std = 1.0 | std = [1, 2, 3] | sensors.fix.std: expected a list of 2 numbers
@@ -41,11 +41,11 @@ radar | [5.0, 0.5] | 5 | sensors.radar.std: expected a list of 2, for range and 
 radar | "particle" | "kalman" | kalman cannot serve this model, since sensors.radar is not linear; expected ukf or ekf
 radar | enabled = false | bounds.motion.noise = [2, 1] | learning.bounds.motion.noise: expected the lowest and then
 radar | std = [5.0, 0.5] | std = [5, 1]; devices.a.std = 1 | sensors.radar.devices.a.std: expected a list of 2
-ships | std = 10.0 | std = 10; bias = 1 | sensors.fix.bias: does not apply here
+geodetic | std = 10.0 | std = 10; bias = 1 | sensors.fix.bias: does not apply here
 radar | capacity = 2000 | capacity = 100_000_000 | targets.capacity: .* do not fit in memory
-ships | "constant_velocity" | "random_walk" | sensors.velocity.model: speed_course needs a motion with a velocity
-ships | [motion] | [motion]; dimensions = 3 | sensors.fix.model: lat_lon needs 2 dimensions
-ships | "speed_course" | "range" | sensors.velocity.model: beside lat_lon
+geodetic | "constant_velocity" | "random_walk" | sensors.velocity.model: speed_course needs a motion with a velocity
+geodetic | [motion] | [motion]; dimensions = 1 | sensors.fix.model: lat_lon needs 2 or 3 dimensions
+geodetic | "speed_course" | "range" | sensors.velocity.model: beside lat_lon
 regimes | [0.05, 0.85, 0.05, 0.05] | [0.05, 0.95, 0.05, 0.05] | chain.transition: .*sum to 1, got 1.1 in row 2
 regimes | [0.05, 0.85, 0.05, 0.05] | [0.15, 0.85, 0.05, -0.05] | chain.transition: expected no negative
 regimes | [0.05, 0.85, 0.05, 0.05] | [0.15, 0.85] | chain.transition: expected 4 lists of 4 numbers
@@ -56,6 +56,15 @@ regimes | "gaussian" | "position" | sensors.signal.model: an HMM expects gaussia
 counts | transition = [[0.9, 0.1], [0.1, 0.9]] | rates = [[0, -1], [1, 0]] | chain.rates: expected no negative rate
 level | covariance = [[1]] | covariance = [[-1]] | motion.covariance: expected a positive semidefinite
 vehicle | "random_walk" | "constant_acceleration" | modes.manoeuvring.model: its state, .* does not fit
+ships | preset = "ships" | preset = "boats" | expected a preset among aircraft, ble
+ble | [0, 21] | [21, 0] | motion.floor: expected the lowest and then the highest
+ble | [motion] | filter.kind = "ukf"; [motion] | ukf cannot serve this model, since it has a floor
+uwb | height = 1.0 | drift = [1, 2] | sensors.anchor.drift: expected a list of 1
+vehicle | dof = 4 | drift = 2 | sensors.fix.drift_seconds: this key is required
+geodetic | noise = 0.01 | noise = 1; floor = [[0, 1]] | motion.floor: is in metres
+plane | noise = 0.05 | noise = 1; enter_below = 1 | motion.enter_below: does not apply here
+rooms | [chain] | receivers.hall = "hall"; [chain] | rooms.receivers: expected only rooms among
+rooms | "lounge" | "kitchen" | chain.states: expected each name once
 vehicle | [output] | [filter]; kind = "particle"; [output] | particle cannot serve this model, since it has modes
 """
 
@@ -65,7 +74,7 @@ vehicle | [output] | [filter]; kind = "particle"; [output] | particle cannot ser
 )
 def test_a_mistake_names_the_key_and_what_was_expected(tmp_path, name, old, new, complaint):
     path = tmp_path / "wrong.toml"
-    path.write_text(example(name).read_text().replace(old, new.replace("; ", "\n")))
+    path.write_text(source(name).read_text().replace(old, new.replace("; ", "\n")))
     with pytest.raises(ConfigError, match=f"wrong.toml: .*{complaint}"):
         Tracker.from_config(path)
 

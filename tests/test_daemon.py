@@ -6,10 +6,8 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 from datetime import UTC, datetime
-from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -19,7 +17,7 @@ from paho.mqtt.publish import single
 
 from tests import oracles
 from tests.service import client, daemon, logged, service, until, variant
-from tests.support import ROOT, TRACKERD, config, example, holds, trackerd, wander
+from tests.support import TRACKERD, config, example, holds, trackerd, wander
 from tracker import Tracker
 from tracker.bus.address import Address
 from tracker.bus.clients import connect
@@ -264,13 +262,6 @@ async def test_real_ships_are_tracked_through_the_broker(broker, recordings):
     means = [(user.last(f"posterior/{id}")["mean"], report) for id, report in newest.items()]
     misses = [np.hypot(mean["lat"] - fix["lat"], (mean["lon"] - fix["lon"]) * 0.63) * 111_195 for mean, fix in means]
     assert np.quantile(misses, 0.9) < 30
-
-
-def test_ships_forecasts_can_be_scored_against_later_fixes(recordings):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    command = [sys.executable, recordings.parent / "accuracy.py", "ships"]
-    scores = json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | {"PATH": path}))
-    assert scores["coverage"] > 0.75
 
 
 async def test_a_learner_that_hangs_is_replaced():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support import config, draw, example, model, strict_json, trackerd, write_rows
+from tests.support import config, draw, example, model, source, strict_json, trackerd, write_rows
 from tracker.config.load import load_config
 from tracker.diagnosis.memory import measure_memory
 from tracker.diagnosis.residuals import measure_agreement
@@ -60,9 +60,9 @@ def test_a_kalman_filter_forgets_at_the_rate_of_its_steady_gain():
     assert np.polyfit(np.arange(20, 100), np.log(measured[20:100]), 1)[0] == pytest.approx(np.log(1 - gain), rel=0.05)
 
 
-@pytest.mark.parametrize("name", ["plane", "ships", "radar", "vehicle", "regimes", "counts", "pendulum"])
+@pytest.mark.parametrize("name", ["plane", "geodetic", "ships", "radar", "vehicle", "regimes", "counts", "pendulum"])
 def test_a_true_model_fits(name):
-    truth = load_config(example(name))
+    truth = load_config(source(name))
     agreement, _ = measure_agreement(*pooled(truth, draw(truth, targets=4)[0]))
     assert agreement.fits
     assert all(abs(each.rms - 1) < 0.07 and abs(each.coverage - 0.95) < 0.02 for each in agreement.values.values())

@@ -31,6 +31,7 @@ class Importance(Struct):
     R: Cube
     root: Matrix
     means: Matrix
+    """After `surprise`, each value's part of it, in standard deviations."""
     # For the guided proposal only.
     nudged: Cube
     """(direction of the noise, value, particle)."""
@@ -119,7 +120,8 @@ def surprise(importance: Importance, cloud: Cloud) -> float:
     solve_lower(S, means, 1)
     result = 0.0
     for i in range(len(S)):
-        result += 0.0 if np.isnan(means[i, 0]) else means[i, 0] ** 2 / S[i, i, 0]
+        means[i, 0] /= math.sqrt(S[i, i, 0])
+        result += 0.0 if np.isnan(means[i, 0]) else means[i, 0] ** 2
     return result
 
 

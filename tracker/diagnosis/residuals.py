@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from engine.innovations import FARTHEST, scores_of_emissions, scores_of_states
+from engine.filters.particle import Particles
+from engine.innovations import FARTHEST, scores_of_clouds, scores_of_emissions, scores_of_states
 from engine.learning.pool import Pool, follow
 from engine.readings import values_of
 from engine.structs import Integers, Matrix, Vector
@@ -55,8 +56,12 @@ def measure_agreement(named: NamedModel, pool: Pool) -> tuple[Agreement, dict[st
     """Also gives each value's scores."""
     filter = build_filter(named, smoothing=False)
     logliks, forecasts, estimates = follow(filter, pool)
-    if named.models:
-        scores: Matrix = scores_of_states(named.model, pool.readings, forecasts)
+    if isinstance(filter.own, Particles) and (named.model.lasting.any() or named.model.skew.any()):
+        scores: Matrix = scores_of_clouds(filter.own, pool.series())
+    elif named.models:
+        # A mode with a shorter state would set the rest of each forecast to zero.
+        fullest = max(named.models, key=lambda model: np.trace(model.transition(np.zeros(1))[0][..., 0]))
+        scores = scores_of_states(fullest, pool.readings, forecasts)
     else:
         scores = scores_of_emissions(named.emissions, values_of(pool.readings), forecasts[:, filter.layout.probs :])
     series, by_name, values = pool.each_row(np.arange(len(pool.lengths))), {}, {}

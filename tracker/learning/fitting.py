@@ -142,8 +142,10 @@ def fit(
         raise FitError("restarts apply only to an HMM, and this model has a motion")
     pool, rows = pool_of(named, batch)
     likelihood = Likelihood(admit_devices(named, pool.readings, sensor_names))
-    pool = pool.keeping(~outliers(likelihood, named, pool)) if options.drop_outliers else pool
-    if not options.drop_outliers and likelihood.waits_for_a_fix:
+    if dropping := options.drop_outliers or named.config.outliers.enabled:
+        wild = outliers(likelihood, named, pool)
+        pool, batch.outcomes[rows[wild]] = pool.keeping(~wild), Outcome.OUTLIER
+    elif likelihood.waits_for_a_fix:
         pool = _without_unstarted(likelihood, pool, batch, rows)
     burn_in = find_burn_in(likelihood, pool) if options.burn_in == "auto" and pool.rows else options.burn_in
     unknowns = find_unknowns(likelihood.named, named, _RANGES)
@@ -162,7 +164,7 @@ def fit(
         elif not best or estimate.climb.end.objective > best.climb.end.objective + 1e-6:
             best = estimate
     if not best:
-        if not np.isfinite(estimate.climb.trace[0]) and not options.drop_outliers:
+        if not np.isfinite(estimate.climb.trace[0]) and not dropping:
             _without_unstarted(likelihood, pool, batch, rows)
         raise FitError(faults[0])
     if best.problem is not problem:

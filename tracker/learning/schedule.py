@@ -47,7 +47,7 @@ class Schedule:
         self._origins: dict[int, list[Vector]] = {}
         # A refit without an exact E-step costs tens of passes, and waits at first for the stream to double.
         self._growth = 1 / 4 if likelihood.needs_no_burn_in or not named.models else 1
-        self._turnover = _COSTLY_TURNOVER if inline and self._growth == 1 else 1 / 2
+        self._turnover = _COSTLY_TURNOVER if inline and self._growth == 1 and self._starts_anywhere else 1 / 2
         self._most_rows = _PARTICLE_STEPS // named.config.filter.particles if likelihood.sampled else np.inf
 
     @property
