@@ -20,6 +20,7 @@ lint: .venv/dev
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks.startup
+	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks
 
 # A hundred kills, ten million observations, and a minute of fuzzing for each reader.

@@ -34,6 +34,7 @@ class Outcome(IntEnum):
     BAD_VALUE = 12
     BAD_ID = 13
     UNREADABLE = 14
+    IGNORED = 15
 
 
 LAST_ABSORBED = int(Outcome.REPLAYED)

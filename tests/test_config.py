@@ -15,7 +15,7 @@ MISTAKES = r"""
 plane | noise = 0.05 | noize = 0.05 | motion.noize: unknown key; expected one of model, noise
 plane | noise = 0.05 | # | motion.noise: this key is required
 plane | std = 1.0 | sdt = 1.0 | sensors.fix.sdt: unknown key; expected one of model, std
-plane | [output] | [outputs] | outputs: unknown key; expected one of name, motion
+plane | [output] | [outputs] | outputs: unknown key; expected one of name, preset
 plane | std = 1.0 | std = -1 | sensors.fix.std: expected greater than 0, got -1
 plane | std = 1.0 | std = [1, 0] | sensors.fix.std: expected greater than 0, got 0
 plane | std = 1.0 | std = [1, 2, 3] | sensors.fix.std: expected a list of 2 numbers

@@ -13,6 +13,7 @@ from tracker import systemd
 from tracker.bus.address import Address
 from tracker.config.schema import Config
 from tracker.errors import ConfigError
+from tracker.ingest.offset import spoken_duration
 from tracker.learner import Learner
 from tracker.link import Link
 from tracker.pipeline import Pipeline, format_counts
@@ -38,7 +39,7 @@ class Daemon:
         """Whether a thread, which cannot be stopped, is building a reloaded config."""
         self._service, self._directory, self._learner = config.service, directory, learner
         self._outbox = Outbox(self.pipeline)
-        self.link = Link(self._outbox, directory.client_id(), self.store.state.deliveries, self._absorb, self.incidents)
+        self.link = Link(self._outbox, directory, self.store.state.deliveries, self._absorb, self.incidents)
         self._absorbed = asyncio.Event()
         self._learning: asyncio.Task[None] | None = None
         # The compiler's hundreds of thousands of objects would make each full collection a pause.
@@ -71,6 +72,8 @@ class Daemon:
         if self._learner:
             await self._learner.ready()
             self._learning = asyncio.create_task(self._learn(self._learner))
+        if (feed := self.pipeline.config.feed) and feed.is_foreign and not feed.topics:
+            log.warning("[feed] names no topics, so it serves only files; set feed.topics to listen to it")
         systemd.notify("READY=1")
         await self.link.stay_connected(address, self._service.keepalive_seconds)
 
@@ -78,18 +81,31 @@ class Daemon:
         """Whether they are safe."""
         pipeline, now = self.pipeline, time.time()
 
+        # What is no input is journalled only if the broker may send it again, since that is known by its order.
+        kept = [each for each in deliveries if each.packet_id or pipeline.topics.is_input(each.topic)]
+        if not kept:
+            return True
+
         def absorb() -> None:
-            # amqtt sends a new client the retained messages of other clients' subscriptions.
-            for refusal in self.store.absorb(
-                [each for each in deliveries if pipeline.topics.is_input(each.topic)], now
-            ):
+            for refusal in self.store.absorb(kept, now):
                 self._outbox.reject(refusal, now)
 
         if len(pipeline.roster.events) > _MOST_EVENTS or not self._journalled(absorb):
             return False
+        if offset := pipeline.clock_offset.take_news():
+            self._report_offset(offset)
         self._absorbed.set()
         self.link.flush()
         return True
+
+    def _report_offset(self, behind: float) -> None:
+        feed = self.pipeline.config.feed
+        log.warning(
+            "stamps are steadily %s %s this machine's clock; if they are live, set feed.time_offset = %d",
+            spoken_duration(abs(behind)),
+            "behind" if behind > 0 else "ahead of",
+            round(behind + (feed.time_offset if feed else 0)),
+        )
 
     def _journalled(self, change: Callable[[], None]) -> bool:
         before = self.store.records
@@ -172,6 +188,7 @@ class Daemon:
                     self._learning = asyncio.create_task(self._learn(self._learner))
                 self._outbox.pipeline = new
                 self._outbox.announce_all()
+                self.link.follow_reload()
                 log.info("reloaded the config, with %d targets", len(new.roster.present))
 
     def _prepare(self, load: Callable[[], Config]) -> Pipeline:

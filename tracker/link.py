@@ -11,8 +11,11 @@ from tracker.bus.address import Address
 from tracker.bus.connection import HandshakeError
 from tracker.bus.inbound import Inbound
 from tracker.bus.outbound import Handlers, Outbound
+from tracker.errors import TrackerError
 from tracker.publish.outbox import Outbox
 from tracker.state.deliveries import Deliveries, Delivery
+from tracker.state.directory import Directory
+from tracker.topics import Topics
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +29,14 @@ class Link:
     def __init__(
         self,
         outbox: Outbox,
-        client_id: str,
+        directory: Directory,
         seen: Deliveries,
         absorb: Callable[[list[Delivery]], bool],
         incidents: Counter[str],
     ) -> None:
-        self._outbox, self._client_id, self._seen, self._absorb = outbox, client_id, seen, absorb
-        self._topics, self._incidents = outbox.pipeline.topics, incidents
+        self._outbox, self._client_id, self._seen, self._absorb = outbox, directory.client_id(), seen, absorb
+        self._directory, self._incidents = directory, incidents
+        self._reloaded = asyncio.Event()
         self.online = asyncio.Event()
         self._inbound: Inbound | None = None
         self._outbound: Outbound | None = None
@@ -67,6 +71,13 @@ class Link:
         """Whether messages wait at the broker because the daemon cannot take them."""
         return bool(self._inbound and self._inbound.held)
 
+    @property
+    def _topics(self) -> Topics:
+        return self._outbox.pipeline.topics
+
+    def follow_reload(self) -> None:
+        self._reloaded.set()
+
     def tick(self) -> None:
         for connection in filter(None, (self._inbound, self._outbound)):
             connection.tick()
@@ -93,17 +104,26 @@ class Link:
             outbound, version = await self._open_outbound(address, keepalive)
             self._outbox.start_over()
             inbound = self._inbound = Inbound(address, self._client_id, version, self._seen, self._absorb)
-            await inbound.open(keepalive, self._topics.inputs)
+            await inbound.open(keepalive)
+            subscribed = await self._subscribe(inbound, [])
             # Only to notice another daemon; a broker may well refuse it.
             await outbound.subscribe([(self._topics.status, 0), (self._topics.instance, 0)])
             self._outbox.announce_status(online=True)
             self._outbox.announce_instance(self._instance)
             outbound.flush()
             self.online.set()
-            log.info("online at %s: send observations to %s", address, self._topics.observations)
+            feed = "".join(
+                f"; listening to {each}" for each in subscribed if not each.startswith(self._topics.observations)
+            )
+            log.info("online at %s: send observations to %s%s", address, self._topics.observations, feed)
+            following = asyncio.create_task(self._follow_reloads(inbound, subscribed))
             began = time.monotonic()
-            for lost in (await asyncio.wait([inbound.lost, outbound.lost], return_when=asyncio.FIRST_COMPLETED))[0]:
-                lost.result()
+            try:
+                ends = [inbound.lost, outbound.lost, following]
+                for ended in (await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    ended.result()
+            finally:
+                following.cancel()
             # A broker that goes away ends both connections; a client that takes the session ends only the one.
             self.online.clear()
             await asyncio.wait([outbound.lost], timeout=_GRACE_SECONDS)
@@ -111,6 +131,31 @@ class Link:
             return time.monotonic() - began, inbound.reason or outbound.reason, evicted
         finally:
             self._close()
+
+    async def _subscribe(self, inbound: Inbound, subscribed: list[str]) -> list[str]:
+        """The broker's session outlives a config, so what it may still hold is written down, to be dropped later."""
+        wanted, usual = self._topics.inputs, [self._topics.observations + "/#"]
+        known = self._directory.subscriptions() or usual
+        if added := [topic for topic in wanted if topic not in known]:
+            self._directory.note_subscriptions([*known, *added])
+        if new := [topic for topic in wanted if topic not in subscribed]:
+            await inbound.listen_to(new)
+        if dropped := [topic for topic in known if topic not in wanted]:
+            await inbound.unsubscribe(dropped)
+            self._directory.note_subscriptions(wanted)
+        return wanted
+
+    async def _follow_reloads(self, inbound: Inbound, subscribed: list[str]) -> None:
+        while True:
+            await self._reloaded.wait()
+            self._reloaded.clear()
+            if self._topics.inputs != subscribed:
+                try:
+                    subscribed = await self._subscribe(inbound, subscribed)
+                    log.info("listening to %s", ", ".join(subscribed))
+                except TrackerError as error:
+                    log.error("%s; mend feed.topics and reload, or the next connection will end the daemon", error)
+                    self._incidents["bad_config"] += 1
 
     async def _open_outbound(self, address: Address, keepalive: int) -> tuple[Outbound, str]:
         outbox, will = self._outbox, self._topics.status_message(online=False)

@@ -1,22 +1,29 @@
 """Bytes and the time in; posteriors, events and refusals out. No await, socket, file or clock."""
 
+import logging
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from engine import summary
 from engine.bank import NO_SLOT
-from engine.readings import LAST_ABSORBED, Outcome
+from engine.readings import LAST_ABSORBED, TIME, Outcome
 from engine.structs import Codes
+from tracker.config.named import NamedModel
 from tracker.config.schema import Config
-from tracker.errors import ObservationError
 from tracker.ingest.batches import Batch
-from tracker.ingest.messages import decode, split
+from tracker.ingest.inbox import Inbox
+from tracker.ingest.offset import ClockOffset
+from tracker.ingest.rows import Envelope
 from tracker.publish.backlog import Backlog, Waiting
+from tracker.publish.columns import Columns, Same, Sometimes, rows
 from tracker.roster import Roster
 from tracker.topics import Topics
 from tracker.tracking import Tracking
+
+log = logging.getLogger(__name__)
 
 ROWS_AT_ONCE = 2048
 
@@ -32,20 +39,21 @@ class Pipeline:
     """`receive` messages, `advance` while `unabsorbed`, then take what has come of them."""
 
     def __init__(self, config: Config, *, refits_inline: bool) -> None:
-        self.config, self.topics = config, Topics(config.name)
+        self.config, self.topics = config, topics_of(config)
         self.tracking = Tracking(config, refits_inline=refits_inline)
         self.roster = Roster(self.tracking.bank, config.targets, self.tracking.reader.keys)
         self.backlog = Backlog(len(self.tracking.bank.tracks))
-        self._observations: list[dict[str, Any]] = []
-        self._sources: list[str] = []
-        self._refusals: list[Refusal] = []
+        self.inbox = inbox_of(self.tracking.named)
+        self.clock_offset = ClockOffset()
+        if complaint := unplaced(self.tracking.named):
+            log.warning("%s", complaint)
         self.tally = np.zeros(len(Outcome), np.int64)
         # An empty batch loads the compiled code now, and not while the first message waits.
         self.tracking.absorb(Batch.blank(len(self.tracking.named.values), 0))
 
     @property
     def unabsorbed(self) -> int:
-        return len(self._observations) + len(self._refusals)
+        return len(self.inbox)
 
     def counts(self) -> dict[str, int]:
         """Inputs so far, by outcome."""
@@ -54,85 +62,98 @@ class Pipeline:
         }
 
     def receive(self, source: str, payload: bytes, id: str | None = None, arrival: float | None = None) -> None:
-        """`source` names the message in refusals; `id` and `arrival` stand in for a missing id and time."""
-        try:
-            observations = split(decode(payload), self.tracking.named.value_names)
-            if not observations:
-                raise ObservationError("the batch is empty")
-        except ObservationError as error:
-            self._unreadable(str(error), source)
-            return
-        for observation in observations:
-            if not isinstance(observation, dict):
-                self._unreadable(f"an observation must be a map, got {type(observation).__name__}", source)
-                continue
-            if id is not None and observation.get("id") is None:
-                observation["id"] = id
-            if observation.get("t") is None:
-                observation["t"] = arrival
-            self._observations.append(observation)
-            self._sources.append(source)
+        """A message with no topic. `source` names it in refusals; `id` and `arrival` stand in for its id and time."""
+        self.inbox.add_message(payload, Envelope(source, id, arrival))
+
+    def deliver(self, topic: str, payload: bytes, arrival: float | None) -> None:
+        """A message from the broker, which may also send what the tracker has published, or no longer listens to."""
+        if self.topics.is_input(topic):
+            self.inbox.add_message(payload, Envelope(topic, None, arrival, topic))
 
     def advance(self, now: float = math.nan) -> list[Refusal]:
         """Absorb up to ROWS_AT_ONCE observations. With no `now`, nothing is judged by the clock."""
-        batch, sources = self.read()
-        summaries, slots = np.zeros((len(sources), self.tracking.summary_size)), np.full(len(sources), NO_SLOT)
+        batch, source_of = self.read()
+        self.absorb(batch, now)
+        return self.refusals(batch, source_of)
+
+    def absorb(self, batch: Batch, now: float = math.nan) -> None:
+        summaries, slots = np.zeros((len(batch.keys), self.tracking.summary_size)), np.full(len(batch.keys), NO_SLOT)
+        self.clock_offset.note(now, batch.readings[TIME][batch.outcomes == Outcome.APPLIED])
         runs = self.tracking.absorb(batch, summaries, slots, now + self.config.time.future_seconds)
         slots = self.roster.note(batch, slots, summaries[:, summary.HEADER + summary.TIME])
         for start, stop, version in runs:
-            rows = start + np.flatnonzero(summaries[start:stop, summary.COUNT])
-            self.backlog.add(slots[rows], [batch.ids[row] for row in rows.tolist()], version, summaries[rows])
+            run = Waiting.of(slots[start:stop], batch.ids[start:stop], version, summaries[start:stop])
+            self.backlog.add(run.part(run.summaries[:, summary.COUNT] != 0))
         self.count(batch.outcomes)
-        return self.refusals(batch, sources)
 
-    def read(self) -> tuple[Batch, list[str]]:
-        """Take up to ROWS_AT_ONCE observations as a batch, with the source of each."""
-        observations, sources = self._observations[:ROWS_AT_ONCE], self._sources[:ROWS_AT_ONCE]
-        del self._observations[:ROWS_AT_ONCE], self._sources[:ROWS_AT_ONCE]
-        return self.tracking.reader.read(observations), sources
+    def read(self) -> tuple[Batch, Callable[[int], str]]:
+        """Take up to ROWS_AT_ONCE observations as a batch, with what gives the source of a row."""
+        mapped, given = self.inbox.take(ROWS_AT_ONCE)
+        return self.tracking.reader.read_mapped(mapped), lambda row: given.envelope(row).source
 
     def count(self, outcomes: Codes) -> None:
         self.tally += np.bincount(outcomes, minlength=len(Outcome))
 
-    def refusals(self, batch: Batch, sources: list[str]) -> list[Refusal]:
-        """The batch's, after those of the messages that could not be read at all."""
-        unreadable, self._refusals = self._refusals, []
-        return unreadable + [
-            Refusal(Outcome(batch.outcomes[row]), self.tracking.reader.reason(batch, row), sources[row], batch.ids[row])
-            for row in np.flatnonzero(batch.outcomes > LAST_ABSORBED).tolist()
+    def refusals(self, batch: Batch, source_of: Callable[[int], str]) -> list[Refusal]:
+        """The batch's, after those of the messages that gave no row, which are counted now. To ignore is no refusal."""
+        refusals = [Refusal(Outcome[outcome.upper()], *rest) for outcome, *rest in self.inbox.take_passed()]
+        for refusal in refusals:
+            self.tally[refusal.outcome] += 1
+        reason, outcomes = self.tracking.reader.reason, batch.outcomes
+        return [refusal for refusal in refusals if refusal.outcome != Outcome.IGNORED] + [
+            Refusal(Outcome(outcomes[row]), reason(batch, row), source_of(row), batch.ids[row])
+            for row in np.flatnonzero((outcomes > LAST_ABSORBED) & (outcomes != Outcome.IGNORED)).tolist()
         ]
 
     def expire(self) -> None:
         """Mark as lost, or end, the targets whose time has come by the roster's clock."""
         self.backlog.refresh(self.roster.expire())
 
+    def take_columns(self, most: int, now: float = math.nan) -> Columns:
+        """The next posteriors; empty if there are none.
+
+        With a clock, those of targets that have ended are passed over: they would stay on the broker for good.
+        """
+        roster, tracking, runs = self.roster, self.tracking, self.backlog.take(most)
+        if runs and not math.isnan(now):
+            run = Waiting.join(runs)
+            runs = [run.part(run.ids == np.array([roster.ids[slot] for slot in run.slots.tolist()], object))]
+            self.backlog.merged += len(run.slots) - len(runs[0].slots)
+        taken = sum(len(run.slots) for run in runs)
+        if len(slots := roster.begun(self.backlog.take_refreshed(most - taken))):
+            ids = [roster.ids[slot] for slot in slots.tolist()]
+            runs.append(Waiting.of(slots, ids, tracking.parameters.version, tracking.summarise(slots)))
+        elif not taken:
+            return {}
+        run = Waiting.join(runs)
+        columns = tracking.describer.posteriors(run.ids.tolist(), run.versions, tracking.horizons, run.summaries)
+        if (lost := roster.lost[run.slots]).any():
+            columns["status"] = np.where(lost, "lost", "tracking").tolist()
+        if (stale := columns["t"] < now - self.config.time.stale_seconds).any():
+            columns["stale"] = Sometimes(stale, Same(True))
+        return columns
+
     def take_posteriors(self, most: int, now: float = math.nan) -> list[dict[str, Any]]:
-        """With a clock, those of targets that have ended are passed over: they would stay on the broker for good."""
-        roster, tracking, waiting = self.roster, self.tracking, self.backlog.take(most)
-        if not math.isnan(now):
-            count, waiting = len(waiting), [each for each in waiting if roster.ids[each.slot] == each.id]
-            self.backlog.merged += count - len(waiting)
-        if len(slots := roster.begun(self.backlog.take_refreshed(most - len(waiting)))):
-            newest = zip(slots.tolist(), tracking.summarise(slots), strict=True)
-            waiting += [Waiting(slot, roster.ids[slot], tracking.parameters.version, row) for slot, row in newest]
-        if not waiting:
-            return []
-        places, ids, versions, summaries = zip(*waiting, strict=True)
-        posteriors = tracking.describer.posteriors(ids, versions, tracking.horizons, np.array(summaries))
-        for posterior, lost in zip(posteriors, roster.lost[[*places]].tolist(), strict=True):
-            if lost:
-                posterior["status"] = "lost"
-            if posterior["t"] < now - self.config.time.stale_seconds:
-                posterior["stale"] = True
-        return posteriors
+        """The same, each as a map."""
+        return rows(self.take_columns(most, now))
 
-    def discard_input(self) -> None:
-        for waiting in self._observations, self._sources, self._refusals:
-            waiting.clear()
 
-    def _unreadable(self, reason: str, source: str) -> None:
-        self.tally[Outcome.UNREADABLE] += 1
-        self._refusals.append(Refusal(Outcome.UNREADABLE, reason, source))
+def topics_of(config: Config) -> Topics:
+    return Topics(config.name, config.feed.topics if config.feed else ())
+
+
+def inbox_of(named: NamedModel) -> Inbox:
+    symbolic = {value.name for value in named.values if value.symbols}
+    return Inbox(topics_of(named.config), named.config.feed, named.value_names, symbolic)
+
+
+def unplaced(named: NamedModel) -> str | None:
+    """A complaint, if the feed has several sensors whose positions matter and nothing gives them."""
+    feed, sections = named.config.feed, named.config.sensors.values()
+    placeless = any(kind.uses_at and not section.at for kind, section in zip(named.sensors, sections, strict=False))
+    if feed and feed.sensor and placeless and not (feed.at or feed.places):
+        return "Every sensor is taken to stand at the origin; give their positions in [feed.places]"
+    return None
 
 
 def format_counts(counts: dict[str, int]) -> str:

@@ -11,7 +11,7 @@ from engine import summary
 from engine.readings import Outcome
 from engine.reporting import SNAPSHOT_STATE, smooth_slot, summarise_state
 from engine.structs import Matrix, Vector
-from tracker.publish.posteriors import Columns, rows
+from tracker.publish.columns import Columns, rows
 from tracker.tracking import Tracking
 
 

@@ -1,9 +1,9 @@
 """The pipeline over files: `replay` and `smooth`."""
 
+import gc
 import itertools
 import logging
 import sys
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -15,39 +15,48 @@ from engine.screening import check
 from tracker.config.schema import Config
 from tracker.errors import ObservationError, TrackerError
 from tracker.ingest.batches import Batch
-from tracker.ingest.files import read_messages
 from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal, format_counts
 from tracker.publish.encoding import json_lines
-from tracker.publish.posteriors import rows
+from tracker.publish.files import WRITERS, Writer
 from tracker.smoothing import Smoothed
+from tracker.sources import Sources
 from tracker.tracking import Tracking
 
 log = logging.getLogger(__name__)
 
-_REFUSALS_SHOWN = 5
-"""Of each outcome; the counts have the rest."""
-_LINES_AT_ONCE = 64
-"""Small parts stay in the processor's cache, and are freed before the garbage collector looks at them."""
+_LINES_AT_ONCE = 512
+"""Small parts stay in the processor's cache."""
 
 
-def replay(config: Config, paths: Sequence[Path], out: BinaryIO) -> None:
-    """Write each posterior as a line of JSON, and log the counts by outcome."""
-    pipeline, shown = Pipeline(config, refits_inline=True), Counter[Outcome]()
-    for _ in _feed(pipeline, paths):
-        _show(pipeline.advance(), shown)
+def replay(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "jsonl") -> None:
+    """Write each posterior, and log the counts by outcome."""
+    pipeline = Pipeline(config, refits_inline=True)
+    writer, sources = (
+        _writer(pipeline, out, format),
+        Sources(pipeline.inbox, paths, bar=out is not sys.stdout.buffer or not out.isatty()),
+    )
+    # The compiler's hundreds of thousands of objects would make each full collection a pause.
+    gc.freeze()
+    in_order = _advance_sorted if config.feed and config.feed.sort else _advance
+    for refusals in in_order(pipeline, sources):
+        _show(sources, refusals)
         pipeline.roster.events.clear()
-        while posteriors := pipeline.take_posteriors(_LINES_AT_ONCE):
-            out.write(json_lines(posteriors))
-    out.flush()
+        while posteriors := pipeline.take_columns(_LINES_AT_ONCE):
+            writer.write(posteriors)
+    if not _any_usable(pipeline):
+        raise sources.nothing_usable(format_counts(pipeline.counts()))
+    writer.finish()
+    if pipeline.tally[Outcome.TOO_LATE] > pipeline.tally.sum() / 10 and in_order is _advance:
+        log.warning("many rows are too late; for a file that is not in time order, set feed.sort = true")
     report_counts(pipeline)
 
 
-def smooth(config: Config, paths: Sequence[Path], out: BinaryIO) -> None:
+def smooth(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "jsonl") -> None:
     """Write each target's smoothed series in turn. A model that learns first goes once through them all."""
     pipeline = Pipeline(config, refits_inline=True)
-    tracking, batch = pipeline.tracking, read_whole(pipeline, paths)
+    writer, tracking, batch = _writer(pipeline, out, format), pipeline.tracking, read_whole(pipeline, paths)
     order = np.argsort(batch.readings[TIME], kind="stable")
-    if tracking.schedule and len(order):
+    if tracking.schedule:
         tracking.absorb(Batch.of(batch.readings[:, order], batch.keys[order]))
         log.info("smoothing with %s", json_lines([tracking.parameters.params]).decode().strip())
     rows_by_id: dict[str, list[int]] = {id: [] for id in batch.ids}
@@ -61,62 +70,81 @@ def smooth(config: Config, paths: Sequence[Path], out: BinaryIO) -> None:
             pipeline.count(np.full(len(chosen), Outcome.DIVERGED, np.uint8))
             continue
         pipeline.count(smoothed.outcomes)
-        _write_series(tracking, id, smoothed, out)
-    out.flush()
+        _write_series(tracking, id, smoothed, writer)
+    writer.finish()
     report_counts(pipeline)
 
 
 def read_whole(pipeline: Pipeline, paths: Sequence[Path]) -> Batch:
-    """The files' usable rows, not yet counted. The others are counted, and the first few of them logged."""
-    shown, batches = Counter[Outcome](), []
-    for _ in _feed(pipeline, paths):
-        batch, sources = pipeline.read()
+    """The files' usable rows, not yet counted; it raises if there are none. The others are counted, and some logged."""
+    return _gather(pipeline, Sources(pipeline.inbox, paths), None)
+
+
+def report_counts(pipeline: Pipeline) -> None:
+    """Raises if nothing was usable."""
+    if not _any_usable(pipeline):
+        raise TrackerError(f"no usable observation ({format_counts(pipeline.counts())})")
+    log.info("%s", format_counts(pipeline.counts()))
+
+
+def _any_usable(pipeline: Pipeline) -> bool:
+    return bool(pipeline.tally[: LAST_ABSORBED + 1].any())
+
+
+def _advance(pipeline: Pipeline, sources: Sources) -> Iterator[list[Refusal]]:
+    for _ in sources.fill(ROWS_AT_ONCE):
+        yield pipeline.advance()
+
+
+def _advance_sorted(pipeline: Pipeline, sources: Sources) -> Iterator[list[Refusal]]:
+    names: list[str] = []
+    whole = _gather(pipeline, sources, names)
+    order = np.argsort(whole.readings[TIME], kind="stable")
+    for rows in np.split(order, range(ROWS_AT_ONCE, len(order), ROWS_AT_ONCE)):
+        batch = Batch.of(whole.readings[:, rows], whole.keys[rows])
+        batch.ids = [whole.ids[row] for row in rows]
+        pipeline.absorb(batch)
+        yield pipeline.refusals(batch, [names[row] for row in rows].__getitem__)
+
+
+def _gather(pipeline: Pipeline, sources: Sources, names: list[str] | None) -> Batch:
+    """`names` is filled with each row's source."""
+    batches = []
+    for _ in sources.fill(ROWS_AT_ONCE):
+        batch, source_of = pipeline.read()
         check(pipeline.tracking.limits, batch.readings, batch.outcomes)
-        _show(pipeline.refusals(batch, sources), shown)
-        pipeline.count(batch.outcomes[batch.outcomes != Outcome.APPLIED])
-        batches.append((batch, batch.outcomes == Outcome.APPLIED))
+        _show(sources, pipeline.refusals(batch, source_of))
+        usable = batch.outcomes == Outcome.APPLIED
+        pipeline.count(batch.outcomes[~usable])
+        batches.append((batch, usable))
+        if names is not None:
+            names += map(source_of, np.flatnonzero(usable).tolist())
     whole = Batch.of(
         np.hstack([batch.readings[:, usable] for batch, usable in batches]),
         np.concatenate([batch.keys[usable] for batch, usable in batches]),
     )
     whole.ids = [sys.intern(id) for batch, usable in batches for id in itertools.compress(batch.ids, usable)]
+    if not whole.ids:
+        raise sources.nothing_usable(format_counts(pipeline.counts()))
     return whole
 
 
-def _write_series(tracking: Tracking, id: str, smoothed: Smoothed, out: BinaryIO) -> None:
+def _writer(pipeline: Pipeline, out: BinaryIO, format: str) -> Writer:
+    if format == "geojson" and not pipeline.tracking.named.geodetic:
+        raise TrackerError("GeoJSON holds only WGS 84, and this model has no lat and lon; use --format csv or jsonl")
+    return WRITERS[format](out)
+
+
+def _write_series(tracking: Tracking, id: str, smoothed: Smoothed, writer: Writer) -> None:
     absorbed = np.flatnonzero(smoothed.outcomes <= LAST_ABSORBED)
     for start in range(0, len(absorbed), _LINES_AT_ONCE):
         chosen = absorbed[start : start + _LINES_AT_ONCE]
         columns = {"id": [id] * len(chosen), **tracking.describer.smoothed(smoothed.estimates[chosen])}
         if smoothed.path is not None:
             columns["path"] = [tracking.named.labels[state] for state in smoothed.path[chosen].tolist()]
-        out.write(json_lines(rows(columns)))
+        writer.write(columns)
 
 
-def _feed(pipeline: Pipeline, paths: Sequence[Path]) -> Iterator[None]:
-    """Pauses whenever the pipeline holds a batch, and at the end."""
-    for path in paths:
-        name = str(path)
-        for line, payload in read_messages(path):
-            pipeline.receive(f"{name}:{line}", payload)
-            while pipeline.unabsorbed >= ROWS_AT_ONCE:
-                yield
-    yield
-
-
-def _show(refusals: list[Refusal], shown: Counter[Outcome]) -> None:
+def _show(sources: Sources, refusals: list[Refusal]) -> None:
     for refusal in refusals:
-        shown[refusal.outcome] += 1
-        if shown[refusal.outcome] <= _REFUSALS_SHOWN and refusal.outcome != Outcome.DUPLICATE:
-            log.warning("%s: %s", refusal.source, refusal.reason)
-
-
-def report_counts(pipeline: Pipeline) -> None:
-    """Raises if nothing was usable."""
-    counts = pipeline.counts()
-    if not counts.keys() & {"started", "applied"}:
-        values = ", ".join(pipeline.tracking.named.value_names)
-        raise TrackerError(
-            f"no usable observation ({format_counts(counts)}); expected JSON Lines with id, t and {values}"
-        )
-    log.info("%s", format_counts(counts))
+        sources.show(refusal.outcome.name.lower(), refusal.reason, refusal.source)

@@ -1,10 +1,15 @@
 """A tracker's MQTT topics, and the messages that travel on them."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from paho.mqtt.matcher import MQTTMatcher
+
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]+")
+_ROOT = "tracker/"
+_OBSERVATIONS = re.compile(_ROOT + r"[^/]+/obs(?:/|$)")
 
 
 class Message(NamedTuple):
@@ -19,12 +24,27 @@ def escape(id: str) -> str:
     return _UNSAFE.sub(lambda run: "%" + run[0].encode().hex("%").upper(), id)
 
 
+def _covers(wide: str, narrow: str) -> bool:
+    """Whether all that one filter matches is matched by another."""
+    matcher = MQTTMatcher()
+    matcher[wide] = True
+    # A # is as good as a level more than `wide` has, which only its own # matches.
+    return any(matcher.iter_match(narrow)) and any(matcher.iter_match(narrow.replace("#", "#/#")))
+
+
 class Topics:
-    def __init__(self, name: str) -> None:
-        self._root = root = f"tracker/{name}/"
+    """`feed` holds the filters of a foreign feed's topics."""
+
+    def __init__(self, name: str, feed: Sequence[str] = ()) -> None:
+        self._root = root = f"{_ROOT}{name}/"
         self.observations, self.model, self.rejected = root + "obs", root + "model", root + "rejected"
         self.status, self.instance = root + "status", root + "instance"
-        self.inputs = [self.observations + "/#"]
+        self._feed = MQTTMatcher()
+        for each in feed:
+            self._feed[each] = each
+        filters = list(dict.fromkeys([self.observations + "/#", *feed]))
+        # A broker may deliver a message once for each subscription that it matches.
+        self.inputs = [each for each in filters if not any(_covers(other, each) for other in filters if other != each)]
         self.all_posteriors = root + "posterior/+"
 
     def posterior(self, id: str) -> str:
@@ -34,11 +54,25 @@ class Topics:
         return f"{self._root}event/{escape(id)}"
 
     def is_input(self, topic: str) -> bool:
+        return self._is_observations(topic) or self.is_feed(topic)
+
+    def is_feed(self, topic: str) -> bool:
+        """Trackers' topics count only where a filter names them, and this one's results never: nothing can loop."""
+        filters = self._feed.iter_match(topic)
+        if topic.startswith(self._root):
+            return self._is_observations(topic) and any(map(self._is_observations, filters))
+        return any(each.startswith(_ROOT) or not topic.startswith(_ROOT) for each in filters)
+
+    def holds_observations(self, topic: str) -> bool:
+        """Whether its messages have the tracker's own shape. In a recording they may have been for another name."""
+        return bool(_OBSERVATIONS.match(topic)) and not self.is_feed(topic)
+
+    def _is_observations(self, topic: str) -> bool:
         return (topic + "/").startswith(self.observations + "/")
 
     def id_in(self, topic: str) -> str | None:
         """The id of `obs/<id>`."""
-        return unquote(topic[len(self.observations) + 1 :]) or None
+        return unquote(_OBSERVATIONS.sub("", topic, count=1)) or None
 
     def status_message(self, *, online: bool) -> Message:
         return Message(self.status, b"online" if online else b"offline", qos=1, retain=True)

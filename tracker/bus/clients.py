@@ -11,6 +11,7 @@ import aiomqtt
 
 from tracker.bus.address import Address
 from tracker.errors import TrackerError
+from tracker.topics import Message
 
 _IN_FLIGHT = 20
 
@@ -40,15 +41,18 @@ async def publish_on_time(
     client: aiomqtt.Client, topic: str, observations: Iterable[dict[str, Any]], encode: Callable[[Any], bytes]
 ) -> None:
     """Publish each observation at QoS 1 when the clock reaches its `t`; those in the past go out at once."""
+    await publish_when_due(client, ((each["t"], Message(topic, encode(each), qos=1)) for each in observations))
+
+
+async def publish_when_due(client: aiomqtt.Client, messages: Iterable[tuple[float, Message]]) -> None:
     sending: list[asyncio.Task[None]] = []
     try:
-        for observation in observations:
-            wait = observation["t"] - time.time()
+        for due, message in messages:
             if len(sending) == _IN_FLIGHT:
                 await sending.pop(0)
-            if wait > 0:
+            if (wait := due - time.time()) > 0:
                 await asyncio.sleep(wait)
-            sending.append(asyncio.create_task(client.publish(topic, encode(observation), qos=1)))
+            sending.append(asyncio.create_task(client.publish(*message)))
         await asyncio.gather(*sending)
     finally:
         for task in sending:

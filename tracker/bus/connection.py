@@ -56,6 +56,7 @@ class Connection:
         if address.tls:
             client.tls_set_context(address.tls)
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
+        client.on_unsubscribe = self._on_subscribe
         client.on_disconnect, client.on_socket_close = self._on_disconnect, self._on_socket_close
         # With this callback set, paho writes only when it is asked to.
         client.on_socket_register_write = lambda *_: None
@@ -86,6 +87,10 @@ class Connection:
     async def subscribe(self, topics: list[tuple[str, Any]]) -> list[ReasonCode]:
         self._client.subscribe(topics)
         return await self._await_reply(_REPLY_SECONDS)
+
+    async def unsubscribe(self, topics: list[str]) -> None:
+        self._client.unsubscribe(topics)
+        await self._await_reply(_REPLY_SECONDS)
 
     def tick(self) -> None:
         """About once a second. A broker that has gone silent is noticed here."""

@@ -33,11 +33,13 @@ class Inbound(Connection):
         self._bytes, self._resumed = 0, False
         self._client.on_message = self._on_message
 
-    async def open(self, keepalive: int, topics: list[str]) -> None:
+    async def open(self, keepalive: int) -> None:
         properties = Properties(PacketTypes.CONNECT)
         # A broker drops what overflows its queue for a client, but not what it may have in flight.
         properties.ReceiveMaximum, properties.SessionExpiryInterval = 65535, _SESSION_SECONDS
         await self.connect(keepalive, properties)
+
+    async def listen_to(self, topics: list[str]) -> None:
         options = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB) if self._version_5 else 1
         for topic, answer in zip(topics, await self.subscribe([(topic, options) for topic in topics]), strict=True):
             if answer.is_failure:

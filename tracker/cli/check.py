@@ -1,8 +1,13 @@
 """`trackerd check`."""
 
+from itertools import chain
+from pathlib import Path
+
+from tracker.cli.check_sample import explain_feed, explain_sample
 from tracker.config.filters import choose_kind
 from tracker.config.schema import Config
 from tracker.learning.unknowns import find_unknowns
+from tracker.pipeline import inbox_of
 from tracker.state.store import MOST_JOURNAL_BYTES
 from tracker.tracking import Tracking
 
@@ -15,8 +20,15 @@ _ID = 350
 _QUEUES = 30e6
 
 
-def run_check(config: Config) -> None:
+def run_check(config: Config, sample: Path | None, rows: int) -> None:
     tracking = Tracking(config, refits_inline=True)
+    inbox = inbox_of(tracking.named)
+    _describe(config, tracking)
+    for line in chain(explain_feed(tracking, inbox), explain_sample(tracking, inbox, sample, rows) if sample else ()):
+        print(line)
+
+
+def _describe(config: Config, tracking: Tracking) -> None:
     named, bank, kind = tracking.named, tracking.bank, choose_kind(tracking.named)
     capacity = len(bank.tracks)
     filter = _FILTERS.get(kind, f"{config.filter.particles:,} particles") + " in each mode" * bool(config.modes)

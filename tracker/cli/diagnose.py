@@ -43,9 +43,9 @@ def run_diagnose(config: Config, files: Sequence[Path], plot: Path | None, as_js
         draw(plot, config.name, memory, agreement, scores)
 
 
-def _recorded(pipeline: Pipeline, files: Sequence[Path]) -> Pool | None:
+def _recorded(pipeline: Pipeline, files: Sequence[Path]) -> Pool:
     batch = read_whole(pipeline, files)
-    pool = pool_of(pipeline.tracking.named, batch)[0] if len(batch.keys) else None
+    pool = pool_of(pipeline.tracking.named, batch)[0]
     pipeline.count(batch.outcomes)
     report_counts(pipeline)
     return pool

@@ -21,8 +21,6 @@ log = logging.getLogger(__name__)
 def run_fit(config: Config, source: Path, files: Sequence[Path], write: Path | None, options: dict[str, Any]) -> None:
     pipeline, console = Pipeline(config, refits_inline=True), Console(stderr=True)
     tracking, batch = pipeline.tracking, read_whole(pipeline, files)
-    if not len(batch.keys):
-        report_counts(pipeline)
     columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("fitting", total=1)

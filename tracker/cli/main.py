@@ -41,9 +41,27 @@ def _in_a_folder(text: str) -> Path:
 _NEW_FILE = click.types.FuncParamType(_in_a_folder)
 _NEW_FILE.name = "file"
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+_FORMATS = "jsonl", "csv", "geojson"
 _POSITIVE = _Number(min=0, min_open=True)
 _config = click.argument("config", type=_FILE)
 _no_learning = click.option("--no-learning", is_flag=True, help="Keep the config's parameters as they are.")
+_files = click.argument("files", type=_INPUT, nargs=-1, required=True)
+_output = click.option("--output", "-o", type=_NEW_FILE, help="Write here, and not to stdout.")
+_format = click.option(
+    "--format", type=click.Choice(_FORMATS, case_sensitive=False), help="[default: as the output's name ends, or jsonl]"
+)
+
+
+def _open_output(inputs: list[Path], output: Path | None, format: str | None) -> tuple[BinaryIO, str]:
+    if not output or str(output) == "-":
+        return sys.stdout.buffer, format or "jsonl"
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise TrackerError(f"--output: {output} is also an input")
+    ending = output.suffix[1:].lower()
+    # Lazily, so that an earlier result outlasts an input that cannot be read.
+    file: Any = click.get_current_context().with_resource(click.open_file(output, "wb", lazy=True))
+    return file, format or (ending if ending in _FORMATS else "jsonl")
 
 
 def _load(path: Path, no_learning: bool = False) -> "Config":
@@ -94,42 +112,91 @@ def run(config: Path, no_learning: bool, **service: str | None) -> None:
 
 
 @trackerd.command()
+@click.argument("file", type=_INPUT, required=False)
+@click.option("--topic", help="Listen to this topic, with + and # as in MQTT, in place of a file.")
+@click.option("--broker", metavar="URL", help="Where to listen.  [default: mqtt://127.0.0.1]")
+@click.option("--seconds", type=_POSITIVE, default=20.0, help="How long to listen.")
+@click.option("--output", "-o", type=_NEW_FILE, help="Write the config here, and not to stdout.")
+@click.option("--force", is_flag=True, help="Replace that file if it exists.")
+@click.option("--name", help="The tracker's.  [default: from the file's or the topic's]")
+@click.option("--model", metavar="PRESET", help="Such as ships, land, aircraft, flat, uwb or ble.")
+@click.option("--field", "fields", multiple=True, metavar="NAME=FIELD", help="Such as id=plate, t=date,time or speed=.")
+@click.option("--unit", "units", multiple=True, metavar="NAME=UNIT", help="Such as speed=knots, alt=ft or t=ms.")
+@click.option("--date-order", type=click.Choice(["day-first", "month-first"], case_sensitive=False))
+@click.option("--time-zone", metavar="ZONE", help="Of times that name none, such as Europe/Paris.  [default: UTC]")
+def init(
+    file: Path | None,
+    topic: str | None,
+    broker: str | None,
+    seconds: float,
+    output: Path | None,
+    force: bool,
+    **told: Any,
+) -> None:
+    """Propose a config for a file or a live topic, and say what was guessed."""
+    if bool(file) == bool(topic) or (file and broker):
+        raise click.UsageError("expected either a FILE, or --topic with --broker")
+    if output and output.exists() and not force:
+        raise TrackerError(f"{output} exists; pass --force to replace it")
+    from tracker.cli.init import run_init
+
+    run_init(file, topic, broker, seconds, output, **told)
+
+
+@trackerd.command()
 @_config
-def check(config: Path) -> None:
-    """Say whether a config is valid, what it describes, and how much memory it will need."""
+@click.argument("sample", type=_INPUT, required=False)
+@click.option("--rows", type=click.IntRange(0), default=20, help="How many of the sample's to show.")
+def check(config: Path, sample: Path | None, rows: int) -> None:
+    """Explain a config: its model, the memory that it needs, its feed, and how a sample file would be read."""
     loaded = _load(config)
     from tracker.cli.check import run_check
 
-    run_check(loaded)
+    run_check(loaded, sample, rows)
 
 
 @trackerd.command()
 @_config
-@click.argument("files", type=_FILE, nargs=-1, required=True)
+@_files
 @_no_learning
-def replay(config: Path, files: tuple[Path, ...], no_learning: bool) -> None:
-    """Track the observations in JSON Lines files, and print each posterior."""
+@_output
+@_format
+@click.option("--broker", metavar="URL", help="Publish the files' observations to this broker, and track nothing.")
+@click.option("--speed", type=_Number(min=0), help="Times real time, with --broker; 0 is at once.  [default: 1]")
+def replay(
+    config: Path, files: tuple[Path, ...], no_learning: bool, broker: str | None, speed: float | None, **where: Any
+) -> None:
+    """Track the observations in CSV, JSON, GPX or captured files (- is stdin), and print each posterior."""
+    if any(where.values()) if broker else speed is not None:
+        raise click.UsageError("--speed goes with --broker, and --output and --format without it")
+    loaded = _load(config, no_learning)
+    if broker:
+        from tracker.cli.playback import run_playback
+
+        run_playback(loaded, files, broker, 1.0 if speed is None else speed)
+    else:
+        from tracker import recordings
+
+        recordings.replay(loaded, files, *_open_output([config, *files], **where))
+
+
+@trackerd.command()
+@_config
+@_files
+@_no_learning
+@_output
+@_format
+def smooth(config: Path, files: tuple[Path, ...], no_learning: bool, **where: Any) -> None:
+    """Print each target's state at each of its times, given all its observations in the files."""
     loaded = _load(config, no_learning)
     from tracker import recordings
 
-    recordings.replay(loaded, files, sys.stdout.buffer)
+    recordings.smooth(loaded, files, *_open_output([config, *files], **where))
 
 
 @trackerd.command()
 @_config
-@click.argument("files", type=_FILE, nargs=-1, required=True)
-@_no_learning
-def smooth(config: Path, files: tuple[Path, ...], no_learning: bool) -> None:
-    """Print each target's state at each of its times, given all its observations in JSON Lines files."""
-    loaded = _load(config, no_learning)
-    from tracker import recordings
-
-    recordings.smooth(loaded, files, sys.stdout.buffer)
-
-
-@trackerd.command()
-@_config
-@click.argument("files", type=_FILE, nargs=-1, required=True)
+@_files
 @click.option("--write", "-o", type=_NEW_FILE, help="Write the config with the fitted values here, for `run`.")
 @click.option("--restarts", type=click.IntRange(0, 10_000), help="For an HMM, further starts at random.  [default: 8]")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Of those starts.")
@@ -141,7 +208,7 @@ def smooth(config: Path, files: tuple[Path, ...], no_learning: bool) -> None:
 @click.option("--iterations", type=click.IntRange(0), default=1000, help="At most, from each start.")
 @click.option("--plain", is_flag=True, help="Take plain EM steps, from the config alone.")
 def fit(config: Path, files: tuple[Path, ...], write: Path | None, plain: bool, **options: Any) -> None:
-    """Print the parameters of greatest likelihood for the observations in JSON Lines files."""
+    """Print the parameters of greatest likelihood for the observations in the files."""
     loaded = _load(config, True)
     from tracker.cli.fit import run_fit
 
@@ -150,11 +217,11 @@ def fit(config: Path, files: tuple[Path, ...], write: Path | None, plain: bool, 
 
 @trackerd.command()
 @_config
-@click.argument("files", type=_FILE, nargs=-1)
+@click.argument("files", type=_INPUT, nargs=-1)
 @click.option("--plot", type=_NEW_FILE, help="Draw the findings here, as .png, .svg or .pdf.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
 def diagnose(config: Path, files: tuple[Path, ...], plot: Path | None, as_json: bool) -> None:
-    """Say how fast a model forgets its start, and whether it fits the observations in JSON Lines files."""
+    """Say how fast a model forgets its start, and whether it fits the observations in the files."""
     loaded = _load(config, True)
     from tracker.cli.diagnose import run_diagnose
 

@@ -1,7 +1,164 @@
-"""`[feed]`: how a foreign feed's messages or a file's columns become observations."""
+"""`[feed]`: how a foreign feed's messages or a file's columns become observations. `docs/feeds.md` explains it."""
 
-from tracker.config.section import Section
+import math
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from tracker.config.presets import with_preset
+from tracker.config.section import AnyCase, Keys, Section
+
+TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "d": 86400.0}
+LENGTH_UNITS = {"m": 1.0, "mm": 1e-3, "cm": 0.01, "km": 1000.0, "ft": 0.3048, "mi": 1609.344, "nmi": 1852.0}
+SPEED_UNITS = {
+    "m/s": 1.0,
+    "knots": 1852 / 3600,
+    "km/h": 1 / 3.6,
+    "mph": 0.44704,
+    "cm/s": 0.01,
+    "ft/s": 0.3048,
+    "ft/min": 0.3048 / 60,
+}
+ANGLE_UNITS = {"degrees": 1.0, "radians": 180 / math.pi}
+UNITS = TIME_UNITS | LENGTH_UNITS | SPEED_UNITS | ANGLE_UNITS
+
+_UNITS_OF = {
+    name: units
+    for names, units in (
+        ("t age tdoa", TIME_UNITS),
+        ("x y z alt range at accuracy", LENGTH_UNITS),
+        ("speed climb vx vy vz", SPEED_UNITS),
+        ("lat lon course bearing elevation", ANGLE_UNITS),
+    )
+    for name in names.split()
+}
+_SPELLINGS = {
+    spelling: unit
+    for unit, spellings in {
+        "s": "sec seconds",
+        "ms": "millis milliseconds",
+        "us": "µs micros microseconds",
+        "ns": "nanos nanoseconds",
+        "min": "minutes",
+        "h": "hours",
+        "d": "days",
+        "m": "metres meters",
+        "ft": "feet",
+        "m/s": "mps",
+        "knots": "knot kn kt kts",
+        "km/h": "kmh kph kmph",
+        "ft/min": "fpm",
+        "degrees": "deg",
+        "radians": "rad",
+    }.items()
+    for spelling in spellings.split()
+}
+_SHAPING = {
+    "topics",
+    "each",
+    "only",
+    "needs",
+    "id",
+    "t",
+    "age",
+    "time_format",
+    "sensor",
+    "at",
+    "values",
+    "accuracy",
+    "std",
+}
+
+
+def unit_named(word: str) -> str | None:
+    word = _SPELLINGS.get(word.lower(), word.lower())
+    return word if word in UNITS else None
+
+
+def units_of(name: str) -> dict[str, float]:
+    """Those that a quantity may be given in, with the size of each."""
+    return _UNITS_OF.get(name, UNITS)
+
+
+def _complain(text: str) -> PydanticCustomError:
+    return PydanticCustomError("worded", "{complaint}", {"complaint": text})
+
+
+def _known_units(units: dict[str, str | float]) -> dict[str, str | float]:
+    for name, unit in units.items():
+        if not unit or (isinstance(unit, str) and unit_named(unit) not in units_of(name)):
+            raise _complain(f"for {name}, expected {', '.join(units_of(name))} or a factor, got {unit!r:.40}")
+    return {name: unit_named(unit) or unit if isinstance(unit, str) else unit for name, unit in units.items()}
+
+
+def _topic_filter(text: str) -> str:
+    levels = text.split("/")
+    misplaced = any(len(level) > 1 and {"+", "#"} & set(level) for level in levels) or "#" in levels[:-1]
+    if not text or misplaced or "\0" in text or len(text.encode()) > 65535 or levels[0] == "$share":
+        raise _complain(f"expected a topic with + for a whole level and # for the rest, unshared, got {text!r:.60}")
+    return text
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise _complain(f"expected a name such as UTC or Europe/Helsinki, got {name!r:.60}") from None
+    return name
+
+
+def _lower_keys(table: Any) -> Any:
+    return {key.lower(): value for key, value in table.items()} if isinstance(table, dict) else table
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list) else [given]
+
+
+_ByName = BeforeValidator(_lower_keys)
+Fields = Annotated[Keys, AfterValidator(lambda fields: [field for field in fields if field])]
+"""An empty name takes back a preset's."""
+Codes = Annotated[list[bool | int | float | str], BeforeValidator(_listed)]
 
 
 class Feed(Section):
-    pass
+    preset: str | None = Field(default=None, exclude=True)
+    topics: Annotated[list[Annotated[str, AfterValidator(_topic_filter)]], BeforeValidator(_listed)] = []
+    each: str = ""
+    only: dict[str, Codes] = {}
+    needs: Fields = []
+    id: Fields | None = None
+    t: Fields | None = None
+    age: str = ""
+    time_format: str = ""
+    date_order: Annotated[Literal["day-first", "month-first"], AnyCase] | None = None
+    time_zone: Annotated[str, AfterValidator(_zone)] | None = None
+    time_offset: float = 0.0
+    sensor: Fields | None = None
+    at: Annotated[Fields, Field(max_length=3)] | None = None
+    places: dict[str, Annotated[list[float], Field(min_length=1, max_length=3)]] = {}
+    values: Annotated[dict[str, Fields], _ByName] = {}
+    units: Annotated[dict[str, str | float], _ByName, AfterValidator(_known_units)] = {}
+    unknown: Annotated[dict[str, Codes], _ByName] = {}
+    omitted_zeros: Keys = []
+    accuracy: str = ""
+    accuracy_is: Annotated[Literal["std", "variance", "r68", "r95"], AnyCase] = "std"
+    std: Annotated[dict[str, str], _ByName] = {}
+    sort: bool = False
+    decimal: Literal[".", ","] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _over_preset(cls, table: object) -> object:
+        return with_preset("feeds", table)
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it describes messages of another shape than the tracker's own, and does not merely adjust those."""
+        return any(getattr(self, key) for key in _SHAPING)
+
+    def factor(self, name: str) -> float:
+        unit = self.units.get(name.lower(), 1.0)
+        return UNITS[unit] if isinstance(unit, str) else unit

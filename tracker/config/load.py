@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from inspect import isclass
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -18,7 +18,7 @@ from tracker.errors import ConfigError
 def load_config(path: str | os.PathLike[str], *, learning: bool = True) -> Config:
     """`learning=False` turns learning off whatever the file says."""
     try:
-        document = tomllib.loads(read_text(path))
+        document = _spelled_as(Config, tomllib.loads(read_text(path)))
         config = Config.model_validate(document, context=Path(path).parent)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
@@ -26,6 +26,8 @@ def load_config(path: str | os.PathLike[str], *, learning: bool = True) -> Confi
         raise ConfigError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path}: not valid TOML: {error}") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: not valid TOML: nested too deeply") from None
     except ValidationError as error:
         raise ConfigError(f"{path}: {describe(error, Config)}") from None
     return config if learning else config.without_learning()
@@ -33,6 +35,24 @@ def load_config(path: str | os.PathLike[str], *, learning: bool = True) -> Confi
 
 def read_text(path: str | os.PathLike[str]) -> str:
     return Path(path).read_text(encoding="utf-8-sig")
+
+
+def _spelled_as(annotation: Any, given: Any) -> Any:
+    """Keys in the schema's letter case. Names of the user's own, such as sensors', keep theirs."""
+    if not isinstance(given, dict):
+        return given
+    for kind in annotation, *get_args(annotation):
+        if get_origin(kind) is dict:
+            return {name: _spelled_as(get_args(kind)[1], each) for name, each in given.items()}
+        if isclass(kind) and issubclass(kind, BaseModel):
+            table = {}
+            for key, each in given.items():
+                # A key that stands twice in different cases stays as it is, and is refused as unknown.
+                field = None if key.lower() in table or key.lower() in given.keys() - {key} else key.lower()
+                known = kind.model_fields.get(field or "")
+                table[field if known else key] = _spelled_as(known.annotation, each) if known else each
+            return table
+    return given
 
 
 @contextmanager
@@ -63,7 +83,7 @@ def _names_type(part: str) -> bool:
 
 def _expectation(details: list[ErrorDetails], schema: type[BaseModel], table: str) -> str:
     first = details[0]
-    if first["type"] == "no_preset":
+    if first["type"] in ("no_preset", "worded"):
         return first["msg"]
     if first["type"] == "missing":
         return "this key is required"

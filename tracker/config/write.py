@@ -18,15 +18,20 @@ def write_config(config: Config, source: Path | None, params: Mapping[str, Any],
         *tables, name = _parts(key)
         table = document
         for part in tables:
-            if part not in table:
+            if _as_written(part, table) not in table:
                 table[part] = {}
-            table = table[part]
-        table[name] = _rounded(value)
+            table = table[_as_written(part, table)]
+        table[_as_written(name, table)] = _rounded(value)
         if key == "chain.rates":
-            table.pop("dwell", None)
+            table.pop(_as_written("dwell", table), None)
     if source and source.resolve().parent != path.resolve().parent:
         _keep_paths(document, given)
     path.write_text(tomlkit.dumps(document), encoding="utf-8")
+
+
+def _as_written(key: str, table: Any) -> str:
+    """A key of the schema may stand in the file in any letter case."""
+    return key if key in table else next((each for each in table if each.lower() == key), key)
 
 
 def _parts(key: str) -> list[str]:
@@ -46,7 +51,7 @@ def _rounded(value: Any) -> Any:
 def _keep_paths(document: Any, given: dict[str, Any]) -> None:
     """What a config names is relative to itself."""
     for key, value in given.items():
-        if isinstance(value, dict) and key in document and key != "parameters":
-            _keep_paths(document[key], value)
+        if isinstance(value, dict) and _as_written(key, document) in document and key != "parameters":
+            _keep_paths(document[_as_written(key, document)], value)
         elif (key == "model" and ":" in value) or key.endswith(("_dir", "_file")):
-            document[key] = value
+            document[_as_written(key, document)] = value

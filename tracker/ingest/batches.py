@@ -1,6 +1,7 @@
 """Observations as the arrays that the engine absorbs, and the reason for each refusal."""
 
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,12 +13,14 @@ from engine.models.declarations import LARGEST_VALUE
 from engine.readings import AT, SENSOR, TIME, VALUES, Outcome, blank_readings
 from engine.screening import LARGEST_TIME
 from engine.structs import Codes, Integers, Matrix, Vector
+from tracker.config.feed import TIME_UNITS
 from tracker.config.named import NamedModel
-from tracker.ingest.fields import read_at, read_number, read_sensor, read_time, read_value
-from tracker.ingest.ids import Keys, id_text
+from tracker.config.noise import sensor_number
+from tracker.ingest.fields import copy_plain, read_at, read_number, read_time, read_value
+from tracker.ingest.ids import LONGEST_ID, Keys, id_text
+from tracker.ingest.mapping import Mapped
 
 _MOST_NAMES, _LONGEST_NAME = 65_536, 64
-_PLAIN_NUMBERS = {float, int, type(None)}
 _REASONS = {
     Outcome.DUPLICATE: "the same id, sensor, t and values were absorbed before",
     Outcome.TOO_LATE: "t = {t:.15g} is behind the target's newest by more than the config's [time] allows",
@@ -69,22 +72,30 @@ class BatchReader:
         """Of the latest devices, by the number that stands for each in a reading."""
 
     def read(self, observations: Sequence[dict[str, Any]]) -> Batch:
-        def column(name: str) -> list[Any]:
-            return [observation.get(name) for observation in observations]
+        names = {"id", "t", *set().union(*observations)}
+        return self.read_mapped(
+            Mapped(len(observations), {name: [each.get(name) for each in observations] for name in names})
+        )
 
-        batch = Batch.blank(len(self.values), len(observations))
-        self.read_ids(batch, column("id"))
-        self.read_times(batch, column("t"))
+    def read_mapped(self, mapped: Mapped) -> Batch:
+        batch, columns = Batch.blank(len(self.values), mapped.count), mapped.columns
+        for row, (outcome, reason) in mapped.faults.items():
+            batch.refuse(row, Outcome[outcome.upper()], reason)
+        self.read_ids(batch, columns["id"])
+        self.read_times(batch, columns["t"])
         for index, value in enumerate(self.values):
-            self.read_values(batch, index, column(value.name))
-        given = set().union(*observations)
-        if "sensor" in given:
-            self.read_sensors(batch, column("sensor"))
-        if "at" in given:
-            batch.readings[AT:VALUES] = np.transpose(_each(batch, read_at, column("at"), [math.nan] * 3))
+            if value.name in columns:
+                self.read_values(batch, index, columns[value.name])
+        if "sensor" in columns:
+            self.read_sensors(batch, columns["sensor"])
+        if "at" in columns:
+            batch.readings[AT:VALUES] = np.transpose(_each(batch, read_at, columns["at"], [math.nan] * 3))
         self.route(batch)
-        if "std" in given:
-            self.read_stds(batch, column("std"))
+        if "std" in columns:
+            self.read_stds(batch, columns["std"])
+        for index, value in enumerate(self.values):
+            if value.name in mapped.stds:
+                batch.readings[self._stated + index] = mapped.stds[value.name]
         return batch
 
     def read_ids(self, batch: Batch, ids: Sequence[Any]) -> None:
@@ -99,19 +110,19 @@ class BatchReader:
         batch.keys[:] = [self.keys[text] if text else 0 for text in batch.ids]
 
     def read_times(self, batch: Batch, times: Sequence[Any]) -> None:
-        if not _copy_plain(batch.readings[TIME], times) or None in times:
+        if not copy_plain(batch.readings[TIME], times) or (isinstance(times, list) and None in times):
             batch.readings[TIME] = _each(batch, read_time, times, math.nan, Outcome.BAD_TIME)
 
     def read_values(self, batch: Batch, index: int, column: Sequence[Any]) -> None:
         value = self.values[index]
-        if value.symbols or not _copy_plain(batch.readings[VALUES + index], column):
+        if value.symbols or not copy_plain(batch.readings[VALUES + index], column):
             batch.readings[VALUES + index] = _each(batch, partial(read_value, value), column, math.nan)
 
     def route(self, batch: Batch) -> None:
         """Where several sensors report a value of one name, keep it only for the one that the row names."""
         for indices in self._shared:
             owners, places = [self.named.owners[index] for index in indices], VALUES + np.array(indices)
-            named = np.array([batch.readings[SENSOR] == read_sensor(owner) for owner in owners])
+            named = np.array([batch.readings[SENSOR] == _number_of(owner) for owner in owners])
             for row in np.flatnonzero(~named.any(axis=0) & ~np.isnan(batch.readings[places[0]])).tolist():
                 reason = (
                     f"sensor must be one of {', '.join(owners):.200}, which all report {self.values[indices[0]].name}"
@@ -122,9 +133,9 @@ class BatchReader:
     def read_stds(self, batch: Batch, column: Sequence[Any]) -> None:
         """After the values. Each is a number, or a map by value name."""
         lone = np.full(len(column), np.nan)
-        if not _copy_plain(lone, column):
-            numbers = [None if isinstance(std, dict) else std for std in column]
-            lone[:] = _each(batch, partial(read_number, "std"), numbers, math.nan)
+        if not copy_plain(lone, column):
+            plain = [None if isinstance(std, dict) else std for std in column]
+            lone[:] = _each(batch, partial(read_number, "std"), plain, math.nan)
             maps = [std if isinstance(std, dict) else {} for std in column]
             batch.readings[self._stated :] = np.transpose(
                 _each(batch, self._read_map, maps, [math.nan] * len(self.values))
@@ -147,7 +158,7 @@ class BatchReader:
         batch.readings[SENSOR] = _each(batch, self.read_sensor, sensors, math.nan)
 
     def read_sensor(self, given: Any) -> float:
-        if (number := read_sensor(given)) not in self.sensor_names and given is not None:
+        if (number := _number_of(given)) not in self.sensor_names and given is not None:
             if len(self.sensor_names) >= _MOST_NAMES:
                 self.sensor_names.clear()
             if len(name := str(given)) <= _LONGEST_NAME and name.isprintable():
@@ -162,7 +173,7 @@ class BatchReader:
         if outcome == Outcome.NO_VALUES:
             return f"none of the values {', '.join(self.named.value_names)} is given"
         if outcome == Outcome.BAD_TIME:
-            hint = "; is it in milliseconds?" if reading[TIME] >= LARGEST_TIME else ""
+            hint = _unit_hint(reading[TIME])
             return f"t must be epoch seconds from 0 to {LARGEST_TIME:g}, got {reading[TIME]:.15g}{hint}"
         if outcome == Outcome.BAD_VALUE:
             for value, given in zip(self.values, reading[VALUES:], strict=False):
@@ -176,16 +187,22 @@ class BatchReader:
         return _REASONS[outcome].format(t=reading[TIME])
 
 
-def _copy_plain(out: Vector, column: Sequence[Any]) -> bool:
-    """Copy a column in one call if it holds only finite numbers and nulls, as nearly all do."""
-    if not set(map(type, column)) <= _PLAIN_NUMBERS:
-        return False
-    try:
-        out[:] = column
-    except OverflowError:
-        return False
-    finite = int(np.count_nonzero(np.isfinite(out)))
-    return finite == len(out) or finite + column.count(None) == len(out)
+def _number_of(given: Any) -> float:
+    """A number that tells this device's readings from another's."""
+    if given is None:
+        return math.nan
+    if isinstance(given, bool) or not isinstance(given, str | numbers.Integral):
+        raise ValueError(f"sensor must be a string or an integer, got {given!r:.40}")
+    if isinstance(given, str) and len(given) > LONGEST_ID:
+        raise ValueError(f"sensor is longer than {LONGEST_ID} characters")
+    return sensor_number(str(given))
+
+
+def _unit_hint(t: float) -> str:
+    for unit, name in ("ms", "milliseconds"), ("us", "microseconds"), ("ns", "nanoseconds"):
+        if LARGEST_TIME / 1000 <= t * TIME_UNITS[unit] < LARGEST_TIME:
+            return f'; is it in {name}? Then set feed.units.t = "{unit}"'
+    return ""
 
 
 def _each(

@@ -2,14 +2,33 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from engine.models.declarations import Value
-from tracker.config.noise import sensor_number
-from tracker.ingest.ids import LONGEST_ID
+if TYPE_CHECKING:
+    from engine.models.declarations import Value
+
+NO_TIME = "t is missing, and the time of this observation cannot be taken from its arrival"
+_PLAIN_NUMBERS = {float, int, type(None)}
+
+
+def copy_plain(out: NDArray[np.float64], column: Sequence[Any] | NDArray[np.float64]) -> bool:
+    """Copy a column in one call if it holds only finite numbers and nulls, as nearly all do, or is an array."""
+    if isinstance(column, np.ndarray):
+        out[:] = column
+        return True
+    if not set(map(type, column)) <= _PLAIN_NUMBERS:
+        return False
+    try:
+        out[:] = column
+    except OverflowError:
+        return False
+    finite = int(np.count_nonzero(np.isfinite(out)))
+    return finite == len(out) or finite + column.count(None) == len(out)
 
 
 def read_number(name: str, given: Any) -> float:
@@ -30,7 +49,7 @@ def read_number(name: str, given: Any) -> float:
 def read_time(given: Any) -> float:
     """Epoch seconds or ISO 8601, which without a zone is UTC."""
     if given is None:
-        raise ValueError("t is missing, and the time of this observation cannot be taken from its arrival")
+        raise ValueError(NO_TIME)
     if isinstance(given, str):
         try:
             given = datetime.fromisoformat(given)
@@ -47,17 +66,6 @@ def epoch_seconds(dates: Any) -> Any:
     return (np.asarray(dates, "datetime64[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
-def read_sensor(given: Any) -> float:
-    """A number that tells this device's readings from another's."""
-    if given is None:
-        return math.nan
-    if isinstance(given, bool) or not isinstance(given, str | numbers.Integral):
-        raise ValueError(f"sensor must be a string or an integer, got {given!r:.40}")
-    if isinstance(given, str) and len(given) > LONGEST_ID:
-        raise ValueError(f"sensor is longer than {LONGEST_ID} characters")
-    return sensor_number(str(given))
-
-
 def read_at(given: Any) -> list[float]:
     if given is None:
         return [math.nan] * 3
@@ -66,7 +74,7 @@ def read_at(given: Any) -> list[float]:
     return [read_number("at", x) for x in given] + [0.0] * (3 - len(given))
 
 
-def read_value(value: Value, given: Any) -> float:
+def read_value(value: "Value", given: Any) -> float:
     """A category's symbol becomes its index."""
     if given is None or not value.symbols:
         return read_number(value.name, given)

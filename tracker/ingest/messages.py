@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,16 +10,21 @@ import msgpack
 from pydantic_core import from_json
 
 from tracker.errors import ObservationError
+from tracker.ingest.rows import look_up
 
 LARGEST_MESSAGE = 16 * 2**20
 LONGEST_BATCH = 200_000
 
 # The first bytes of msgpack's maps and arrays, with none of which JSON can begin.
 _MSGPACK_STARTS = frozenset([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
+_PRINTED_NAN = re.compile(rb"([:,\[]\s{0,8})-?(?:nan|inf)(?=\s{0,8}[,\]}])")
 
 
-def decode(payload: bytes) -> Any:
-    """JSON or msgpack. JSON's NaN and Infinity are let through, so that they cost only their own observation."""
+def decode(payload: bytes, *, lenient: bool = False) -> Any:
+    """JSON or msgpack. JSON's NaN and Infinity are let through, so that they cost only their own observation.
+
+    `lenient` takes the `nan` and `inf` that C's printf writes as null.
+    """
     if not payload:
         raise ObservationError("the message is empty")
     if len(payload) > LARGEST_MESSAGE:
@@ -27,15 +33,31 @@ def decode(payload: bytes) -> Any:
     try:
         return msgpack.unpackb(payload, timestamp=1) if packed else from_json(payload.removeprefix(codecs.BOM_UTF8))
     except (ValueError, TypeError, msgpack.UnpackException) as error:
+        if lenient and not packed:
+            return decode(_PRINTED_NAN.sub(rb"\1null", payload))
         raise ObservationError(f"not valid {'msgpack' if packed else 'JSON'}: {error or 'malformed'}") from None
 
 
 def split(message: Any, value_names: Sequence[str]) -> list[Any]:
     """The observations of a map, a list of maps, or a map of lists."""
+    columnar = isinstance(message, dict) and (isinstance(message.get("id"), list) or isinstance(message.get("t"), list))
+    if not (observations := _rows_of_columns(message, value_names) if columnar else _listed(message)):
+        raise ObservationError("the batch is empty")
+    return observations
+
+
+def split_foreign(message: Any, each: str, *, optional: bool) -> list[Any]:
+    """`each` is the field that lists the targets, if any. Where it is `optional`, a message without it has none."""
+    if not each or isinstance(message, list):
+        return _listed(message)
+    if (listed := look_up(message, each)) is None and not optional:
+        raise ObservationError(f"it lacks {each}, which feed.each names")
+    return [] if listed is None else _listed(listed)
+
+
+def _listed(message: Any) -> list[Any]:
     if isinstance(message, dict):
-        if not (isinstance(message.get("id"), list) or isinstance(message.get("t"), list)):
-            return [message]
-        return _rows_of_columns(message, value_names)
+        return [message]
     if not isinstance(message, list):
         raise ObservationError(f"expected a map or a list of maps, got {type(message).__name__}")
     _check_length(len(message))

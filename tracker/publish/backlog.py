@@ -1,21 +1,34 @@
 """Posteriors that wait to be sent."""
 
-import itertools
 from collections import deque
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from engine.structs import Integers, Matrix, Vector
+from engine.structs import Flags, Integers, Matrix
 
 _MOST_WAITING, _MOST_BYTES = 20_000, 2**26
 
 
 class Waiting(NamedTuple):
-    slot: int
-    id: str
-    version: int
-    summary: Vector
+    """A run of posteriors."""
+
+    slots: Integers
+    ids: NDArray[np.object_]
+    versions: Integers
+    summaries: Matrix
+
+    @staticmethod
+    def of(slots: Integers, ids: list[str], version: int, summaries: Matrix) -> "Waiting":
+        return Waiting(slots, np.array(ids, object), np.full(len(slots), version), summaries)
+
+    @staticmethod
+    def join(runs: "list[Waiting]") -> "Waiting":
+        return runs[0] if len(runs) == 1 else Waiting(*map(np.concatenate, zip(*runs, strict=True)))
+
+    def part(self, rows: slice | Flags) -> "Waiting":
+        return Waiting(self.slots[rows], self.ids[rows], self.versions[rows], self.summaries[rows])
 
 
 class Backlog:
@@ -25,22 +38,26 @@ class Backlog:
 
     def __init__(self, capacity: int) -> None:
         self._queue: deque[Waiting] = deque()
+        self._queued = 0
         self._marked, self._marks = np.zeros(capacity, bool), 0
         self._round = np.zeros(0, np.int64)
         self._merging = False
         self.merged = 0
 
     def __len__(self) -> int:
-        return len(self._queue) + self._marks
+        return self._queued + self._marks
 
-    def add(self, slots: Integers, ids: list[str], version: int, summaries: Matrix) -> None:
-        if len(self._queue) >= _MOST_WAITING or len(self._queue) * summaries[:1].nbytes > _MOST_BYTES:
-            slots, self._merging = np.append([each.slot for each in self._queue], slots), True
+    def add(self, run: Waiting) -> None:
+        slots = run.slots
+        if self._queued >= _MOST_WAITING or self._queued * run.summaries[:1].nbytes > _MOST_BYTES:
+            slots, self._merging = np.concatenate([*(each.slots for each in self._queue), slots]), True
             self._queue.clear()
+            self._queued = 0
         if self._merging:
             self.merged += len(slots) - self.refresh(slots)
-        else:
-            self._queue.extend(map(Waiting, slots.tolist(), ids, itertools.repeat(version), summaries))
+        elif len(slots):
+            self._queue.append(run)
+            self._queued += len(slots)
 
     def refresh(self, slots: Integers) -> int:
         """Have these targets' newest posteriors sent. Returns how many were not already due."""
@@ -50,7 +67,15 @@ class Backlog:
         return len(fresh)
 
     def take(self, most: int) -> list[Waiting]:
-        return [self._queue.popleft() for _ in range(min(most, len(self._queue)))]
+        runs = []
+        while self._queue and most > 0:
+            run = self._queue.popleft()
+            if len(run.slots) > most:
+                self._queue.appendleft(run.part(slice(most, None)))
+                run = run.part(slice(most))
+            runs.append(run)
+            most, self._queued = most - len(run.slots), self._queued - len(run.slots)
+        return runs
 
     def take_refreshed(self, most: int) -> Integers:
         """None while older posteriors wait, which would then follow their target's newest."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from engine.readings import Outcome
 from tracker.pipeline import Pipeline, Refusal
-from tracker.publish.encoding import ENCODERS
+from tracker.publish.encoding import ENCODERS, encode_each
 from tracker.topics import Message
 
 log = logging.getLogger(__name__)
@@ -89,10 +89,11 @@ class Outbox:
             self._unconfirmed.append(self._sent)
         messages += self._rejections
         self._rejections.clear()
-        return messages + [
-            Message(topics.posterior(posterior["id"]), self._encode(posterior), 0, True)
-            for posterior in self.pipeline.take_posteriors(most_posteriors, now)
-        ]
+        if posteriors := self.pipeline.take_columns(most_posteriors, now):
+            payloads = encode_each(posteriors, self.pipeline.config.output.format)
+            addressed = zip(map(topics.posterior, posteriors["id"]), payloads, strict=True)
+            messages += [Message(topic, payload, 0, True) for topic, payload in addressed]
+        return messages
 
     @property
     def _encode(self) -> Callable[[Any], bytes]:

@@ -1,19 +1,16 @@
 """From rows of summaries to the contract's posteriors."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engine import summary
-from engine.structs import Matrix, Vector
+from engine.structs import Integers, Matrix, Vector
 from engine.summary import Layout
 from tracker.config.named import NamedModel
+from tracker.publish.columns import Columns, Same, Sometimes
 from tracker.publish.geodetic import geodetic_names, to_geodetic
-
-Columns = dict[str, list[Any]]
 
 
 class Describer:
@@ -21,30 +18,26 @@ class Describer:
         self._named, self._layout = named, layout
         self.mean_names = geodetic_names(named.states) if named.geodetic else named.states
 
-    def posteriors(
-        self, ids: Sequence[str], versions: Sequence[int], horizons: Vector, summaries: Matrix
-    ) -> list[dict[str, Any]]:
+    def posteriors(self, ids: list[str], versions: Integers, horizons: Vector, summaries: Matrix) -> Columns:
         """One for each row. An estimate beyond those of the horizons is the smoothed one."""
         estimates = summaries[:, summary.HEADER :].reshape(len(summaries), -1, self._layout.width)
         columns: Columns = {
-            "id": list(ids),
-            "t": estimates[:, 0, summary.TIME].tolist(),
-            "n": summaries[:, summary.COUNT].astype(np.int64).tolist(),
-            "status": ["tracking"] * len(ids),
-            "model": list(versions),
-            "loglik": summaries[:, summary.LOGLIK].tolist(),
+            "id": ids,
+            "t": estimates[:, 0, summary.TIME],
+            "n": summaries[:, summary.COUNT].astype(np.int64),
+            "status": Same("tracking"),
+            "model": versions,
+            "loglik": summaries[:, summary.LOGLIK],
             **self.present(estimates[:, 0]),
         }
-        if ahead := [
-            rows(self.forecast(dt, estimates[:, index])) for index, dt in enumerate(horizons.tolist()) if index
-        ]:
-            columns["predictions"] = list(zip(*ahead, strict=True))
-        posteriors = rows(columns)
+        if ahead := tuple(
+            self.forecast(dt, estimates[:, index]) for index, dt in enumerate(horizons.tolist()) if index
+        ):
+            columns["predictions"] = ahead
         if estimates.shape[1] > len(horizons):
-            for posterior, smoothed in zip(posteriors, rows(self.smoothed(estimates[:, -1])), strict=True):
-                if not math.isnan(smoothed["t"]):
-                    posterior["smoothed"] = smoothed
-        return posteriors
+            smoothed = self.smoothed(estimates[:, -1])
+            columns["smoothed"] = Sometimes(~np.isnan(smoothed["t"]), smoothed)
+        return columns
 
     def present(self, estimates: Matrix) -> Columns:
         layout, columns = self._layout, self._columns(estimates)
@@ -53,14 +46,14 @@ class Describer:
         return columns
 
     def forecast(self, dt: float, estimates: Matrix) -> Columns:
-        columns = {"dt": [dt] * len(estimates), **self._columns(estimates)}
+        columns = {"dt": Same(dt), **self._columns(estimates)}
         columns.pop("ess", None)
         if observations := self._next_observations(estimates[:, self._layout.probs : self._layout.errors]):
-            columns["observation"] = rows(observations)
+            columns["observation"] = observations
         return columns
 
     def smoothed(self, estimates: Matrix) -> Columns:
-        return {"t": estimates[:, summary.TIME].tolist(), **self._columns(estimates)}
+        return {"t": estimates[:, summary.TIME], **self._columns(estimates)}
 
     def arrays(self, estimates: Matrix) -> dict[str, NDArray[np.float64]]:
         """Those of `mean`, `cov`, `r95`, `probs` and `ess` that the model has, each with a row an estimate."""
@@ -83,8 +76,7 @@ class Describer:
     def _columns(self, estimates: Matrix) -> Columns:
         names = {"mean": self.mean_names, "probs": self._named.labels}
         return {
-            key: _maps(names[key], array) if key in names else array.tolist()
-            for key, array in self.arrays(estimates).items()
+            key: _maps(names[key], array) if key in names else array for key, array in self.arrays(estimates).items()
         }
 
     def _next_observations(self, probs: Matrix) -> Columns:
@@ -105,9 +97,5 @@ class Describer:
         return columns
 
 
-def rows(columns: Columns) -> list[dict[str, Any]]:
-    return [dict(zip(columns, row, strict=False)) for row in zip(*columns.values(), strict=True)]
-
-
-def _maps(names: Sequence[str], numbers: Matrix) -> list[dict[str, float]]:
-    return [dict(zip(names, row, strict=False)) for row in numbers.tolist()]
+def _maps(names: Sequence[str], numbers: Matrix) -> Columns:
+    return dict(zip(names, numbers.T, strict=False))

@@ -9,6 +9,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import platformdirs
 
 from tracker.errors import TrackerError
@@ -62,6 +63,17 @@ class Directory:
                 os.fsync(file.fileno())
             self.sync()
         return known
+
+    def subscriptions(self) -> list[str]:
+        """Those that the broker's session may hold, if a feed has ever added any."""
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode((self.path / "subscriptions").read_bytes(), type=list[str])
+        return []
+
+    def note_subscriptions(self, topics: list[str]) -> None:
+        """If there is room. One that is forgotten only brings messages that are passed over."""
+        with suppress(OSError):
+            (self.path / "subscriptions").write_bytes(msgspec.json.encode(topics))
 
     def sync(self) -> None:
         descriptor = os.open(self.path, os.O_RDONLY)

@@ -31,7 +31,7 @@ class State:
             for number, (topic, payload, retained, _) in enumerate(turn.deliveries):
                 # A retained message may be of any age, so its arrival says nothing of its time.
                 arrival = None if retained else turn.now + number * APART
-                pipeline.receive(topic, payload, pipeline.topics.id_in(topic), arrival)
+                pipeline.deliver(topic, payload, arrival)
             while pipeline.unabsorbed:
                 refusals += pipeline.advance(turn.now)
             if not turn.deliveries:
@@ -40,7 +40,7 @@ class State:
             # It is in the journal, and would end every restart the same way.
             log.exception("an internal fault cost up to %d messages", len(turn.deliveries))
             self._incidents["fault"] += 1
-            pipeline.discard_input()
+            pipeline.inbox.clear()
         self.work += time.process_time() - began
         return refusals
 

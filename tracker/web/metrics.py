@@ -37,6 +37,7 @@ class _Figures(Collector):
                 "How long the journal has gone uncut.",
                 time.monotonic() - store.checkpointed_at,
             ),
+            "clock_offset_seconds": ("How far recent stamps are behind their arrival.", pipeline.clock_offset.seconds),
             "model_version": ("Of the running parameters.", pipeline.tracking.parameters.version),
         }
         for name, (text, value) in gauges.items():

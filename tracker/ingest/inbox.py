@@ -1,0 +1,118 @@
+"""Messages and tables in; runs of mapped rows out, in the order that they came. It needs no engine."""
+
+from collections import deque
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracker.config.feed import Feed
+from tracker.errors import ConfigError, ObservationError
+from tracker.ingest.files import Letter
+from tracker.ingest.mapping import Mapped, Mapping
+from tracker.ingest.messages import decode, split, split_foreign
+from tracker.ingest.rows import Envelope, Records, Rows, Table
+from tracker.topics import Topics
+
+
+class Passed(NamedTuple):
+    """A message or a row that gave nothing to map."""
+
+    outcome: str
+    reason: str
+    source: str
+
+
+class Inbox:
+    def __init__(
+        self, topics: Topics, feed: Feed | None, values: Sequence[str], symbolic: Collection[str] = ()
+    ) -> None:
+        feed = feed or Feed()
+        self._topics, self._values = topics, values
+        self.mapping = Mapping(feed, values, symbolic)
+        if not any(self.mapping.values.values()):
+            raise ConfigError(f"feed.values: expected at least one of the model's, {', '.join(values)}")
+        self._standard = Mapping(Feed(unknown=feed.unknown), values, symbolic)
+        self._own = self._standard if feed.is_foreign else self.mapping
+        self._runs: deque[tuple[Mapping, Rows]] = deque()
+        self._waiting, self._passed = 0, list[Passed]()
+
+    def __len__(self) -> int:
+        return self._waiting + len(self._passed)
+
+    def add_message(self, payload: bytes, envelope: Envelope) -> None:
+        """One with no topic is a file's line, and is the feed's."""
+        mapping, topic = self.mapping, envelope.topic
+        if topic is not None and self._topics.holds_observations(topic):
+            mapping, envelope = self._own, envelope._replace(id=self._topics.id_in(topic))
+        elif topic is not None:
+            if mapping.feed.topics and not self._topics.is_feed(topic):
+                return self._pass_over("ignored", "its topic is not among feed.topics", envelope.source)
+            if not payload:
+                return self._pass_over("ignored", "it only clears a retained message", envelope.source)
+            envelope = envelope._replace(id=topic)
+        try:
+            message = decode(payload, lenient=mapping.feed.is_foreign)
+            records = self._split(mapping.feed, message, envelope)
+        except ObservationError as error:
+            return self._pass_over("unreadable", str(error), envelope.source)
+        for record in records:
+            if isinstance(record, dict):
+                self._open_run(mapping).add(record, envelope, message if mapping.feed.each else record)
+                self._waiting += 1
+            else:
+                reason = f"an observation must be a map, got {type(record).__name__}"
+                self._pass_over("unreadable", reason, envelope.source)
+        return None
+
+    def add(self, item: Table | Letter | Passed) -> None:
+        if isinstance(item, Letter):
+            self.add_message(item.payload, item.envelope)
+        elif isinstance(item, Passed):
+            self._passed.append(item)
+        elif len(item):
+            self._runs.append((self.mapping_for(item), item))
+            self._waiting += len(item)
+
+    def as_sent(self, observation: dict[str, Any]) -> dict[str, Any]:
+        """What to publish on `obs` for a tracker with this feed to read it as this observation."""
+        feed, sent = self._own.feed, dict(observation)
+        sent["t"] -= feed.time_offset
+        for name in sent.keys() & {"t", "at", *self._values}:
+            if (factor := feed.factor(name)) != 1:
+                sent[name] = np.divide(sent[name], factor).tolist()
+        return sent
+
+    def mapping_for(self, table: Table) -> Mapping:
+        return self._standard if table.header.standard else self.mapping
+
+    def _pass_over(self, outcome: str, reason: str, source: str) -> None:
+        self._passed.append(Passed(outcome, reason, source))
+
+    def take_passed(self) -> list[Passed]:
+        passed, self._passed = self._passed, []
+        return passed
+
+    def take(self, most: int) -> tuple[Mapped, Rows]:
+        mapping, rows = self._runs.popleft() if self._runs else (self._own, Records())
+        if len(rows) > most:
+            self._runs.appendleft((mapping, rows[most:]))
+            rows = rows[:most]
+        self._waiting -= len(rows)
+        return mapping.apply(rows), rows
+
+    def clear(self) -> None:
+        self._runs.clear()
+        self._waiting, self._passed = 0, []
+
+    def _split(self, feed: Feed, message: Any, envelope: Envelope) -> list[Any]:
+        if not feed.is_foreign:
+            return split(message, self._values)
+        if not (records := split_foreign(message, feed.each, optional=bool(feed.only))):
+            self._pass_over("ignored", "it lists no targets", envelope.source)
+        return records
+
+    def _open_run(self, mapping: Mapping) -> Records:
+        if not (self._runs and self._runs[-1][0] is mapping and isinstance(records := self._runs[-1][1], Records)):
+            self._runs.append((mapping, records := Records()))
+        return records
