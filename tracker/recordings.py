@@ -1,6 +1,5 @@
 """The pipeline over files: `replay` and `smooth`."""
 
-import gc
 import itertools
 import logging
 import sys
@@ -24,7 +23,7 @@ from tracker.tracking import Tracking
 
 log = logging.getLogger(__name__)
 
-_LINES_AT_ONCE = 512
+_LINES_AT_ONCE = 1024
 """Small parts stay in the processor's cache."""
 
 
@@ -35,8 +34,6 @@ def replay(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "
         _writer(pipeline, out, format),
         Sources(pipeline.inbox, paths, bar=out is not sys.stdout.buffer or not out.isatty()),
     )
-    # The compiler's hundreds of thousands of objects would make each full collection a pause.
-    gc.freeze()
     in_order = _advance_sorted if config.feed and config.feed.sort else _advance
     for refusals in in_order(pipeline, sources):
         _show(sources, refusals)

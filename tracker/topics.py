@@ -24,7 +24,7 @@ def escape(id: str) -> str:
     return _UNSAFE.sub(lambda run: "%" + run[0].encode().hex("%").upper(), id)
 
 
-def _covers(wide: str, narrow: str) -> bool:
+def covers(wide: str, narrow: str) -> bool:
     """Whether all that one filter matches is matched by another."""
     matcher = MQTTMatcher()
     matcher[wide] = True
@@ -44,7 +44,7 @@ class Topics:
             self._feed[each] = each
         filters = list(dict.fromkeys([self.observations + "/#", *feed]))
         # A broker may deliver a message once for each subscription that it matches.
-        self.inputs = [each for each in filters if not any(_covers(other, each) for other in filters if other != each)]
+        self.inputs = [each for each in filters if not any(covers(other, each) for other in filters if other != each)]
         self.all_posteriors = root + "posterior/+"
 
     def posterior(self, id: str) -> str:

@@ -1,5 +1,6 @@
 """The command line, and the one place where an error becomes a line on stderr."""
 
+import gc
 import logging
 import math
 import sys
@@ -177,6 +178,8 @@ def replay(
     else:
         from tracker import recordings
 
+        # Rows live for one batch and form no cycles, so looking through them costs a tenth of the time for nothing.
+        gc.set_threshold(100_000)
         recordings.replay(loaded, files, *_open_output([config, *files], **where))
 
 

@@ -52,13 +52,13 @@ class Inbox:
                 return self._pass_over("ignored", "it only clears a retained message", envelope.source)
             envelope = envelope._replace(id=topic)
         try:
-            message = decode(payload, lenient=mapping.feed.is_foreign)
-            records = self._split(mapping.feed, message, envelope)
+            message = decode(payload, lenient=mapping.foreign)
+            records = self._split(mapping, message, envelope)
         except ObservationError as error:
             return self._pass_over("unreadable", str(error), envelope.source)
         for record in records:
             if isinstance(record, dict):
-                self._open_run(mapping).add(record, envelope, message if mapping.feed.each else record)
+                self._open_run(mapping).add(record, envelope, message)
                 self._waiting += 1
             else:
                 reason = f"an observation must be a map, got {type(record).__name__}"
@@ -105,10 +105,10 @@ class Inbox:
         self._runs.clear()
         self._waiting, self._passed = 0, []
 
-    def _split(self, feed: Feed, message: Any, envelope: Envelope) -> list[Any]:
-        if not feed.is_foreign:
+    def _split(self, mapping: Mapping, message: Any, envelope: Envelope) -> list[Any]:
+        if not mapping.foreign:
             return split(message, self._values)
-        if not (records := split_foreign(message, feed.each, optional=bool(feed.only))):
+        if not (records := split_foreign(message, mapping.feed.each, optional=bool(mapping.feed.only))):
             self._pass_over("ignored", "it lists no targets", envelope.source)
         return records
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
@@ -14,7 +15,7 @@ from pydantic_core import from_json
 from tracker.config.feed import Feed
 from tracker.ingest.fields import NO_TIME, copy_plain, read_at, read_number
 from tracker.ingest.rows import Rows, Table
-from tracker.ingest.spellings import read_label, read_spelled
+from tracker.ingest.spellings import are_plain_labels, read_label, read_spelled
 from tracker.ingest.times import Times
 
 Numbers = NDArray[np.float64]
@@ -66,7 +67,7 @@ class Mapping:
     """`values` are the model's, and `symbolic` those of them that are words."""
 
     def __init__(self, feed: Feed, values: Sequence[str], symbolic: Collection[str] = ()) -> None:
-        self.feed, self._symbolic, self._foreign = feed, symbolic, feed.is_foreign
+        self.feed, self._symbolic, self.foreign = feed, symbolic, feed.is_foreign
         self.values = {name: feed.values.get(name.lower(), []) if feed.values else [name] for name in values}
         """The fields of each, of which the first that is present counts."""
         self.id = ["id"] if feed.id is None else feed.id
@@ -109,7 +110,7 @@ class Mapping:
 
     def _is_spelled(self, rows: Rows) -> bool:
         """Whether numbers may come as text. The tracker's own messages are held to their types."""
-        return self._foreign or isinstance(rows, Table)
+        return self.foreign or isinstance(rows, Table)
 
     def _filter(self, rows: Rows, mapped: Mapped) -> None:
         for name, codes in self._only.items():
@@ -123,7 +124,7 @@ class Mapping:
 
     def _ids(self, rows: Rows, mapped: Mapped) -> list[Any]:
         ids = self._labels(rows, mapped, self.id, "bad_id")
-        if ids is not None and (None not in ids or isinstance(rows, Table)):
+        if ids is not None and (isinstance(rows, Table) or None not in ids):
             return ids
         ids = ids or [None] * len(rows)
         for row in (row for row, id in enumerate(ids) if id is None):
@@ -139,7 +140,7 @@ class Mapping:
         if not parts or len(parts) < len(fields):
             return None
         if isinstance(rows, Table):
-            parts = [mapped.each(lambda cell: (cell and read_label(cell)) or None, part, outcome) for part in parts]
+            parts = [part if are_plain_labels(part) else mapped.each(read_label, part, outcome) for part in parts]
         return _joined(parts, "/")
 
     def _stamps(self, rows: Rows, mapped: Mapped) -> Numbers:
@@ -231,9 +232,9 @@ def _copy(out: Numbers, column: list[Any], rows: Rows, decimal: str | None) -> b
     """Copy a column in one call if all of it is plain numbers, as nearly always."""
     if not isinstance(rows, Table):
         return copy_plain(out, column)
-    with suppress(ValueError):
+    with suppress(msgspec.ValidationError):
         if decimal != ",":
-            out[:] = column
+            out[:] = np.fromiter(msgspec.convert(column, list[float], strict=False), float, len(out))
             return not np.isinf(out).any()
     return False
 

@@ -48,15 +48,15 @@ class Records:
 
     def column(self, name: str) -> list[Any] | None:
         """None if no row has it."""
-        if level := _TOPIC.fullmatch(name):
+        if name.isidentifier() and name != "topic":
+            column = [each.get(name) for each in self.maps]
+        elif level := _TOPIC.fullmatch(name):
             topics = (
                 envelope.topic or each.get("topic") for each, envelope in zip(self.maps, self.envelopes, strict=True)
             )
             column = [_level(topic, level[1]) for topic in topics]
         elif name.startswith(_ENCLOSING):
             column = [look_up(each, name.removeprefix(_ENCLOSING)) for each in self.enclosing]
-        elif _steps(name) == (name,):
-            column = [each.get(name) for each in self.maps]
         else:
             column = [look_up(each, name) for each in self.maps]
         return column if column.count(None) < len(column) else None

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from typing import cast
 
 _NO_VALUE = {"", "-", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "\\n"}
 _GROUPED = {
@@ -11,11 +11,13 @@ _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([.'\s]\d{3})+(,\d*)?"),
 }
 _WITH_MARK = re.compile(r"[-+]?[\d.,'\s]*([.,])\d+([eE][-+]?\d+)?")
+_PLAIN = re.compile(r"-?\d{1,99}(\.\d*)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _PART = r"(\d+(?:[.,]\d+)?)\s*"
 _DEGREES = re.compile(
     rf"""([-NSEW]?)\s*{_PART}(?:°\s*(?:{_PART}['\u2032]\s*(?:{_PART}(?:"|\u2033|'')\s*)?)?)?([NSEW]?)"""
 )
+_NOT_UTF_8, _ROUNDED, _WHOLE = map(re.compile, (r"[\udc80-\udcff]", r"\d[.,]\d+E\+\d+", r"\d+[.,]0"))
 _HEMISPHERES = {"lat": "NS", "lon": "EW"}
 _LONGEST_NUMBER = 400
 
@@ -43,6 +45,8 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 def read_spelled(name: str, text: str, decimal: str | None) -> float:
     """NaN for a cell that says there is no value. With no `decimal` mark, one that depends on it is refused."""
+    if decimal != "," and _PLAIN.fullmatch(text):
+        return float(text)
     if is_blank(text):
         return math.nan
     plain = _plain(text)
@@ -77,14 +81,20 @@ def _read_degrees(name: str, text: str) -> float:
     return (degrees + minutes / 60 + seconds / 3600) * (-1 if side in ("-", "S", "W") else 1)
 
 
-@lru_cache(maxsize=4096)
-def read_label(text: str) -> str | None:
+def are_plain_labels(cells: list[str | None]) -> bool:
+    """Whether `read_label` would leave them all as they are."""
+    if not all(cells):
+        return False
+    text = "".join(cast(list[str], cells))
+    return text.isascii() and not any(mark in text for mark in " \t.,")
+
+
+def read_label(text: str | None) -> str | None:
     """An id or a sensor's name in a cell. One that went through a column of floats is the integer that it was."""
-    text = text.strip()
-    if text.isalnum():
-        return text
-    if re.search("[\udc80-\udcff]", text):
+    if not (text := text and text.strip()):
+        return None
+    if _NOT_UTF_8.search(text):
         raise ValueError(f"{text!r:.40} is not UTF-8; save the file as UTF-8")
-    if re.fullmatch(r"\d[.,]\d+E\+\d+", text):
+    if _ROUNDED.fullmatch(text):
         raise ValueError(f"{text:.40} was rounded by a spreadsheet, and may stand for several; save the column as text")
-    return (text.replace(",", ".").partition(".")[0] if re.fullmatch(r"\d+[.,]0", text) else text) or None
+    return text[:-2] if _WHOLE.fullmatch(text) else text

@@ -1,6 +1,6 @@
 """The two formats of outgoing messages."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import msgpack
@@ -24,52 +24,64 @@ def encode_each(columns: Columns, format: str) -> list[bytes]:
 
 def columns_as_json(columns: Columns) -> bytes:
     """A line for each message. Numbers go from arrays to text a column at a time, and are never Python objects."""
-    if not (count := length(columns)):
-        return b""
-    line: list[bytes | list[bytes]] = []
-    for piece in *_pieces(columns, count), b"\n":
-        if line and isinstance(piece, bytes) and isinstance(line[-1], bytes):
-            line[-1] += piece
-        else:
-            line.append(piece)
-    parts: list[Any] = line * count
-    for place, piece in enumerate(line):
-        if isinstance(piece, list):
-            parts[place :: len(line)] = piece
-    return b"".join(parts)
+    return _Template(length(columns)).fill(columns, b"")
 
 
-def _pieces(column: Any, count: int) -> Iterator[bytes | list[bytes]]:
-    """In order: text that all messages share, and lists with each one's own."""
-    match column:
-        case np.ndarray():
-            yield from _numbers(column)
-        case Same(value):
-            yield _JSON.encode(value)
-        case tuple():
+class _Template:
+    """One line: the text that all messages share, and between its pieces, lists with each message's own."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._shared = count, [b""]
+        self._own: list[list[bytes]] = []
+        self._written: dict[tuple[str, bytes], list[bytes]] = {}
+
+    def fill(self, column: Any, before: bytes) -> bytes:
+        self._shared[-1] += before
+        self._add(column)
+        self._shared[-1] += b"\n"
+        parts = [each for text in self._shared for each in (text, b"")][:-1] * self._count
+        for place, texts in enumerate(self._own):
+            parts[2 * place + 1 :: 2 * len(self._own) + 1] = texts
+        return b"".join(parts)
+
+    def _add(self, column: Any) -> None:
+        if isinstance(column, np.ndarray):
+            self._add_numbers(column)
+        elif isinstance(column, dict):
+            self._add_map(column)
+        elif isinstance(column, tuple):
             for index, each in enumerate(column):
-                yield b"," if index else b"["
-                yield from _pieces(each, count)
-            yield b"]"
-        case dict():
-            for index, (key, each) in enumerate(column.items()):
-                label = (b"," if index else b"{") + _JSON.encode(key) + b":"
-                if not isinstance(each, Sometimes):
-                    yield label
-                    yield from _pieces(each, count)
-                elif each.present.any():
-                    own = [
-                        [piece] * count if isinstance(piece, bytes) else piece for piece in _pieces(each.column, count)
-                    ]
-                    yield [label + b"".join(row) if has else b"" for has, *row in zip(each.present, *own, strict=True)]
-            yield b"}"
-        case _:
-            yield list(map(_JSON.encode, column))
+                self._shared[-1] += b"," if index else b"["
+                self._add(each)
+            self._shared[-1] += b"]"
+        elif isinstance(column, Same):
+            self._shared[-1] += _JSON.encode(column.value)
+        else:
+            self._add_own(list(map(_JSON.encode, column)))
 
+    def _add_map(self, columns: Columns) -> None:
+        for index, (key, column) in enumerate(columns.items()):
+            label = (b",%b:" if index else b"{%b:") % _JSON.encode(key)
+            if isinstance(column, Sometimes):
+                texts = _Template(self._count).fill(column.column, label).splitlines()
+                self._add_own([text * has for text, has in zip(texts, column.present.tolist(), strict=True)])
+            else:
+                self._shared[-1] += label
+                self._add(column)
+        self._shared[-1] += b"}"
 
-def _numbers(array: NDArray[Any]) -> Iterator[bytes | list[bytes]]:
-    depth = array.ndim - 1
-    text = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
-    yield b"[" * depth
-    yield text[depth + 1 : -depth - 1].split(b"]" * depth + b"," + b"[" * depth)
-    yield b"]" * depth
+    def _add_numbers(self, array: NDArray[Any]) -> None:
+        """Covariances are symmetric and often sparse, so many entries are one number throughout, or repeat another."""
+        if (raw := array.tobytes()) == raw[: len(raw) // self._count] * self._count:
+            self._shared[-1] += orjson.dumps(array[0].tolist())
+        elif array.ndim > 1:
+            self._add(tuple(array.swapaxes(0, 1)))
+        else:
+            if (key := (array.dtype.kind, raw)) not in self._written:
+                text = orjson.dumps(np.frombuffer(raw, array.dtype), option=orjson.OPT_SERIALIZE_NUMPY)
+                self._written[key] = text[1:-1].split(b",")
+            self._add_own(self._written[key])
+
+    def _add_own(self, texts: list[bytes]) -> None:
+        self._own.append(texts)
+        self._shared.append(b"")

@@ -1,0 +1,1 @@
+"""From a sample of someone's data to a config for it."""

@@ -1,0 +1,118 @@
+"""The first rows of a file or a topic, with their columns as numbers or as labels."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker.config.feed import Feed
+from tracker.errors import ObservationError
+from tracker.guessing.vocabulary import likeness
+from tracker.ingest.files import Item, Letter
+from tracker.ingest.mapping import Mapping, Numbers
+from tracker.ingest.messages import decode, split, split_foreign
+from tracker.ingest.rows import Records, Rows, Table
+from tracker.ingest.spellings import is_blank
+
+_MOST_ROWS, _MOST_CELLS, MOST_MESSAGES, _MOST_NAMES = 50_000, 2_000_000, 5000, 300
+
+
+class Sample:
+    def __init__(self, items: Iterable[Item]) -> None:
+        self.letters: list[Letter] = []
+        self.each = ""
+        """The field that lists a message's targets."""
+        self.complaint = ""
+        """About the first part that could not be read."""
+        table: Table | None = None
+        for item in items:
+            if isinstance(item, Letter):
+                self.letters.append(item)
+            elif isinstance(item, Table):
+                table = Table(item.header, table.cells + item.cells, table.lines + item.lines) if table else item
+            else:
+                self.complaint = self.complaint or f"line {item.line}: {item.reason}"
+            wide = len(table.header.names) if table else 1
+            if len(self.letters) >= MOST_MESSAGES or len(table or ()) >= min(_MOST_ROWS, _MOST_CELLS // wide):
+                break
+        self.rows: Rows = self._records() if table is None else table
+        self.topics = list(dict.fromkeys(each.envelope.topic for each in self.letters if each.envelope.topic))
+        self._numbers: dict[tuple[str, str], Numbers] = {}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """With the levels in which the topics differ, the last first, and then the topic itself."""
+        levels = list(zip(*(topic.split("/") for topic in self.topics), strict=False))
+        varying = [f"topic[{index}]" for index in reversed(range(len(levels))) if len({*levels[index]}) > 1]
+        counts = Counter(self.rows.names())
+        return [
+            *[name for name in counts if counts[name] == 1][:_MOST_NAMES],
+            *varying,
+            *["topic"] * (len(varying) > 1),
+        ]
+
+    @property
+    def has_arrivals(self) -> bool:
+        return any(each.capture and each.capture.received for each in self.letters)
+
+    def cells(self, name: str) -> list[Any]:
+        """With None for what is absent."""
+        column = self.rows.column(name) or [None] * len(self.rows)
+        return [None if isinstance(cell, dict | list) or is_blank(str(cell)) else cell for cell in column]
+
+    def numbers(self, name: str, role: str = "value") -> Numbers:
+        """NaN where there is none."""
+        if (name, role) not in self._numbers:
+            mapping = Mapping(Feed(values={role: [name]}, id=[], t=[]), [role])
+            self._numbers[name, role] = mapping.apply(self.rows).columns[role]
+        return self._numbers[name, role]
+
+    def is_numeric(self, name: str, role: str = "value") -> bool:
+        present = sum(cell is not None for cell in self.cells(name))
+        return bool(np.isfinite(self.numbers(name, role)).sum() > present / 2)
+
+    def labels(self, fields: list[str]) -> NDArray[np.int64]:
+        """A number for each distinct content of these fields, and -1 where one is absent."""
+        if not fields:
+            return np.zeros(len(self.rows), np.int64)
+        seen: dict[tuple[Any, ...], int] = {}
+        rows = zip(*map(self.cells, fields), strict=True)
+        return np.array([-1 if None in row else seen.setdefault(row, len(seen)) for row in rows], np.int64)
+
+    def _records(self) -> Records:
+        messages, records = [], Records()
+        for letter in self.letters:
+            try:
+                messages.append((decode(letter.payload, lenient=True), letter.envelope))
+            except ObservationError as error:
+                self.complaint = self.complaint or f"{letter.envelope.source}: {error}"
+        lists = Counter(path for message, _ in messages for path in _lists_in(message, ""))
+        self.each = next((path for path, count in lists.most_common(1) if count > len(messages) / 2), "")
+        for message, envelope in messages:
+            with suppress(ObservationError):
+                listed = split_foreign(message, self.each, optional=True) if self.each else _split_own(message)
+                for record in itertools.islice(listed, max(_MOST_ROWS - len(records), 0)):
+                    if isinstance(record, dict):
+                        records.add(record, envelope, message if self.each else record)
+        return records
+
+
+def _split_own(message: Any) -> list[Any]:
+    return split(message, list(message) if isinstance(message, dict) else ())
+
+
+def _lists_in(message: Any, path: str) -> Iterator[str]:
+    """Of maps that hold a position or a reading, one of which may show only after some that do not."""
+    if isinstance(message, dict) and path.count(".") < 3:
+        for key, value in message.items():
+            yield from _lists_in(value, f"{path}.{key}" if path else str(key))
+    elif path and isinstance(message, list):
+        maps = [each for each in message[:20] if isinstance(each, dict)]
+        names = Records(maps, [], maps).names()[:_MOST_NAMES]
+        if any(likeness(name, role) for name in names for role in ("lat", "x", "range", "rssi")):
+            yield path
