@@ -1,15 +1,20 @@
+import logging
 import os
+import re
 import shutil
 import socket
 import subprocess
 import time
+from typing import NamedTuple
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import settings
 
-from tests.support import ROOT, free_port
+from tests.support import ROOT, free_port, strict_json
 from tracker.bus.address import Address
 from tracker.bus.embedded import embedded_broker
+from tracker.cli.main import trackerd
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -80,3 +85,31 @@ def recordings():
     if not path.is_dir():
         skip_outside_ci(f"needs the recordings in {path}")
     return path
+
+
+class Ran(NamedTuple):
+    out: str
+    log: str
+
+    @property
+    def lines(self):
+        return [strict_json(line) for line in self.out.splitlines()]
+
+    @property
+    def counts(self):
+        return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", self.log.splitlines()[-1])}
+
+
+@pytest.fixture
+def command(caplog):
+    """Runs `trackerd` in this process, which is quicker. Its errors are raised."""
+    caplog.set_level(logging.INFO, "tracker")
+
+    def run(*arguments, stdin=None):
+        caplog.clear()
+        result = CliRunner().invoke(
+            trackerd, list(map(str, arguments)), stdin, catch_exceptions=False, standalone_mode=False
+        )
+        return Ran(result.stdout, "\n".join(caplog.messages))
+
+    return run

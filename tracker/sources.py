@@ -30,6 +30,7 @@ class Sources:
         self._wanted = set(map(folded, inbox.mapping.wanted))
         self._found: list[str] = []
         self._shown = Counter[str]()
+        self._first_cause = ""
 
     def items(self) -> Iterator[Table | Letter | Passed]:
         """One file that cannot be read does not stop the others."""
@@ -56,11 +57,13 @@ class Sources:
 
     def show(self, outcome: str, reason: str, source: str) -> None:
         self._shown[outcome] += 1
+        self._first_cause = self._first_cause or f"; {source}: {reason}"
         if self._shown[outcome] <= _REFUSALS_SHOWN and outcome not in ("duplicate", "ignored"):
             log.warning("%s: %s", source, reason)
 
     def nothing_usable(self, counts: str) -> TrackerError:
-        return TrackerError(f"no usable observation ({counts}); {_contrast(self._found, self._inbox.mapping.wanted)}")
+        contrast = _contrast(self._found, self._inbox.mapping.wanted)
+        return TrackerError(f"no usable observation ({counts}){self._first_cause}; {contrast}")
 
     def _items_of(self, recording: Recording) -> Iterator[Table | Letter | Passed]:
         looked_over = False
@@ -104,7 +107,7 @@ def _fields_in(payload: bytes) -> list[str]:
 
 
 def _contrast(found: list[str], wanted: list[str]) -> str:
-    advice = "; `trackerd init` proposes a [feed]" * bool(found and {*wanted} - {*found})
+    advice = "; `trackerd init` proposes a [feed]" * bool(found and {*map(folded, wanted)} - {*map(folded, found)})
     return f"found {', '.join(found) or 'no columns or fields':.400}; wanted {', '.join(wanted):.400}{advice}"
 
 

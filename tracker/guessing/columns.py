@@ -59,7 +59,11 @@ class Guesser:
         """Chooses the model, but for the height. Returns nothing for ranges and signal strengths."""
         sample, proposal, told = self._sample, self._proposal, self._told
         flat = "lat" not in told and ({"x", "range", "rssi"} & told.keys() or proposal.model in ("flat", "uwb", "ble"))
-        if not flat and (lat := self._find("lat")) and (lon := self._find("lon")):
+        lat, lon = self._find("lat"), self._find("lon")
+        if not (flat or lat or lon or self._find("x")) and (pair := sample.pair()):
+            lat, lon = pair
+            proposal.notes.append(f"If {lat} is the longitude, pass --field 'lon={lat}' --field 'lat={lon}'.")
+        if not flat and lat and lon:
             north, east = self._take("lat", lat), self._take("lon", lon)
             if np.nanmedian(abs(north)) > 90 or np.nanmedian(abs(east)) > 360:
                 raise TrackerError(
@@ -86,6 +90,13 @@ class Guesser:
             self._guess_readings(distance, rssi, place)
             return None
         if not (x and y):
+            for name in sample.names:
+                if any(
+                    vocabulary.likeness(name, role) and not sample.is_numeric(name, role) for role in ("lat", "lon")
+                ):
+                    raise TrackerError(
+                        f"expected degrees in {name}, got {next(filter(None, sample.cells(name)), '')!r:.40}"
+                    )
             raise TrackerError(
                 f"found no position among {', '.join(sample.names):.400}; wanted lat and lon, x and y, range or rssi:"
                 " name them as in --field lat=FIELD"

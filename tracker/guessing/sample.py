@@ -1,6 +1,7 @@
 """The first rows of a file or a topic, with their columns as numbers or as labels."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -20,6 +21,8 @@ from tracker.ingest.rows import Records, Rows, Table
 from tracker.ingest.spellings import is_blank
 
 _MOST_ROWS, _MOST_CELLS, MOST_MESSAGES, _MOST_NAMES = 50_000, 2_000_000, 5000, 300
+_LONGEST_NAME = 200
+_PAIR = re.compile(r"(POINT ?Z? ?)?[(\[]?-?\d{1,3}\.\d+[ ,;]+-?\d{1,3}\.\d+( -?[\d.]+)?[)\]]?", re.IGNORECASE)
 
 
 class Sample:
@@ -51,10 +54,17 @@ class Sample:
         varying = [f"topic[{index}]" for index in reversed(range(len(levels))) if len({*levels[index]}) > 1]
         counts = Counter(self.rows.names())
         return [
-            *[name for name in counts if counts[name] == 1][:_MOST_NAMES],
+            *[name for name in counts if counts[name] == 1 and len(name) < _LONGEST_NAME][:_MOST_NAMES],
             *varying,
             *["topic"] * (len(varying) > 1),
         ]
+
+    def pair(self) -> tuple[str, str] | None:
+        """The latitude and longitude within one field. Well-known text has the longitude first, and people the other."""
+        for name in self.names:
+            if found := _PAIR.fullmatch(str(next(filter(None, self.cells(name)), "")).strip()):
+                return (f"{name}[1]", f"{name}[0]") if found[1] else (f"{name}[0]", f"{name}[1]")
+        return None
 
     @property
     def has_arrivals(self) -> bool:

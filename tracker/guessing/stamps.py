@@ -18,6 +18,7 @@ from tracker.ingest.times import CLOCK, DAY_AND_MONTH, Times, date_order_of
 _TRIED = 50
 _EARLIEST, _LATEST = 3e8, 5e9
 """Epoch seconds, from 1979 to 2128."""
+_SPREADSHEET_EPOCH = -25_569 * 86_400
 _COMPACT = re.compile(r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d")
 _ZONED = re.compile(r":\d\d([.,]\d+)?\s*(Z|UTC|GMT|[-+]\d\d)", re.IGNORECASE)
 _ORDERS = "day-first", "month-first"
@@ -30,6 +31,7 @@ class Kind(IntEnum):
     COUNT = 1
     CLOCK = 2
     DATE = 3
+    UNNAMED = 4
 
 
 class _Candidate(NamedTuple):
@@ -90,7 +92,11 @@ def _kind_of(sample: Sample, name: str) -> Kind | None:
         return kind if kind == Kind.DATE or likeness(name, "t") or len({*tried}) > len(tried) / 4 else None
     if likeness(name, "t") and sample.is_numeric(name):
         return Kind.MOMENT if _epoch_unit(sample.numbers(name)) or _COMPACT.fullmatch(tried[-1]) else Kind.COUNT
-    return None
+    return (
+        Kind.UNNAMED
+        if name.startswith("column ") and sample.is_numeric(name) and _epoch_unit(sample.numbers(name))
+        else None
+    )
 
 
 def _most(flags: Any) -> bool:
@@ -114,7 +120,12 @@ def _epoch_unit(numbers: Numbers) -> str | None:
 def _settle_unit(sample: Sample, proposal: Proposal, name: str) -> str:
     if "units.t" in proposal.feed:
         return ""
-    epoch = _epoch_unit(sample.numbers(name))
+    epoch, steps = _epoch_unit(numbers := sample.numbers(name)), np.diff(np.unique(numbers[np.isfinite(numbers)]))
+    # As seconds, such steps would be more than 200 fixes a second.
+    if not unit_in(name, "t") and len(steps) and 30_000 < np.nanmedian(numbers) < 70_000 and np.median(steps) < 0.005:
+        proposal.set("units.t", "d", "a spreadsheet's days; otherwise pass --unit t=s")
+        proposal.set("time_offset", _SPREADSHEET_EPOCH, "which count from 30 December 1899")
+        return "it names no zone, so UTC is assumed"
     if (unit := epoch or unit_in(name, "t") or "s") != "s":
         proposal.set("units.t", unit, "by the size of the stamps" if epoch else "as its name says")
     if epoch or unit_in(name, "t"):

@@ -54,7 +54,8 @@ def split_document(blocks: Iterable[str]) -> Iterator[tuple[int, str] | Skipped]
                     else getattr(error, "msg", error)
                 )
                 before = text[text.rfind("\n", 0, start) + 1 : start]
-                resume = None if before.strip() else re.compile(rf"\n{before}(?=\{{)")
+                following = rf"{before}(?=\{{)" if text[start] == "{" else r"[ \t]*(?=[{\[])"
+                resume = None if before.strip() else re.compile(rf"\n{following}")
                 yield Skipped(line, f"not valid JSON{'' if resume else ' from here on'}: {cause}")
                 if not resume:
                     return

@@ -58,13 +58,14 @@ class Recording:
 
     def _read_text(self, blocks: Iterator[str]) -> Iterator[Item]:
         head = next(blocks, "")
-        if "\0" in head[:1024] or head.startswith(("BZh9", "%PDF")):
+        if head.count("\0", 0, 1024) > 3 or head.startswith(("BZh9", "%PDF")):
             raise ObservationError("not UTF-8 text; expected CSV, JSON or GPX saved as UTF-8, plain or gzipped")
         blocks, lines = itertools.chain([head], blocks), head.split("\n")
         tried = list(itertools.islice(filter(str.strip, lines), _LINES_TRIED))
         if any(line.startswith(f'{{"{CAPTURE_KEY}"') for line in tried):
             return self._captures(read_capture, blocks)
         if any(_OBJECT.match(line) for line in tried[:3]):
+            tried = list(itertools.dropwhile(lambda line: not _OBJECT.match(line), tried))
             # Messages that name a target anywhere must all do so.
             id = None if re.search(r'(?i)"id"\s*:', head) else self.id
             return self._messages(split_document(blocks) if is_document(tried) else self._numbered(blocks), id)

@@ -87,6 +87,7 @@ class Mapping:
         """The fields for the id, the time and the values."""
         return [*self.id, *self.t, *(name for fields in self.values.values() for name in fields)]
 
+    @np.errstate(over="ignore", invalid="ignore")
     def apply(self, rows: Rows) -> Mapped:
         mapped, feed = Mapped(len(rows)), self.feed
         self._filter(rows, mapped)
@@ -162,8 +163,7 @@ class Mapping:
         if feed.age:
             # To the millisecond, so that a fix has the same stamp in each snapshot that repeats it.
             age = np.nan_to_num(self._numbers(rows, mapped, "age", feed.age)) * feed.factor("age")
-            with np.errstate(over="ignore"):
-                stamps = np.round(stamps - age, 3)
+            stamps = np.round(stamps - age, 3)
         return stamps
 
     def _value(self, rows: Rows, mapped: Mapped, name: str, fields: list[str]) -> Any:

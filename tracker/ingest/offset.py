@@ -5,6 +5,7 @@ from collections import deque
 
 import numpy as np
 
+from engine.screening import LARGEST_TIME
 from engine.structs import Vector
 
 _SAMPLES, _FEWEST, _APART = 16, 5, 0.25
@@ -19,7 +20,9 @@ class ClockOffset:
         self._reported = 0.0
 
     def note(self, now: float, stamps: Vector) -> None:
-        if len(stamps) and not math.isnan(now) and not (self._samples and 0 <= now - self._samples[-1][0] < _APART):
+        if math.isnan(now) or (self._samples and 0 <= now - self._samples[-1][0] < _APART):
+            return
+        if len(stamps := stamps[(stamps >= 0) & (stamps < LARGEST_TIME)]):
             self._samples.append((now, now - float(np.median(stamps))))
 
     @property

@@ -12,6 +12,8 @@ from tracker.ingest.spellings import folded
 
 _STEP = re.compile(r"\[(-?\d{1,9})\]|([^.[]+)")
 _TOPIC = re.compile(r"topic(?:\[(-?\d{1,9})\])?")
+_PART = re.compile(r"(.+)(\[\d\])")
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _ENCLOSING = "$."
 _DEEPEST_SHOWN, _LONGEST_SHOWN = 6, 4
 
@@ -114,6 +116,8 @@ class Table:
             return list(map(itemgetter(place), self.cells))
         if (level := _TOPIC.fullmatch(name)) and level[1] and (topics := self.column("topic")):
             return [_level(topic, level[1]) for topic in topics]
+        if (part := _PART.fullmatch(name)) and (cells := self.column(part[1])):
+            return [look_up(cell, part[2]) for cell in cells]
         return None
 
     def decimal(self, name: str) -> str | None:
@@ -127,11 +131,15 @@ Rows = Records | Table
 
 
 def look_up(message: Any, path: str) -> Any:
-    """Such as `position.coordinates[0]`. A key that holds the dots itself comes first."""
+    """Such as `position.coordinates[0]`. A key that holds the dots itself comes first.
+
+    An index into text, such as `POINT (24.9 60.1)`, counts its numbers.
+    """
     if isinstance(message, dict) and path in message:
         return message[path]
     for step in _steps(path):
         if isinstance(step, int):
+            message = _NUMBER.findall(message[:200]) if isinstance(message, str) else message
             message = message[step] if isinstance(message, list) and -len(message) <= step < len(message) else None
         else:
             message = message.get(step) if isinstance(message, dict) else None

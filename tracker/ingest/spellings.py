@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import cast
 
@@ -17,7 +18,9 @@ _PART = r"(\d+(?:[.,]\d+)?)\s*"
 _DEGREES = re.compile(
     rf"""([-NSEW]?)\s*{_PART}(?:°\s*(?:{_PART}['\u2032]\s*(?:{_PART}(?:"|\u2033|'')\s*)?)?)?([NSEW]?)"""
 )
-_NOT_UTF_8, _ROUNDED, _WHOLE = map(re.compile, (r"[\udc80-\udcff]", r"\d[.,]\d+E\+\d+", r"\d+[.,]0"))
+_NOT_UTF_8, _ROUNDED, _WHOLE = map(
+    re.compile, (r"[\udc80-\udcff]", r"\d[.,]\d+E\+\d+", r"(\d+)[.,]0|[1-9]\d{0,2}(?:[,\xa0\u202f]\d{3}){2,}")
+)
 _HEMISPHERES = {"lat": "NS", "lon": "EW"}
 _LONGEST_NUMBER = 400
 
@@ -67,7 +70,7 @@ def read_spelled(name: str, text: str, decimal: str | None) -> float:
 
 
 def _plain(text: str) -> str:
-    return text.strip().replace("\N{MINUS SIGN}", "-")
+    return unicodedata.normalize("NFKC", text).strip().replace("\N{MINUS SIGN}", "-")
 
 
 def _read_degrees(name: str, text: str) -> float:
@@ -90,11 +93,13 @@ def are_plain_labels(cells: list[str | None]) -> bool:
 
 
 def read_label(text: str | None) -> str | None:
-    """An id or a sensor's name in a cell. One that went through a column of floats is the integer that it was."""
+    """An id or a sensor's name in a cell. An integer that was formatted as an amount is that integer."""
     if not (text := text and text.strip()):
         return None
     if _NOT_UTF_8.search(text):
         raise ValueError(f"{text!r:.40} is not UTF-8; save the file as UTF-8")
     if _ROUNDED.fullmatch(text):
         raise ValueError(f"{text:.40} was rounded by a spreadsheet, and may stand for several; save the column as text")
-    return text[:-2] if _WHOLE.fullmatch(text) else text
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1] or re.sub(r"\D", "", text)
+    return unicodedata.normalize("NFC", text)

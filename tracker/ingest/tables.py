@@ -1,7 +1,6 @@
 """CSV and its relatives, as spreadsheets save them."""
 
 import csv
-import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -39,10 +38,12 @@ def find_layout(head: list[str], knows: Callable[[str], bool], file: str, id: st
         row = rows[number]
         return len(row) >= usual - 1, sum(map(knows, filter(None, row))), sum(map(bool, row))
 
-    # The header stands before the data, and has no more of its look than a title or a note does.
-    wordy = itertools.takewhile(lambda number: not _is_data(rows[number], usual), tried)
-    place = max(wordy, key=likeness, default=None)
-    if place is None or len(rows[place]) < usual - 1:
+    # Notes above the header may look like data, though hardly three in a row.
+    looks = "".join("d" if _is_data(rows[number], usual) else "w" for number in tried) + "ddd"
+    before_data = tried[: looks.index("d")]
+    named = [number for number in tried[: looks.index("ddd")] if likeness(number)[1] > 1]
+    place = max(named or before_data, key=likeness, default=None)
+    if place is None or (len(rows[place]) < usual - 1 and not named):
         place = next((number for number in tried if _is_data(rows[number], usual)), tried[0]) - 1
         names = [f"column {number}" for number in range(1, usual + 1)]
     else:

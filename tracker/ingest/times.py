@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from datetime import UTC, datetime, tzinfo
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -37,7 +38,7 @@ class Times:
         if not isinstance(given, str):
             return self.scaled(read_time(given))
         text = given.strip()
-        if self._spelled and _NUMBER.fullmatch(text) and not DAY_AND_MONTH.match(text):
+        if self._spelled and _NUMBER.fullmatch(unicodedata.normalize("NFKC", text)) and not DAY_AND_MONTH.match(text):
             return self.scaled(read_spelled("t", text, decimal))
         try:
             return self._seconds(datetime.fromisoformat(text))
