@@ -79,9 +79,7 @@ class Sources:
         mapping = self._inbox.mapping
         if isinstance(item, Table):
             mapping, self._found = self._inbox.mapping_for(item), item.names()
-            missing = [
-                name for name in mapping.wanted if item[:0].column(name) is None and not name.startswith("topic[")
-            ]
+            missing = [name for name in mapping.wanted if item[:0].column(name) is None]
             values = [name for fields in mapping.values.values() for name in fields]
             if {*mapping.t, *(mapping.feed.id or ())} & {*missing} or {*values} <= {*missing}:
                 raise ObservationError(f"no usable observation; {_contrast(self._found, mapping.wanted)}")

@@ -1,5 +1,6 @@
 """Guesses a feed from the names in a sample, and checks each guess against its numbers."""
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -15,6 +16,8 @@ from tracker.guessing.stamps import guess_time
 from tracker.ingest.mapping import Numbers
 from tracker.ingest.rows import Records
 
+FIELD_KEYS = "id", "t", "sensor", "at", "accuracy"
+"""What --field may name beside the values."""
 _SI = "m", "m/s", "degrees"
 _AIS_CODES: dict[str, list[float]] = {"lat": [91], "lon": [181], "speed": [102.3], "course": [360, 511]}
 _WIDEST_COURSE_ERROR, _MOST_OUT_OF_ORDER = 35.0, 0.05
@@ -46,65 +49,63 @@ class Guesser:
         if fixes and fixes.geodetic:
             self._guess_velocity(fixes, labels, speed, course)
             self._guess_height(fixes, labels)
-        if fixes:
+        if fixes or "accuracy" in self._told:
             self._guess_accuracy(accuracy)
         self._guess_filter()
         for role, fields in self._told.items():
-            if fields and role not in ("id", "t", "sensor", "at", "accuracy") and f"values.{role}" not in proposal.feed:
+            if role in ("sensor", "at") and role not in proposal.feed:
+                proposal.set(role, fields)
+            elif fields and role not in FIELD_KEYS and f"values.{role}" not in proposal.feed:
                 self._take(role, fields[0])
         if not sample.topics and share_out_of_order(t, labels) > _MOST_OUT_OF_ORDER:
             proposal.set("sort", True, "the rows are not in time order, so replay reads them all first")
 
     def _guess_position(self, t: Numbers) -> Fixes | None:
         """Chooses the model, but for the height. Returns nothing for ranges and signal strengths."""
-        sample, proposal, told = self._sample, self._proposal, self._told
-        flat = "lat" not in told and ({"x", "range", "rssi"} & told.keys() or proposal.model in ("flat", "uwb", "ble"))
-        lat, lon = self._find("lat"), self._find("lon")
-        if not (flat or lat or lon or self._find("x")) and (pair := sample.pair()):
-            lat, lon = pair
-            proposal.notes.append(f"If {lat} is the longitude, pass --field 'lon={lat}' --field 'lat={lon}'.")
-        if not flat and lat and lon:
-            north, east = self._take("lat", lat), self._take("lon", lon)
-            if np.nanmedian(abs(north)) > 90 or np.nanmedian(abs(east)) > 360:
-                raise TrackerError(
-                    f"{lat} and {lon} are not in degrees; pass factors, as in --unit lat=1e-7 --unit lon=1e-7"
-                )
-            self._choose(
-                *(
-                    ("ships", "the fields are those of AIS")
-                    if self._kind == "ships"
-                    else ("land", "for people, vehicles and animals")
-                )
-            )
-            return Fixes(t, east, np.where(abs(north) <= 90, north, np.nan), geodetic=True)
-        x, y, z, distance, rssi = map(self._find, ("x", "y", "z", "range", "rssi"))
+        sample, model, told = self._sample, self._proposal.model, self._told.keys()
+        wants_plane, wants_readings = (
+            model == "flat" or "x" in told,
+            model in ("uwb", "ble") or {"range", "rssi"} & told,
+        )
+        lat, lon, x, y, z, distance, rssi = map(self._find, ("lat", "lon", "x", "y", "z", "range", "rssi"))
+        if "lat" in told or not (wants_plane or wants_readings):
+            if not (lat or lon or x) and (pair := sample.pair()):
+                lat, lon = pair
+                self._proposal.notes.append(f"If {lat} is the longitude, pass --field 'lon={lat}' --field 'lat={lon}'.")
+            if lat and lon:
+                return self._take_place(t, lat, lon)
         place = [name for name in (x, y, z) if name] if x and y else []
         # Beside a reading, a position that keeps coming back is the sensor's.
-        stands = not place or sample.labels(place).max() < len(sample.rows) / 10 or proposal.model in ("uwb", "ble")
-        if (
-            (distance or rssi)
-            and (stands or {"range", "rssi"} & told.keys())
-            and proposal.model != "flat"
-            and "x" not in told
-        ):
+        stands = not place or sample.labels(place).max() < len(sample.rows) / 10
+        if (distance or rssi) and (stands or wants_readings) and not wants_plane:
             self._guess_readings(distance, rssi, place)
             return None
-        if not (x and y):
-            for name in sample.names:
-                if any(
-                    vocabulary.likeness(name, role) and not sample.is_numeric(name, role) for role in ("lat", "lon")
-                ):
-                    raise TrackerError(
-                        f"expected degrees in {name}, got {next(filter(None, sample.cells(name)), '')!r:.40}"
-                    )
-            raise TrackerError(
-                f"found no position among {', '.join(sample.names):.400}; wanted lat and lon, x and y, range or rssi:"
-                " name them as in --field lat=FIELD"
-            )
+        if x and y:
+            return self._take_plane(t, x, y)
+        for name, role in itertools.product(sample.names, ("lat", "lon")):
+            if vocabulary.likeness(name, role) and not sample.is_numeric(name, role):
+                first = next(filter(None, sample.cells(name)), "")
+                raise TrackerError(f"expected degrees in {name}, got {first!r:.40}")
+        raise TrackerError(
+            f"found no position among {', '.join(sample.names):.400}; wanted lat and lon, x and y, range or rssi:"
+            " name them as in --field lat=FIELD"
+        )
+
+    def _take_place(self, t: Numbers, lat: str, lon: str) -> Fixes:
+        north, east = self._take("lat", lat), self._take("lon", lon)
+        if np.nanmedian(abs(north)) > 90 or np.nanmedian(abs(east)) > 360:
+            raise TrackerError(f"{lat} and {lon} are not in degrees; pass factors, as in --unit lat=1e-7")
+        if self._kind == "ships":
+            self._choose("ships", "the fields are those of AIS")
+        else:
+            self._choose("land", "for people, vehicles and animals")
+        return Fixes(t, east, np.where(abs(north) <= 90, north, np.nan), geodetic=True)
+
+    def _take_plane(self, t: Numbers, x: str, y: str) -> Fixes:
         east, north = self._take("x", x), self._take("y", y)
         self._choose("flat", "positions on a plane, in metres unless --unit says otherwise")
         if np.nanmax(abs(east)) <= 180 and 1 < np.nanmax(abs(north)) <= 90 and np.nanstd(east) + np.nanstd(north) < 0.5:
-            proposal.notes.append(f"If {x} and {y} are degrees, pass --field lon={x} --field lat={y}.")
+            self._proposal.notes.append(f"If {x} and {y} are degrees, pass --field lon={x} --field lat={y}.")
         return Fixes(t, east, north, geodetic=False)
 
     def _guess_readings(self, distance: str | None, rssi: str | None, place: list[str]) -> None:

@@ -8,7 +8,7 @@ from tracker.config.feed import Feed
 from tracker.config.presets import preset_names
 from tracker.errors import TrackerError
 from tracker.guessing import vocabulary
-from tracker.guessing.columns import Guesser, model_for_readings
+from tracker.guessing.columns import FIELD_KEYS, Guesser, model_for_readings
 from tracker.guessing.proposal import Proposal
 from tracker.guessing.sample import Sample
 from tracker.ingest.mapping import Mapped, Mapping
@@ -17,7 +17,6 @@ from tracker.ingest.spellings import folded
 from tracker.topics import Topics, covers
 
 _MOST_PLACES = 64
-_KEYS = "id", "t", "sensor", "at", "accuracy"
 
 
 def propose(sample: Sample, proposal: Proposal, told: dict[str, list[str]], topic: str | None) -> tuple[int, int, int]:
@@ -67,7 +66,7 @@ def _recognise(sample: Sample, proposal: Proposal, told: dict[str, list[str]], t
         if sample.topics and (narrower or not at_home):
             proposal.set("topics", _topics(sample, topic))
         for role, fields in told.items():
-            proposal.set(role if role in _KEYS else f"values.{role}", fields or "")
+            proposal.set(role if role in FIELD_KEYS else f"values.{role}", fields or "")
         if not proposal.model:
             proposal.model, proposal.reasons["model"] = _model_for(feed), f"suits {name}"
         return True

@@ -60,7 +60,7 @@ class Sample:
         ]
 
     def pair(self) -> tuple[str, str] | None:
-        """The latitude and longitude within one field. Well-known text has the longitude first, and people the other."""
+        """The latitude and longitude within one field. Well-known text has the longitude first, and others last."""
         for name in self.names:
             if found := _PAIR.fullmatch(str(next(filter(None, self.cells(name)), "")).strip()):
                 return (f"{name}[1]", f"{name}[0]") if found[1] else (f"{name}[0]", f"{name}[1]")

@@ -114,9 +114,9 @@ class Table:
     def column(self, name: str) -> list[Any] | None:
         if (place := self.header.index(name)) is not None:
             return list(map(itemgetter(place), self.cells))
-        if (level := _TOPIC.fullmatch(name)) and level[1] and (topics := self.column("topic")):
+        if (level := _TOPIC.fullmatch(name)) and level[1] and (topics := self.column("topic")) is not None:
             return [_level(topic, level[1]) for topic in topics]
-        if (part := _PART.fullmatch(name)) and (cells := self.column(part[1])):
+        if (part := _PART.fullmatch(name)) and (cells := self.column(part[1])) is not None:
             return [look_up(cell, part[2]) for cell in cells]
         return None
 
