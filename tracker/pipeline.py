@@ -94,15 +94,16 @@ class Pipeline:
     def count(self, outcomes: Codes) -> None:
         self.tally += np.bincount(outcomes, minlength=len(Outcome))
 
-    def refusals(self, batch: Batch, source_of: Callable[[int], str]) -> list[Refusal]:
-        """The batch's, after those of the messages that gave no row, which are counted now. To ignore is no refusal."""
+    def refusals(self, batch: Batch, source_of: Callable[[int], str], most: int = ROWS_AT_ONCE) -> list[Refusal]:
+        """Those of the messages that gave no row, which are counted now, and the batch's, `most` of each outcome."""
         refusals = [Refusal(Outcome[outcome.upper()], *rest) for outcome, *rest in self.inbox.take_passed()]
         for refusal in refusals:
             self.tally[refusal.outcome] += 1
         reason, outcomes = self.tracking.reader.reason, batch.outcomes
+        kinds = set(outcomes[outcomes > LAST_ABSORBED].tolist()) - {Outcome.IGNORED}
+        refused = sorted(row for kind in kinds for row in np.flatnonzero(outcomes == kind)[:most].tolist())
         return [refusal for refusal in refusals if refusal.outcome != Outcome.IGNORED] + [
-            Refusal(Outcome(outcomes[row]), reason(batch, row), source_of(row), batch.ids[row])
-            for row in np.flatnonzero((outcomes > LAST_ABSORBED) & (outcomes != Outcome.IGNORED)).tolist()
+            Refusal(Outcome(outcomes[row]), reason(batch, row), source_of(row), batch.ids[row]) for row in refused
         ]
 
     def expire(self) -> None:

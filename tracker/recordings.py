@@ -18,7 +18,7 @@ from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal, format_counts
 from tracker.publish.encoding import json_lines
 from tracker.publish.files import WRITERS, Writer
 from tracker.smoothing import Smoothed
-from tracker.sources import Sources
+from tracker.sources import REFUSALS_SHOWN, Sources
 from tracker.tracking import Tracking
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,9 @@ def _any_usable(pipeline: Pipeline) -> bool:
 
 def _advance(pipeline: Pipeline, sources: Sources) -> Iterator[list[Refusal]]:
     for _ in sources.fill(ROWS_AT_ONCE):
-        yield pipeline.advance()
+        batch, source_of = pipeline.read()
+        pipeline.absorb(batch)
+        yield pipeline.refusals(batch, source_of, REFUSALS_SHOWN)
 
 
 def _advance_sorted(pipeline: Pipeline, sources: Sources) -> Iterator[list[Refusal]]:
@@ -101,7 +103,7 @@ def _advance_sorted(pipeline: Pipeline, sources: Sources) -> Iterator[list[Refus
         batch = Batch.of(whole.readings[:, rows], whole.keys[rows])
         batch.ids = [whole.ids[row] for row in rows]
         pipeline.absorb(batch)
-        yield pipeline.refusals(batch, [names[row] for row in rows].__getitem__)
+        yield pipeline.refusals(batch, [names[row] for row in rows].__getitem__, REFUSALS_SHOWN)
 
 
 def _gather(pipeline: Pipeline, sources: Sources, names: list[str] | None) -> Batch:
@@ -110,7 +112,7 @@ def _gather(pipeline: Pipeline, sources: Sources, names: list[str] | None) -> Ba
     for _ in sources.fill(ROWS_AT_ONCE):
         batch, source_of = pipeline.read()
         check(pipeline.tracking.limits, batch.readings, batch.outcomes)
-        _show(sources, pipeline.refusals(batch, source_of))
+        _show(sources, pipeline.refusals(batch, source_of, REFUSALS_SHOWN))
         usable = batch.outcomes == Outcome.APPLIED
         pipeline.count(batch.outcomes[~usable])
         batches.append((batch, usable))

@@ -18,7 +18,7 @@ from tracker.ingest.text import Skipped
 
 log = logging.getLogger(__name__)
 
-_REFUSALS_SHOWN = 5
+REFUSALS_SHOWN = 5
 """Of each outcome; the counts have the rest."""
 
 
@@ -58,7 +58,7 @@ class Sources:
     def show(self, outcome: str, reason: str, source: str) -> None:
         self._shown[outcome] += 1
         self._first_cause = self._first_cause or f"; {source}: {reason}"
-        if self._shown[outcome] <= _REFUSALS_SHOWN and outcome not in ("duplicate", "ignored"):
+        if self._shown[outcome] <= REFUSALS_SHOWN and outcome not in ("duplicate", "ignored"):
             log.warning("%s: %s", source, reason)
 
     def nothing_usable(self, counts: str) -> TrackerError:
