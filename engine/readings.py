@@ -36,6 +36,7 @@ class Outcome(IntEnum):
     BAD_VALUE = 14
     BAD_ID = 15
     UNREADABLE = 16
+    IGNORED = 17
 
 
 LAST_ABSORBED = int(Outcome.REPLAYED)

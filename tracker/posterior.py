@@ -12,7 +12,7 @@ from engine.readings import Outcome
 from engine.reporting import SNAPSHOT_STATE, smooth_slot, summarise_snapshot
 from engine.structs import Matrix, Vector
 from tracker.learning.forecasts import rescale
-from tracker.publish.posteriors import Columns, rows
+from tracker.publish.columns import Columns, rows
 from tracker.tracking import Tracking
 
 
