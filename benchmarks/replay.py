@@ -1,6 +1,6 @@
 """Rows a second of `trackerd replay` on a CSV file, from the start of the process, and its peak memory.
 
-Arguments are numbers of rows. Exits 1 if a million miss the target.
+Exits 1 if a million miss the target.
 """
 
 import os
@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 
 CONFIG = Path(__file__).parent.parent / "examples" / "plane.toml"
-TARGETS, USUAL, GOAL = 1000, 1_000_000, 100_000
+USUAL, GOAL = 1_000_000, 100_000
+SIZES = (USUAL // 10, 1000), (USUAL, 1000), (10 * USUAL, 1000), (USUAL, 1), (USUAL, 10), (USUAL, 50_000)
 
 
-def write_csv(path, rows, targets=TARGETS):
+def write_csv(path, rows, targets):
     """Targets that report about once a second, and move as `plane` expects."""
     rng = np.random.default_rng(0)
     position, velocity = rng.uniform(0, 2000, (targets, 2)), rng.normal(0, 3, (targets, 2))
@@ -45,14 +46,14 @@ if __name__ == "__main__":
     missed = False
     with tempfile.TemporaryDirectory() as directory:
         # The first run compiles, and is not timed.
-        write_csv(path := Path(directory) / "fixes.csv", 100_000)
+        write_csv(path := Path(directory) / "fixes.csv", *SIZES[0])
         replay(path)
-        for rows in [*map(int, sys.argv[1:])] or [USUAL // 10, USUAL, 10 * USUAL]:
-            write_csv(path, rows)
+        for rows, targets in SIZES:
+            write_csv(path, rows, targets)
             seconds, processor, megabytes = replay(path)
             missed |= rows == USUAL and rows / seconds < GOAL
             print(
-                f"replay of {rows:10,} rows: {seconds:5.1f} s ({processor:.1f} s of processor),"
+                f"replay of {rows:10,} rows of {targets:6,} targets: {seconds:5.1f} s ({processor:.1f} s of processor),"
                 f" {rows / seconds:7,.0f} a second{f' (target {GOAL:,})' * (rows == USUAL)}, {megabytes:.0f} MB",
                 flush=True,
             )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import config, draw, model, tracker, wander
-from tracker import Tracker
+from tracker import Tracker, tracking
 from tracker.ingest.arrays import read_arrays
 from tracker.learning.estimates import Parameters
 from tracker.learning.refit import refit
@@ -275,3 +275,12 @@ def test_a_floor_that_binds_is_named():
     plane = tracker("plane", learning=LEARNING, motion={"noise": 100})
     plane.update_many(**stream(26, 4, 300, 1))
     assert (plane.model.fit["boundary"], plane.model.fit["undetermined"]) == (["motion.noise"], [])
+
+
+def test_in_line_a_steady_stream_is_seldom_refitted_and_a_change_is_still_followed(monkeypatch):
+    refits = []
+    monkeypatch.setattr(tracking, "refit", lambda *arguments: refits.append(1) or refit(*arguments))
+    rng, t, trk = np.random.default_rng(0), np.arange(100_000.0), Tracker(config("walk", learning={"enabled": True}))
+    trk.update_many("a", t, x=rng.normal(size=len(t)).cumsum() + rng.normal(0, np.where(t < 90_000, 1, 5)))
+    assert len(refits) < 60
+    assert trk.model.params["sensors.fix.std"] == pytest.approx(5, rel=0.15)

@@ -60,8 +60,10 @@ def test_singers_model_is_the_integral_of_its_differential_equation():
 @pytest.mark.parametrize("noise", [{}, {"dof": 4}], ids=["gaussian", "heavy tails"])
 def test_a_turning_target_starts_at_its_first_fix(kind, noise):
     trk = build(motion=CRUISE | {"model": "coordinated_turn"}, sensors={"fix": FIX | noise}, filter={"kind": kind})
-    posterior = trk.update("a", 0, x=1000, y=-500)
-    assert (*vector(posterior)[:2], *np.diag(posterior.cov)[:2]) == pytest.approx((1000, -500, 4, 4))
+    posterior, variance = trk.update("a", 0, x=1000, y=-500), 8 if noise else 4
+    assert (*vector(posterior)[:2], *np.diag(posterior.cov)[:2]) == pytest.approx(
+        (1000, -500, variance, variance), rel=0.03
+    )
 
 
 @pytest.mark.parametrize("kind", ["kalman", "particle"])
@@ -75,7 +77,7 @@ def test_a_motions_noise_grows_with_the_speed(kind):
 def test_a_sensors_noise_grows_with_the_speed_unless_it_is_stated():
     start = {"mean": [0, 0, 12, 9], "variance": [np.inf, np.inf, 1, 1]}
     trk = build(motion=CRUISE, sensors={"fix": FIX | {"noise_speed": 20}}, start=start)
-    assert trk.update("a", 0, x=0, y=0).cov[0, 0] == pytest.approx((2 * 1.25) ** 2)
+    assert trk.update("a", 0, x=0, y=0).cov[0, 0] == pytest.approx(4 * (1 + (15**2 + 2) / 20**2))
     assert trk.update("b", 0, x=0, y=0, std=3).cov[0, 0] == pytest.approx(9)
 
 

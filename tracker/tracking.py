@@ -1,6 +1,7 @@
 """Arrays in, outcomes and summaries out: the part that the daemon, `replay` and the library share."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +24,7 @@ from tracker.ingest.batches import Batch, BatchReader
 from tracker.learning.estimates import Parameters, reported
 from tracker.learning.forecasts import rescale
 from tracker.learning.mixing import coefficients
+from tracker.learning.pacing import Pacing
 from tracker.learning.refit import refit
 from tracker.learning.schedule import Job, Schedule
 from tracker.learning.unknowns import check_patterns
@@ -51,8 +53,8 @@ class Tracking:
         self.bank = self._create_bank()
         self.reader = BatchReader(named, len(self.bank.tracks))
         self.intake = Intake.create(self.bank, self.limits, build_guard(named), self.horizons, self.fixed_lag)
-        self.schedule = Schedule(self.bank, named, inline=refits_inline) if config.learning.enabled else None
-        self._refits_inline = refits_inline
+        self.schedule = Schedule(self.bank, named) if config.learning.enabled else None
+        self._pacing = Pacing(self.schedule) if self.schedule and refits_inline else None
 
     def absorb(
         self, batch: Batch, summaries: Matrix = NO_SUMMARIES, slots: Integers = _NO_SLOTS, latest: float = math.nan
@@ -64,14 +66,14 @@ class Tracking:
         schedule, start, count, runs = self.schedule, 0, len(batch.keys), []
         arrays = batch.keys, batch.readings, batch.outcomes
         while True:
-            stop = min(count, start + schedule.rows_until_check) if schedule and self._refits_inline else count
+            stop = min(count, start + schedule.rows_until_check) if schedule and self._pacing else count
             absorb(self.intake, self.filter, *arrays, summaries, slots, start, stop, latest)
             self._calibrate(summaries[start:stop])
             runs.append((start, stop, self.parameters.version))
             if schedule:
                 record(schedule.windows, self.bank, *arrays, start, stop)
-                if self._refits_inline:
-                    self._count_towards_refit(schedule, stop - start)
+                if self._pacing:
+                    self._count_towards_refit(schedule, self._pacing, stop - start)
             if stop == count:
                 return runs
             start = stop
@@ -133,9 +135,14 @@ class Tracking:
                 " filter.particles, time.late_observations or output.lag"
             ) from None
 
-    def _count_towards_refit(self, schedule: Schedule, rows: int) -> None:
+    def _count_towards_refit(self, schedule: Schedule, pacing: Pacing, rows: int) -> None:
         schedule.rows_until_check -= rows
         if not schedule.rows_until_check:
-            if (job := self.take_job()) and (parameters := refit(self.configured, job)):
+            job = self.take_job()
+            if job and job.windows and not pacing.wants(self.filter, job.windows):
+                job = replace(job, windows=None) if job.sightings is not None else None
+            if parameters := job and refit(self.configured, job):
                 self.adopt(parameters)
-            schedule.plan_next_check()
+            if job and job.windows:
+                pacing.refitted(self.filter, job.windows, adopted=bool(parameters))
+            schedule.plan_next_check(pacing.rest)

@@ -8,14 +8,14 @@ import numpy as np
 from engine.elementary import LOG_TWO_PI, exp, log
 from engine.filters.moments import DIFFUSE, Belief, Sparse, cell, times_covariance, times_mean
 from engine.jit import inline, kernel
-from engine.lanes import LANES, add_product, add_scaled, copy, count_numbers, fill, set_product
+from engine.lanes import LANES, add_product, add_scaled, count_numbers, fill, set_product, set_scaled
 from engine.structs import Cube, Flags, Matrix, Struct, Vector
 from engine.triangular import factor, solve_lower, solve_lower_columns
 
 # Rows of an update's record, which smoothing and the E-step read back. The gain's components follow.
 RESIDUAL, PRECISION, GAIN = range(3)
 
-_NODES = 32
+_NODES, _FAR = 32, 100.0
 _CANCELLED = 1e-9
 
 
@@ -29,6 +29,8 @@ class Evidence(Struct):
     heavy: Flags
     tails: Cube
     """For each heavy-tailed value, multiples of its variance and their weights, the widest first."""
+    widths: Vector
+    """The mean of those multiples, without the far tail that may make it infinite."""
     gated: Flags
     surprise: Vector
     """The squared distance of the gated values from their forecast, in standard deviations of Gaussian noise."""
@@ -39,8 +41,9 @@ class Evidence(Struct):
     def create(z: Matrix, H: Matrix, dense: bool, dof: Vector, gated: Flags) -> "Evidence":
         values, size = H.shape
         tails = np.array([_scale_mixture(each) for each in dof.tolist()])
+        widths = np.where(dof > 0, (np.minimum(tails[:, 0], _FAR) * tails[:, 1]).sum(axis=1), 1.0)
         R, records = np.zeros((values, values, LANES)), np.zeros((values, GAIN + size, LANES))
-        return Evidence(z, Sparse.like(H), R, dense, dof > 0, tails, gated, np.zeros(LANES), records)
+        return Evidence(z, Sparse.like(H), R, dense, dof > 0, tails, widths, gated, np.zeros(LANES), records)
 
 
 @cache
@@ -92,7 +95,7 @@ def _update(belief: Belief, evidence: Evidence, index: int, loglik: Vector, n: i
         density[lane] = (log(precision[lane]) - LOG_TWO_PI - squared[lane]) / 2
     usual = belief.rows[7]
     if belief.diffuse:
-        copy(usual, r, n)
+        set_scaled(usual, evidence.widths[index], r, n)
     if evidence.heavy[index]:
         _allow_for_tails(belief, evidence, index, n)
     for i in range(size):
@@ -100,7 +103,7 @@ def _update(belief: Belief, evidence: Evidence, index: int, loglik: Vector, n: i
     if belief.diffuse:
         for lane in range(n):
             if not np.isnan(z[lane]) and _resolve_diffuse(belief, evidence, index, lane):
-                # With nothing to compare it to, it is no outlier.
+                # With nothing to compare it to, it is as wide as its tails make it on average.
                 precision[lane], doubt[lane], squared[lane], r[lane] = 0.0, 0.0, 0.0, usual[lane]
     if evidence.gated[index]:
         add_scaled(evidence.surprise, 1.0, squared, n)

@@ -10,7 +10,7 @@ from engine.filters.moments import DIFFUSE, Belief, cell, load, moments_size, st
 from engine.filters.observing import Linearise, Observer, linearise_sensors
 from engine.jit import entry, inline, kernel
 from engine.lanes import LANES, add_scaled, copy, fill, set_product, total
-from engine.model import Model, noise_factor
+from engine.model import Model
 from engine.radius import gaussian_radius, gaussian_radius_table
 from engine.readings import Outcome
 from engine.structs import Matrix, Struct, Vector, present
@@ -191,12 +191,14 @@ def advance(gaussian: Gaussian, n: int) -> None:
 @kernel
 def _widen_with_speed(model: Model, block: Block, state: Matrix, n: int) -> None:
     """A stamp that is a little off, or a course, costs more the faster the target goes."""
+    v, size = model.axes, model.size
     for index in range(len(block.value)):
         if model.value_speed[index] < np.inf:
-            variance, own = block.variance[index], block.own_variance[index]
-            for lane in range(n):
-                factor = noise_factor(model.value_speed[index], state[model.axes, lane], state[model.axes + 1, lane])
-                variance[lane] += own[lane] * (factor * factor - 1)
+            variance, own, growth = block.variance[index], block.own_variance[index], model.value_speed[index] ** -2
+            for axis in range(v, v + 2):
+                mean, spread = state[axis], state[cell(size, axis, axis)]
+                for lane in range(n):
+                    variance[lane] += own[lane] * growth * (mean[lane] ** 2 + spread[lane])
 
 
 @kernel

@@ -18,8 +18,6 @@ from tracker.learning.likelihoods import Likelihood
 
 FIRST_REFIT = 32
 _SIGHTINGS = 1024
-_COSTLY_TURNOVER = 16
-"""Times the windows' content, between refits that cost a hundred passes over it and hold up the stream."""
 _PARTICLE_STEPS = 2_000_000
 """In one pass of a refit, unless a single window has more."""
 
@@ -38,7 +36,7 @@ class Schedule:
     It is asked at row counts that depend on the stream alone, so that results do not depend on batching.
     """
 
-    def __init__(self, bank: Bank, named: NamedModel, *, inline: bool) -> None:
+    def __init__(self, bank: Bank, named: NamedModel) -> None:
         section, likelihood = named.config.learning, Likelihood(named)
         self.windows = Windows.create(bank, section.targets, section.window, 0 if named.models else _SIGHTINGS)
         self.rows_until_check = self._due_at = self._sightings_due_at = FIRST_REFIT
@@ -46,8 +44,7 @@ class Schedule:
         self._refitted_at = 0
         self._origins: dict[int, list[Vector]] = {}
         # A refit without an exact E-step costs tens of passes, and waits at first for the stream to double.
-        self._growth = 1 / 4 if likelihood.needs_no_burn_in or not named.models else 1
-        self._turnover = _COSTLY_TURNOVER if inline and self._growth == 1 and self._starts_anywhere else 1 / 2
+        self.growth = 1 / 4 if likelihood.needs_no_burn_in or not named.models else 1
         self._most_rows = _PARTICLE_STEPS // named.config.filter.particles if likelihood.sampled else np.inf
 
     @property
@@ -64,23 +61,22 @@ class Schedule:
         self._due_at = max(self._due_at, int(restored.fit.get("observations", 0)) // 2)
         self._sightings_due_at = max(self._sightings_due_at, int(restored.fit.get("sightings", 0)) // 2)
 
-    def plan_next_check(self) -> None:
+    def plan_next_check(self, rest: int) -> None:
         # Each sampled target gives one row in a round of all targets; checking more often finds nothing new.
         windows = self.windows
         rows = min(self._due_at - windows.logged, windows.length // 2)
         if len(windows.sightings):
             rows = min(rows, self._sightings_due_at - windows.started)
-        self.rows_until_check = max(rows, min(windows.started, 4096), FIRST_REFIT // 4)
+        # A window that needs a state to begin from must span a check.
+        self.rows_until_check = max(rows, rest * self._starts_anywhere, min(windows.started, 4096), FIRST_REFIT // 4)
 
     def take_job(self, running: Parameters, sensor_names: Mapping[float, str]) -> Job | None:
         windows, pool, sightings = self.windows, None, None
         # When most targets have left, the rest do not wait for as many observations as they all gave.
-        if windows.logged >= self._due_at or (windows.filled_since > self._refitted_at and self._turnover < 1):
+        if windows.logged >= self._due_at or windows.filled_since > self._refitted_at:
             series, self._refitted_at = windows.series(), windows.logged
             content = sum(each.shape[1] for each in series.values())
-            self._due_at = windows.logged + max(
-                FIRST_REFIT, int(min(windows.logged * self._growth, content * self._turnover))
-            )
+            self._due_at = windows.logged + max(FIRST_REFIT, int(min(windows.logged * self.growth, content / 2)))
             pool = self._pool(series)
         if len(windows.sightings) and windows.started >= self._sightings_due_at:
             self._sightings_due_at = windows.started + max(FIRST_REFIT, min(windows.started // 4, _SIGHTINGS // 2))
