@@ -41,10 +41,12 @@ WATCH = np.dtype(
         ("newest", np.float64),
         ("step", np.float64),  # from the stamp before the newest
         ("silences", np.float64, (2, 2)),  # when the latest and the longest began and ended
-        ("support", np.int64),  # for the rival; 0 if there is none
+        ("unconfirmed", np.bool_),  # whether the newest stamp ended a silence, and no other has come since
+        ("support", np.float64),  # for the rival; 0 if there is none
         ("absorbed", np.int64),  # the rest is the rival's too
         ("began", np.float64),
         ("since", np.float64),
+        ("loglik", np.float64),
         ("digest", np.int64),
         ("late", np.bool_),  # whether it is made of readings that were too late, and not of outliers
     ],

@@ -64,6 +64,8 @@ class Model(Struct):
     """For each value, the degrees of freedom of its Student's t noise; 0 for Gaussian noise."""
     value_speed: Vector
     """For each value, as `noise_speed` for its standard deviation."""
+    value_factor: Vector
+    """As a mode, the factor on each value's variance."""
     skew: Vector
     """The noise's scale is 1 + skew times the usual above zero, and 1 - skew times below."""
     lasting: Matrix

@@ -340,3 +340,62 @@ def test_after_nine_hours_of_silence_the_target_was_lost_where_it_was_and_its_fi
     [found] = receive(pipeline, 9 * HOUR, t=9 * HOUR, **fix)
     assert {axis: found["mean"][axis] for axis in fix} == pytest.approx(fix, abs=1e-5)
     assert [event for event, _ in events(pipeline)] == ["started", "lost", "reacquired"]
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "speed"),
+    [
+        ("land", 1, 30),
+        ("land", 60, 35),
+        ("land", 600, 25),
+        ("land", 3000, 25),
+        ("aircraft", 30, 60),
+        ("ships", 360, 12),
+    ],
+)
+def test_setting_off_and_turning_back_between_sparse_fixes_is_followed(name, step, speed):
+    trk, x, speeds = tracker(name), 0.0, np.repeat([0, speed, -speed, 0], 30)
+    # No vehicle gains more than 5 m/s in a second.
+    for k, v in enumerate(np.convolve(speeds, np.ones(width := 12 // step + 1) / width)):
+        posterior = trk.update("a", k * step, **on_the_earth(x := x + v * step, 0))
+        assert posterior.n == k + 1
+        assert np.linalg.norm(place(posterior) - [x, 0]) < 100
+
+
+@pytest.mark.parametrize("stuck", [{"speed": 0, "course": 0}, {"speed": 20, "course": 0}], ids=["speed", "course"])
+def test_a_stuck_velocity_does_not_lead_a_vehicle_astray(stuck):
+    land = tracker("land")
+    misses = [
+        np.linalg.norm(place(land.update("a", t, **on_the_earth(20 * t, 0), **stuck)) - [20 * t, 0])
+        for t in range(0, 500, 5)
+    ]
+    assert np.median(misses) < 15
+
+
+def test_what_heavy_tails_explain_away_counts_towards_a_restart():
+    motion, fix = {"model": "random_walk", "noise": 0.001}, {"model": "position", "std": 1, "dof": 4}
+    trk = Tracker(model(motion=motion, sensors={"fix": fix}, learning={"enabled": False}, **GATED))
+    outcomes = trk.update_many("a", np.arange(54), x=np.repeat([0, 10], [50, 4]), y=0)
+    assert outcomes[50:].tolist() == [*[Outcome.OUTLIER] * 3, Outcome.RESTARTED]
+
+
+def test_a_track_that_has_long_accepted_nothing_gives_way():
+    scene, rng = Scene("kalman"), np.random.default_rng(0)
+    scene.run(range(20))
+    outcomes = [scene.send(t, *rng.uniform(1e6, 1e7, 2)).outcome for t in range(20, 330)]
+    assert outcomes.index(Outcome.RESTARTED) == 300
+
+
+def test_readings_sent_again_long_after_restart_nothing(family):
+    scene = Scene(family)
+    before = scene.run(range(400))
+    assert {scene.send(t).outcome for t in range(20, 60)} == {Outcome.TOO_LATE}
+    assert repr(scene.tracker.posterior(scene.id)) == repr(before)
+
+
+@pytest.mark.parametrize("speed", [0, 20])
+def test_with_no_clock_a_wrong_stamp_is_known_by_the_target_moving_on(speed):
+    land = tracker("land")
+    t = np.arange(200.0)
+    outcomes = land.update_many("a", t + 1800 * (t == 50), **on_the_earth(speed * t, 0 * t))
+    assert (Outcome.RESTARTED in outcomes[51:100], land.posterior("a").t) == ((True, 199) if speed else (False, 1850))

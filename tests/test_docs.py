@@ -23,7 +23,9 @@ def test_snippets_and_file_commands_run(page, tmp_path, monkeypatch):
     for snippet in blocks(page, "python"):
         exec(snippet, {})
     for line in re.findall(
-        r"^trackerd ((?:simulate|replay|smooth|fit|diagnose) [^>#\n]*)", "".join(blocks(page, "sh")), re.MULTILINE
+        r"^trackerd ((?:init examples|simulate|replay|smooth|fit|diagnose)\b[^>#\n]*)",
+        "".join(blocks(page, "sh")),
+        re.MULTILINE,
     ):
         assert trackerd(*shlex.split(line)).returncode == 0
 

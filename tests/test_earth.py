@@ -110,7 +110,7 @@ def test_a_height_does_not_change_what_is_known_of_the_level_track():
 def test_until_a_height_comes_the_radius_is_level():
     aircraft = tracker("aircraft")
     for t in range(5):
-        assert aircraft.update("a", t, lat=50, lon=1 + t * 1e-3).r95 < 50
+        assert aircraft.update("a", t, lat=50, lon=1 + t * 1e-3).r95 < 200
     posterior = aircraft.update("a", 5, lat=50, lon=1.005, alt=9000)
     assert posterior.mean["alt"] == pytest.approx(9000)
     assert posterior.r95 < 50

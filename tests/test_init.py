@@ -31,7 +31,9 @@ def test_real_files_run_unedited_from_init_to_replay(command, recordings, tmp_pa
     found, rows = command("replay", config, path, "--no-learning"), path.read_text().splitlines()[1:]
     assert len({each["id"] for each in found.lines}) == targets
     assert sum(found.counts.values()) == len(rows)
-    assert sum(found.counts.get(each, 0) for each in ("started", "applied", "replayed")) >= 0.9 * len(set(rows))
+    assert sum(found.counts.get(each, 0) for each in ("started", "applied", "replayed", "restarted")) >= 0.9 * len(
+        set(rows)
+    )
 
 
 def fixes(targets=3, steps=30, start=T + 14 * 86400):
@@ -210,7 +212,7 @@ def test_init_overwrites_nothing_unasked(init, tmp_path):
 
 
 def test_check_explains_the_feed_and_how_each_row_is_read(command):
-    sample = example("ferries").with_suffix(".csv").read_text() + "Alke;03/02/2026;09:00:00;95,0;10,0;1;2\n"
+    sample = example("ferries").with_suffix(".csv").read_text() + "Alke;13/02/2026;09:00:00;95,0;10,0;1;2\n"
     out = command("check", example("ferries"), "-", "--rows", 1, stdin=sample).out
     assert "speed    from Speed (kn), in knots" in out
     first, bad, counts = out.splitlines()[-3:]
@@ -229,3 +231,16 @@ def test_check_explains_the_feed_and_how_each_row_is_read(command):
         "stdin:24: bad_value: lat must be from -90 to 90, got 95",
         "usable=20 bad_value=1 targets=2",
     )
+
+
+def test_hemispheres_in_columns_of_their_own_give_the_signs(init, command, tmp_path):
+    init("id,time,lat,NS,lon,EW", lambda fix: f"{fix['id']},{fix['t']},{fix['lat']},S,{fix['lon']},E")
+    first = command("replay", tmp_path / "config.toml", tmp_path / "My fixes.csv").lines[0]["mean"]
+    assert (first["lat"], first["lon"]) == pytest.approx((-60, 25), abs=1e-3)
+
+
+def test_times_of_day_across_midnight_are_not_sorted(init):
+    given = list(fixes(targets=1, start=T + 86400 - 60))
+    found = init("time,lat,lon", lambda fix: f"{fix['when']:%H:%M:%S},{fix['lat']},{fix['lon']}", given=given)
+    assert "sort" not in found["feed"]
+    assert "midnight" in found["log"]

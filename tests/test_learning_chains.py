@@ -5,6 +5,9 @@ import pytest
 
 from tests.support import config, draw, model, tracker
 from tracker import Outcome, Tracker
+from tracker.ingest.arrays import read_arrays
+from tracker.learning.refit import refit
+from tracker.tracking import Tracking
 
 LEARNING = {"enabled": True}
 
@@ -55,12 +58,16 @@ def test_states_that_a_window_never_visits_keep_their_parameters_and_are_recogni
 
 
 def test_names_keep_their_meaning_over_100_overlapping_windows():
-    trk, (rows, _) = Tracker(levels([0.5, 2, 3.5], window=100)), draw(levels([0, 2, 4]), targets=2, steps=5200)
-    for start in range(0, 10_400, 100):
-        trk.update_many(**{name: column[start : start + 100] for name, column in rows.items()})
-        assert np.all(np.diff(trk.model.params["sensors.s.mean"]) > 0.5)
-    assert trk.model.version > 20
-    assert trk.model.params["sensors.s.mean"] == pytest.approx([0, 2, 4], abs=0.6)
+    tracking = Tracking(levels([0.5, 2, 3.5], window=100), refits_inline=False)
+    rows, _ = draw(levels([0, 2, 4]), targets=2, steps=5200)
+    for part in np.split(np.arange(10_400), 104):
+        ids, t, y = (rows[name][part] for name in ("ids", "t", "y"))
+        tracking.absorb(read_arrays(tracking.reader, ids, t, {"y": y}, None, None, None))
+        if parameters := (job := tracking.take_job()) and refit(tracking.configured, job):
+            tracking.adopt(parameters)
+        assert np.all(np.diff(tracking.parameters.params["sensors.s.mean"]) > 0.5)
+    assert tracking.parameters.version > 20
+    assert tracking.parameters.params["sensors.s.mean"] == pytest.approx([0, 2, 4], abs=0.6)
 
 
 def test_two_targets_that_each_keep_to_a_state_teach_no_switching():

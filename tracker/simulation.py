@@ -55,7 +55,7 @@ def simulate(named: NamedModel, scene: Scene) -> Iterator[Sighting]:
                 labels = np.where(fleet.too_fast_for(labels), earlier, labels)
                 fleet.move(labels, before, t)
         before = t
-        values = fleet.observe() if fleet else _emit(named, labels, rng)
+        values = fleet.observe(labels) if fleet else _emit(named, labels, rng)
         truths = fleet.truths() if fleet else [{}] * count
         for target in np.argsort(t, kind="stable").tolist():
             if scene.duration is None or elapsed[target] < scene.duration:
@@ -142,7 +142,7 @@ class _Fleet:
             self._states[:, chosen] = self._moved(model, np.ascontiguousarray(self._states[:, chosen]), dt)
         self._settle()
 
-    def observe(self) -> Matrix:
+    def observe(self, modes: Integers) -> Matrix:
         model, rng, count = self._named.model, self._rng, self._states.shape[1]
         noise = np.linalg.cholesky(model.correlation) @ rng.normal(size=(len(model.dof), count))
         for index in np.flatnonzero(model.dof):
@@ -152,6 +152,7 @@ class _Fleet:
             noise[index] = abs(noise[index]) * (skew + np.where(rng.uniform(size=count) < (1 + skew) / 2, 1, -1))
         for index in np.flatnonzero(np.isfinite(model.value_speed)):
             noise[index] *= noise_factor(model.value_speed[index], *self._states[model.axes : model.axes + 2])
+        noise *= np.sqrt([each.value_factor for each in self._named.models])[modes].T
         values = model.observe(self._states) + np.sqrt(model.noise[model.noise_of_value])[:, None] * noise
         values += model.noise[model.device_bias[-1], None] + self._bias + self._drift
         for kind, sensor in zip(self._named.sensors, model.sensors, strict=True):

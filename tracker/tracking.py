@@ -52,7 +52,9 @@ class Tracking:
         self.limits = Limits.of(named.values)
         self.bank = self._create_bank()
         self.reader = BatchReader(named, len(self.bank.tracks))
-        self.intake = Intake.create(self.bank, self.limits, build_guard(named), self.horizons, self.fixed_lag)
+        self.intake = Intake.create(
+            self.bank, self.limits, build_guard(named, self.filter.state_size), self.horizons, self.fixed_lag
+        )
         self.schedule = Schedule(self.bank, named) if config.learning.enabled else None
         self._pacing = Pacing(self.schedule) if self.schedule and refits_inline else None
 

@@ -16,6 +16,7 @@ from engine.triangular import factor, solve_lower, solve_lower_columns
 RESIDUAL, PRECISION, GAIN = range(3)
 
 _NODES, _FAR = 32, 100.0
+_DOUBTFUL, _BELIEVED, _BEYOND_ANY_GATE = 8.0**2, 0.9, 1e100
 _CANCELLED = 1e-9
 
 
@@ -98,6 +99,10 @@ def _update(belief: Belief, evidence: Evidence, index: int, loglik: Vector, n: i
         set_scaled(usual, evidence.widths[index], r, n)
     if evidence.heavy[index]:
         _allow_for_tails(belief, evidence, index, n)
+        for lane in range(n):
+            # Passed as absorbed, a value that the tails explain away would keep a wrong track from restarting.
+            doubted = squared[lane] > _DOUBTFUL and residual[lane] ** 2 * precision[lane] < _BELIEVED * squared[lane]
+            squared[lane] = _BEYOND_ANY_GATE if doubted else squared[lane]
     for i in range(size):
         set_product(record[GAIN + i], Ph[i], precision, n)
     if belief.diffuse:

@@ -9,7 +9,7 @@ from engine.filters.dynamics import Dynamics, predict, retrodict
 from engine.filters.moments import DIFFUSE, Belief, cell, load, moments_size, store, turn
 from engine.filters.observing import Linearise, Observer, linearise_sensors
 from engine.jit import entry, inline, kernel
-from engine.lanes import LANES, add_scaled, copy, fill, set_product, total
+from engine.lanes import LANES, add_scaled, copy, fill, set_product, set_scaled, total
 from engine.model import Model
 from engine.radius import gaussian_radius, gaussian_radius_table
 from engine.readings import Outcome
@@ -166,7 +166,7 @@ def advance(gaussian: Gaussian, n: int) -> None:
     round_steps(model, block, n)
     interpret(model, block, n)
     predict(gaussian.dynamics, belief, block.dt, n)
-    _widen_with_speed(model, block, belief.state, n)
+    _widen_noise(model, block, belief.state, n)
     for lane in range(n):
         block.outcome[lane] = Outcome.APPLIED
     if model.latitude >= 0:
@@ -189,8 +189,8 @@ def advance(gaussian: Gaussian, n: int) -> None:
 
 
 @kernel
-def _widen_with_speed(model: Model, block: Block, state: Matrix, n: int) -> None:
-    """A stamp that is a little off, or a course, costs more the faster the target goes."""
+def _widen_noise(model: Model, block: Block, state: Matrix, n: int) -> None:
+    """By the speed and the mode. A stamp that is a little off, or a course, costs more the faster the target goes."""
     v, size = model.axes, model.size
     for index in range(len(block.value)):
         if model.value_speed[index] < np.inf:
@@ -199,6 +199,8 @@ def _widen_with_speed(model: Model, block: Block, state: Matrix, n: int) -> None
                 mean, spread = state[axis], state[cell(size, axis, axis)]
                 for lane in range(n):
                     variance[lane] += own[lane] * growth * (mean[lane] ** 2 + spread[lane])
+        if model.value_factor[index] != 1:
+            set_scaled(block.variance[index], model.value_factor[index], block.variance[index], n)
 
 
 @kernel

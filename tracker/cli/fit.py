@@ -41,7 +41,7 @@ def run_fit(config: Config, source: Path, files: Sequence[Path], write: Path | N
         log.warning("%d free parameters are too many for standard errors", found.free_parameters)
     if found.undetermined:
         log.warning("the data do not determine %.300s", ", ".join(found.undetermined))
-    if found.outliers and not options["drop_outliers"]:
+    if found.outliers and not (options["drop_outliers"] or config.outliers.enabled):
         log.warning("%d of the observations are far out, and may steer the fit; see --drop-outliers", found.outliers)
     if write:
         found.write(write)

@@ -52,6 +52,10 @@ def _build_state_space(config: Config, build: Build) -> NamedModel:
         own = motion.model.states
         if own != states[: len(own) if motion.catalogued else None]:
             raise ConfigError(f"modes.{name}.model: its state, {' '.join(own)}, does not fit with {' '.join(states)}")
+        for stray in motion.std_factors.keys() - config.sensors.keys():
+            raise ConfigError(
+                f"modes.{name}.std_factors: expected sensors among {', '.join(config.sensors)}, got {stray!r}"
+            )
         if motion.enter_below < np.inf and not (fullest.catalogued and "vy" in states):
             raise ConfigError(f"modes.{name}.enter_below: needs a mode with a velocity in 2 or 3 dimensions")
 
@@ -126,6 +130,7 @@ def _assemble(
         correlated=any(sensor.correlation is not None and len(sensor.correlation) > 1 for sensor in sensors),
         dof=np.array([sensor.dof for sensor in owners], float),
         value_speed=np.array([sensor.noise_speed for sensor in owners], float),
+        value_factor=np.array([motion.std_factors.get(sensor.name, 1.0) ** 2 for sensor in owners], float),
         skew=np.array([sensor.skew for sensor in owners], float),
         lasting=np.vstack([sensor.lasting for sensor in sensors]),
         gated=np.array([sensor.gated for sensor in owners]),

@@ -142,6 +142,7 @@ class Feed(Section):
     values: Annotated[dict[str, Fields], _ByName] = {}
     units: Annotated[dict[str, str | float], _ByName, AfterValidator(_known_units)] = {}
     unknown: Annotated[dict[str, Codes], _ByName] = {}
+    hemispheres: Annotated[dict[str, str], _ByName] = {}
     omitted_zeros: Keys = []
     accuracy: str = ""
     accuracy_is: Annotated[Literal["std", "variance", "r68", "r95"], AnyCase] = "std"

@@ -2,26 +2,36 @@
 
 import numpy as np
 
-from engine.gate import Gate
+from engine.gate import NO_GATE, Gate
 from engine.guard import NO_GUARD, Guard
 from tracker.config.named import NamedModel
 
-_AGREEING_FIXES, _AGREEING_HINTS = 4, 20
+# The support that a rival needs, and its dissent. A few ranges or bearings agree with each other whatever they say,
+# and some of them fit a wrong place too.
+_WITH_FIXES, _WITHOUT = (4, 2.0), (12, 1.0)
 
 
-def build_guard(named: NamedModel) -> Guard:
-    config, section = named.config, named.config.outliers
+def build_gate(named: NamedModel) -> Gate:
+    section = named.config.outliers
     if not section.enabled:
+        return NO_GATE
+    if not named.models:
+        gated = np.array([bool(each.moments) for each in named.emissions for _ in each.values])
+        return Gate.create(gated, section.probability, 0.0)
+    dof = named.model.dof[named.model.gated]
+    return Gate.create(named.model.gated, section.probability, min(dof[dof > 0], default=0.0))
+
+
+def build_guard(named: NamedModel, state_size: int) -> Guard:
+    config, (needed, dissent) = named.config, _WITH_FIXES if named.pinned else _WITHOUT
+    if not config.outliers.enabled:
         return NO_GUARD
-    if named.models:
-        gated, dof, latitude = named.model.gated, named.model.dof[named.model.gated], named.model.latitude
-    else:
-        gated, dof, latitude = (
-            np.array([bool(each.moments) for each in named.emissions for _ in each.values]),
-            np.zeros(0),
-            -1,
-        )
-    gate = Gate.create(gated, section.probability, min(dof[dof > 0], default=0.0))
-    # A few ranges or bearings agree with each other whatever they say.
-    restart_after = section.restart_after or (_AGREEING_FIXES if named.pinned else _AGREEING_HINTS)
-    return Guard(gate, restart_after, config.targets.lost_seconds, config.time.future_seconds, latitude)
+    return Guard(
+        gate=build_gate(named),
+        restart_after=config.outliers.restart_after or needed,
+        dissent=dissent,
+        lost_seconds=config.targets.lost_seconds,
+        future_seconds=config.time.future_seconds,
+        latitude=named.model.latitude if named.models else -1,
+        scratch=np.zeros((1, state_size)),
+    )

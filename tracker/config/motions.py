@@ -29,6 +29,7 @@ class Motion:
     catalogued: bool
     noise_speed: float
     enter_below: float
+    std_factors: dict[str, float]
     floor: Matrix
 
 
@@ -51,11 +52,14 @@ def build_motion(options: Options, dimensions: int | None) -> Motion:
     if "turn_noise" in model.noise_of_state:
         given["turn_noise"] = options.take("turn_noise", _USUAL_TURN_NOISE)
     noise_speed = options.take("noise_speed", np.inf) if name in MOTIONS and "vy" in model.states else np.inf
-    enter_below = options.take("enter_below", np.inf) if options.key != "motion" else np.inf
+    is_mode = options.key != "motion"
+    enter_below, std_factors = (
+        (options.take("enter_below", np.inf), options.take("std_factors", {})) if is_mode else (np.inf, {})
+    )
     floor = _floor(options, count_axes(model.states)) if name in MOTIONS and "floor" in options else np.zeros((0, 2))
     options.finish()
     noise = {f"{options.key}.{key}": options.parameter(key, Kind.DENSITY, value) for key, value in given.items()}
-    return Motion(model, noise, name in MOTIONS, noise_speed, enter_below, floor)
+    return Motion(model, noise, name in MOTIONS, noise_speed, enter_below, std_factors, floor)
 
 
 def _floor(options: Options, axes: int) -> Matrix:

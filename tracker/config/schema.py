@@ -63,6 +63,7 @@ class Mode(Section):
     climb_noise: Noise | None = None
     turn_noise: Noise | None = None
     noise_speed: Positive | None = None
+    std_factors: dict[str, Positive] | None = None
     enter_below: Positive | None = None
     time_constant: Positive | None = None
     states: Names | None = None

@@ -29,6 +29,7 @@ class Calibration(NamedTuple):
 
 @dataclass(frozen=True)
 class Sensing:
+    name: str
     model: SensorModel
     at: Vector
     correlation: Matrix | None
@@ -84,7 +85,19 @@ def build_sensor(options: Options, states: tuple[str, ...]) -> Sensing:
     options.finish()
     # Its tails deal with a wild velocity, which then does not cost the fix that comes with it.
     gated = not (dof and name in NEED_VELOCITY)
-    return Sensing(model, place(at), correlation, dof, noise_speed, skew, lasting, gated, usual, devices)
+    return Sensing(
+        options.key.removeprefix("sensors."),
+        model,
+        place(at),
+        correlation,
+        dof,
+        noise_speed,
+        skew,
+        lasting,
+        gated,
+        usual,
+        devices,
+    )
 
 
 def _take_lasting(options: Options, count: int) -> Matrix:

@@ -21,6 +21,8 @@ FIELD_KEYS = "id", "t", "sensor", "at", "accuracy"
 _SI = "m", "m/s", "degrees"
 _AIS_CODES: dict[str, list[float]] = {"lat": [91], "lon": [181], "speed": [102.3], "course": [360, 511]}
 _WIDEST_COURSE_ERROR, _MOST_OUT_OF_ORDER = 35.0, 0.05
+_HOUR, _DAY = 3600, 86_400
+_HEMISPHERES = {"lat": {"n", "s"}, "lon": {"e", "w"}}
 _FLYING_SPEED, _FLYING_CLIMB = 45.0, 500.0
 """In m/s and m. What does both is an aircraft."""
 
@@ -57,7 +59,13 @@ class Guesser:
                 proposal.set(role, fields)
             elif fields and role not in FIELD_KEYS and f"values.{role}" not in proposal.feed:
                 self._take(role, fields[0])
-        if not sample.topics and share_out_of_order(t, labels) > _MOST_OUT_OF_ORDER:
+        if (
+            0 <= np.nanmin(t) < _HOUR
+            and _DAY - _HOUR < np.nanmax(t) < _DAY
+            and t[np.isfinite(t)][0] > t[np.isfinite(t)][-1]
+        ):
+            proposal.notes.append("The times have no date, so tracks restart after midnight; to avoid that, add one.")
+        elif not sample.topics and share_out_of_order(t, labels) > _MOST_OUT_OF_ORDER:
             proposal.set("sort", True, "the rows are not in time order, so replay reads them all first")
 
     def _guess_position(self, t: Numbers) -> Fixes | None:
@@ -92,7 +100,7 @@ class Guesser:
         )
 
     def _take_place(self, t: Numbers, lat: str, lon: str) -> Fixes:
-        north, east = self._take("lat", lat), self._take("lon", lon)
+        north, east = self._take("lat", lat) * self._signs("lat"), self._take("lon", lon) * self._signs("lon")
         if np.nanmedian(abs(north)) > 90 or np.nanmedian(abs(east)) > 360:
             raise TrackerError(f"{lat} and {lon} are not in degrees; pass factors, as in --unit lat=1e-7")
         if self._kind == "ships":
@@ -100,6 +108,15 @@ class Guesser:
         else:
             self._choose("land", "for people, vehicles and animals")
         return Fixes(t, east, np.where(abs(north) <= 90, north, np.nan), geodetic=True)
+
+    def _signs(self, role: str) -> Numbers | float:
+        for name in self._sample.names:
+            sides = [str(cell or "").strip().lower() for cell in self._sample.cells(name)]
+            if any(sides) and set(sides) - {""} <= _HEMISPHERES[role] and name not in self._used:
+                self._used.add(name)
+                self._proposal.set(f"hemispheres.{role}", name, "its letters give the sign")
+                return np.where(np.isin(sides, ["s", "w"]), -1.0, 1.0)
+        return 1.0
 
     def _take_plane(self, t: Numbers, x: str, y: str) -> Fixes:
         east, north = self._take("x", x), self._take("y", y)
@@ -157,14 +174,15 @@ class Guesser:
         proposal = self._proposal
         if not (alt := self._find("alt")):
             return
-        if "units.alt" not in proposal.feed and not vocabulary.unit_in(alt, "alt"):
+        unnamed = "units.alt" not in proposal.feed and not vocabulary.unit_in(alt, "alt")
+        low, high = np.nanpercentile(self._take("alt", alt), [5, 95])
+        flying = high - low > _FLYING_CLIMB and (fixes.roughness(labels) or (0, 0))[1] > _FLYING_SPEED
+        if unnamed:
             # Aviation gives heights in feet wherever it gives speeds in knots.
-            feet = self._kind == "aircraft" and proposal.feed.get("units.speed") == "knots"
+            feet = (flying or self._kind == "aircraft") and proposal.feed.get("units.speed") == "knots"
             proposal.set(
                 "units.alt", "ft" if feet else "m", f"assumed; otherwise pass --unit alt={'m' if feet else 'ft'}"
             )
-        low, high = np.nanpercentile(self._take("alt", alt), [5, 95])
-        flying = high - low > _FLYING_CLIMB and (fixes.roughness(labels) or (0, 0))[1] > _FLYING_SPEED
         if self._kind == "aircraft" or (flying and self._kind != "ships"):
             self._choose(
                 "aircraft", "by the names of the fields" if self._kind == "aircraft" else "they fly", anew=True

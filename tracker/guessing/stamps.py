@@ -109,7 +109,7 @@ def _is_date(cell: str) -> bool:
     for order in _ORDERS:
         with suppress(ValueError):
             return Times(Feed.model_validate({"date_order": order}), spelled=True).read(cell) > _EARLIEST or ":" in cell
-    return bool(re.search(r"\d{4}.*\d:\d\d", cell))
+    return bool(re.search(r"\d{4}.*\d:\d\d|\d:\d\d.*\d{4}", cell))
 
 
 def _epoch_unit(numbers: Numbers) -> str | None:

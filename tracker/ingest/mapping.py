@@ -175,6 +175,11 @@ class Mapping:
         numbers = self._numbers(rows, mapped, name, fields[0])
         for other in fields[1:]:
             numbers = np.where(np.isnan(numbers), self._numbers(rows, mapped, name, other), numbers)
+        if side := self.feed.hemispheres.get(name.lower()):
+            negative = [
+                _as_code(each) in ("s", "w", "south", "west") for each in rows.column(side) or [None] * len(rows)
+            ]
+            numbers = np.where(negative, -abs(numbers), numbers)
         return numbers * factor if (factor := self.feed.factor(name)) != 1 else numbers
 
     def _numbers(self, rows: Rows, mapped: Mapped, name: str, source: str) -> Numbers:

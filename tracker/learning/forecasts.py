@@ -12,7 +12,7 @@ from engine.learning.pool import Pool, forecast
 from engine.readings import TIME
 from engine.structs import Integers, Matrix, Vector
 from engine.summary import COVERAGE, Layout
-from tracker.config.guards import build_guard
+from tracker.config.guards import build_gate
 from tracker.config.named import NamedModel
 from tracker.learning.likelihoods import Likelihood
 from tracker.publish.geodetic import apart, travel
@@ -34,7 +34,7 @@ def calibrate(named: NamedModel, pool: Pool) -> list[Calibration]:
     if not (named.config.learning.calibrate and named.config.output.horizons and named.models and named.model.axes):
         return []
     filter = Likelihood(named, mid_track=True).filter()
-    filter.block.gate[:] = next(reversed(build_guard(named).gate.limits), np.inf)
+    filter.block.gate[:] = next(reversed(build_gate(named).limits), np.inf)
     found = (_at_horizon(named, filter, pool, dt) for dt in sorted(set(named.config.output.horizons)))
     return [each for each in found if each]
 

@@ -19,6 +19,7 @@ class Pacing:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._logged, self._usual = schedule, 0, (np.nan, np.nan)
+        self._growth = 1 if schedule.costly else 1 / 8
 
     @property
     def rest(self) -> int:
@@ -26,7 +27,7 @@ class Pacing:
         return min(self._logged // 16, _LONGEST_REST)
 
     def wants(self, filter: Filter, windows: Pool) -> bool:
-        if self._schedule.windows.logged - self._logged >= min(self._logged * self._schedule.growth, _MOST_ROWS):
+        if self._schedule.windows.logged - self._logged >= min(self._logged * self._growth, _MOST_ROWS):
             return True
         (mean, error), (usual, usual_error) = _fit(filter, windows), self._usual
         return not abs(mean - usual) <= max(_CHANCE * np.hypot(error, usual_error), _MATTERS)

@@ -44,7 +44,7 @@ class Schedule:
         self._refitted_at = 0
         self._origins: dict[int, list[Vector]] = {}
         # A refit without an exact E-step costs tens of passes, and waits at first for the stream to double.
-        self.growth = 1 / 4 if likelihood.needs_no_burn_in or not named.models else 1
+        self.costly = bool(named.models) and not likelihood.needs_no_burn_in
         self._most_rows = _PARTICLE_STEPS // named.config.filter.particles if likelihood.sampled else np.inf
 
     @property
@@ -76,7 +76,9 @@ class Schedule:
         if windows.logged >= self._due_at or windows.filled_since > self._refitted_at:
             series, self._refitted_at = windows.series(), windows.logged
             content = sum(each.shape[1] for each in series.values())
-            self._due_at = windows.logged + max(FIRST_REFIT, int(min(windows.logged * self.growth, content / 2)))
+            self._due_at = windows.logged + max(
+                FIRST_REFIT, int(min(windows.logged * (1 if self.costly else 1 / 4), content / 2))
+            )
             pool = self._pool(series)
         if len(windows.sightings) and windows.started >= self._sightings_due_at:
             self._sightings_due_at = windows.started + max(FIRST_REFIT, min(windows.started // 4, _SIGHTINGS // 2))
