@@ -219,7 +219,7 @@ def test_check_explains_the_feed_and_how_each_row_is_read(command):
     assert json.loads(first.removeprefix("stdin:4: ")) == pytest.approx(
         {
             "id": "Alke",
-            "t": T + 33 * 86400 + 7 * 3600,
+            "t": T + 43 * 86400 + 7 * 3600,
             "lat": 59.43,
             "lon": 10.65,
             "speed": 12 * 1852 / 3600,

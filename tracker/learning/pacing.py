@@ -8,7 +8,9 @@ from tracker.learning.schedule import Schedule
 
 _MOST_ROWS = 200_000
 """Logged between two refits."""
-_LONGEST_REST = 4096
+_SETTLED, _LONGEST_REST = 16_000, 4096
+_COSTLY_REST = 8
+"""Times the windows' content, for which a model with no exact E-step is left alone."""
 _CHANCE, _MATTERS = 3.0, 0.05
 """A change in the mean log density must exceed so many standard errors, and so many nats."""
 _FARTHEST = 10.0
@@ -19,7 +21,6 @@ class Pacing:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._logged, self._usual = schedule, 0, (np.nan, np.nan)
-        self._growth = 1 if schedule.costly else 1 / 8
 
     @property
     def rest(self) -> int:
@@ -27,8 +28,12 @@ class Pacing:
         return min(self._logged // 16, _LONGEST_REST)
 
     def wants(self, filter: Filter, windows: Pool) -> bool:
-        if self._schedule.windows.logged - self._logged >= min(self._logged * self._growth, _MOST_ROWS):
+        new = self._schedule.windows.logged - self._logged
+        growth = 1 if self._schedule.costly or self._logged > _SETTLED else 1 / 8
+        if new >= min(self._logged * growth, _MOST_ROWS):
             return True
+        if self._schedule.costly and new < min(self._logged / 2, _COSTLY_REST * windows.rows):
+            return False
         (mean, error), (usual, usual_error) = _fit(filter, windows), self._usual
         return not abs(mean - usual) <= max(_CHANCE * np.hypot(error, usual_error), _MATTERS)
 
