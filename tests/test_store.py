@@ -327,3 +327,33 @@ def test_nesting_and_lengths_past_their_limits_are_refused(payload):
     pipeline.receive("test", payload, "a", 1.0)
     [refusal] = pipeline.advance(1.0)
     assert len(refusal.reason) < 200
+
+
+@pytest.mark.parametrize("name", ["ships", "ble"])
+def test_a_rival_and_lasting_errors_survive_a_restart(tmp_path, name):
+    configured = config(name, targets={"capacity": 2}, learning={"enabled": False})
+    steady, restarted = opened(tmp_path / "steady", configured), opened(tmp_path / "restarted", configured)
+    for k in range(30):
+        values = {"lat": 50 + (k > 20), "lon": 1} if name == "ships" else {"at": [7 * (k % 3), 5], "rssi": -70 - k % 5}
+        for store in steady, restarted:
+            send(store, {"id": "a", "t": k} | values, k + 1)
+        if k == 22:
+            checkpoint(restarted)
+            restarted = opened(tmp_path / "restarted", configured)
+    assert newest(restarted) == newest(steady)
+    assert newest(steady)["a"]["n"] == (9 if name == "ships" else 30)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [({}, {"outliers": {"enabled": False}}), ({"outliers": {"enabled": False}}, {}), ({}, {"filter": {"devices": 2}})],
+)
+def test_tracks_are_kept_when_the_gate_or_the_seats_change(tmp_path, before, after):
+    old, new = (config("ble", targets={"capacity": 2}, **each) for each in (before, after))
+    store, rows = opened(tmp_path, old), [{"id": "a", "t": k, "at": [7 * (k % 3), 5], "rssi": -70} for k in range(30)]
+    send(store, rows[:20])
+    mean = newest(store)["a"]["mean"]
+    store.reconfigure(Pipeline(new, refits_inline=False))
+    assert newest(store)["a"]["mean"] == pytest.approx(mean)
+    send(store, rows[20:], 2)
+    assert newest(store)["a"]["n"] == 30
