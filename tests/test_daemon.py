@@ -256,9 +256,7 @@ async def test_real_ships_are_tracked_through_the_broker(broker, recordings):
     newest = {report["id"]: report for report in reports}
     async with service(broker, example("ships")) as (_, user):
         await user.send_all(reports)
-        ends = {
-            id: datetime.fromisoformat(report["t"]).replace(tzinfo=UTC).timestamp() for id, report in newest.items()
-        }
+        ends = {id: report["t"] for id, report in newest.items()}
         await until(lambda: all(user.last(f"posterior/{id}")["t"] == t for id, t in ends.items()))
         await until(lambda: user.last("model")["calibration"])
     assert sum(user.last(f"posterior/{id}")["n"] for id in newest) > 0.9 * len(distinct)

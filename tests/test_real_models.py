@@ -12,7 +12,7 @@ from scipy import stats
 
 from engine.models.linear import continuous_motion
 from engine.models.motions import damped_acceleration
-from tests.support import ROOT, build, config, draw, model, tracker, vector
+from tests.support import ROOT, build, config, draw, example, model, tracker, vector
 from tracker import Outcome, Tracker
 from tracker.config.presets import preset_names
 from tracker.config.schema import Config
@@ -214,14 +214,26 @@ def test_the_reference_models_are_not_calibrated():
     assert (plane.model.version > 0, plane.model.calibration) == (True, [])
 
 
-def test_rooms_are_told_apart_and_a_loud_receiver_is_learned():
-    rooms, rng = Tracker(config("rooms")), np.random.default_rng(0)
-    names, right = ["kitchen", "lounge", "bedroom", "office"], []
-    for k in range(6000):
-        room, receiver = k // 300 % 4, k % 4
-        rssi = rng.normal(-63 if room == receiver else -81, 5) + 18 * (receiver == 1)
-        posterior = rooms.update("tag", k / 4, sensor=names[receiver], rssi=-500 if k == 5000 else rssi)
-        assert (posterior.outcome == Outcome.OUTLIER) == (k == 5000)
-        right.append(max(posterior.probs, key=posterior.probs.get) == names[room])
-    assert np.mean(right[3000:]) > 0.97
-    assert rooms.model.params["sensors.lounge.mean"] == pytest.approx([-63, -45, -63, -63], abs=3)
+@pytest.mark.parametrize("first", range(4))
+@pytest.mark.parametrize("stay", [100, 300])
+def test_rooms_are_told_apart_and_a_loud_receiver_is_learned(first, stay):
+    rooms, rng, k = Tracker(config("rooms")), np.random.default_rng(first), np.arange(6000)
+    names, right = np.array(["kitchen", "lounge", "bedroom", "office"]), []
+    room, receiver = (k // stay + first) % 4, k % 4
+    rssi = np.where(k == 5000, -500, rng.normal(np.where(room == receiver, -62, -80), 5) + 18 * (receiver == 1))
+    for part in np.split(k, 300):
+        outcomes = rooms.update_many("tag", part / 4, sensor=names[receiver[part]], rssi=rssi[part])
+        assert (Outcome.OUTLIER in outcomes) == (5000 in part)
+        probs = rooms.posterior("tag").probs
+        right.append(max(probs, key=probs.get) == names[room[part[-1]]])
+    assert np.mean(right[150:]) > 0.97
+    assert [rooms.model.params[f"sensors.{name}.bias"] for name in names] == pytest.approx([0, 18, 0, 0], abs=1)
+
+
+def test_the_rooms_can_be_fitted_and_written(tmp_path):
+    truth = config("rooms", sensors={"office": {"bias": -7}})
+    found = Tracker.from_config(example("rooms")).fit(**draw(truth, targets=8, steps=300)[0], restarts=1)
+    assert found.params["sensors.office.bias"] == pytest.approx(-7, abs=3 * found.stderr["sensors.office.bias"])
+    found.write(tmp_path / "fitted.toml")
+    written = Tracker.from_config(tmp_path / "fitted.toml").model.params
+    assert written["sensors.office.bias"] == pytest.approx(found.params["sensors.office.bias"])

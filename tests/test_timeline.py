@@ -29,7 +29,7 @@ VALUES = {
 def test_shuffling_and_repeating_within_the_allowance_changes_nothing(name, times, random, batched):
     times, ordered = np.sort(times), np.arange(len(times))
     shuffled = np.array(random.sample([*ordered, *random.choices(ordered, k=4)], len(times) + 4))
-    tidy, untidy = (tracker(name, targets={"capacity": 1}) for _ in range(2))
+    tidy, untidy = (tracker(name, targets={"capacity": 1}, outliers={"enabled": name == "ships"}) for _ in range(2))
     tidy.update_many("a", times, **VALUES[name](ordered))
     for rows in [shuffled] if batched else shuffled[:, None]:
         untidy.update_many("a", times[rows], **VALUES[name](rows))

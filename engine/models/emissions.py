@@ -104,18 +104,27 @@ def _correlated_slopes(means: Matrix, covariances: Cube, values: Matrix, at: Mat
 
 
 def gaussian(
-    names: tuple[str, ...], mean: Matrix, std: Matrix | None = None, covariance: Cube | None = None
+    names: tuple[str, ...],
+    mean: Matrix,
+    std: Matrix | None = None,
+    covariance: Cube | None = None,
+    bias: Vector | float = 0.0,
 ) -> EmissionModel:
-    means = mean.reshape(-1, len(names))
+    means = mean.reshape(-1, len(names)) + bias
     covariances = covariance if std is None else std.reshape(*means.shape, 1) ** 2 * np.eye(len(names))
     assert covariances is not None
     variances = np.diagonal(covariances, axis1=1, axis2=2)
+
+    def slopes(values: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
+        found = (_correlated_slopes if std is None else _independent_slopes)(means, covariances, values, at, probs)
+        return found | {"bias": Slope(*(each.sum(axis=0) for each in found["mean"]))}
+
     return EmissionModel(
         tuple(map(Value, names)),
         _correlated_gaussians if std is None and len(names) > 1 else _independent_gaussians,
         np.hstack([means, covariances.reshape(len(means), -1)]),
-        partial(_correlated_slopes if std is None else _independent_slopes, means, covariances),
-        partial(gaussian, names, mean=mean, std=std, covariance=covariance),
+        slopes,
+        partial(gaussian, names, mean=mean, std=std, covariance=covariance, bias=bias),
         moments=(means, variances),
         draw=lambda state, rng: rng.multivariate_normal(means[state], covariances[state]),
         cdf=lambda values: special.ndtr((values - means[..., None]) / np.sqrt(variances)[..., None]),

@@ -91,12 +91,14 @@ def _emission(options: Options, count: int) -> EmissionModel:
         symbols = options.names("symbols")
         chances = options.probabilities("probabilities", (count, len(symbols)))
         return emissions.categorical(names[0], symbols, options.parameter("probabilities", Kind.PROBABILITIES, chances))
-    if "covariance" not in options:
+    if "covariance" in options:
+        covariance = options.covariance("covariance", (*shape, len(names)))
+        noise = {"covariance": options.parameter("covariance", Kind.COVARIANCE, covariance)}
+        std = np.sqrt(np.diagonal(noise["covariance"], axis1=1, axis2=2)).reshape(shape if len(names) > 1 else -1)
+    else:
         std = by_state("std", Kind.STD)
-        return emissions.gaussian(names, by_state("mean", Kind.REAL, std), std=std)
-    covariance = options.covariance("covariance", (*shape, len(names)))
-    covariance = options.parameter("covariance", Kind.COVARIANCE, covariance)
-    std = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
-    return emissions.gaussian(
-        names, by_state("mean", Kind.REAL, std if len(names) > 1 else std[:, 0]), covariance=covariance
-    )
+        noise = {"std": std}
+    mean = by_state("mean", Kind.REAL, std)
+    if "bias" in options:
+        noise["bias"] = options.parameter("bias", Kind.REAL, options.array("bias", std.shape[1:]), unit=std.min(axis=0))
+    return emissions.gaussian(names, mean, **noise)

@@ -40,7 +40,10 @@ def with_rooms(document: Any) -> Any:
             "values": ["rssi"],
             "mean": [rooms.near if room == own else rooms.far for room in rooms.names],
             "std": rooms.std,
+            "bias": 0.0,
         }
         for receiver, own in (rooms.receivers or {name: name for name in rooms.names}).items()
     }
-    return overlay({"chain": {"states": rooms.names}, "sensors": sensors}, document)
+    # With free means or a wide noise, one room could stand in for another for good.
+    learning = {"fixed": ["sensors.*.mean"], "bounds": {"sensors.*.std": [0, 1.25 * rooms.std]}, "window": 2000}
+    return overlay({"chain": {"states": rooms.names}, "sensors": sensors, "learning": learning}, document)

@@ -1,7 +1,7 @@
 """Whether a model's forecasts of a recording were as good, and as unsure, as it said."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -61,7 +61,7 @@ def measure_agreement(named: NamedModel, pool: Pool) -> tuple[Agreement, dict[st
     elif named.models:
         # A mode with a shorter state would set the rest of each forecast to zero.
         fullest = max(named.models, key=lambda model: np.trace(model.transition(np.zeros(1))[0][..., 0]))
-        scores = scores_of_states(fullest, pool.readings, forecasts)
+        scores = scores_of_states(replace(fullest, value_factor=np.ones_like(fullest.dof)), pool.readings, forecasts)
     else:
         scores = scores_of_emissions(named.emissions, values_of(pool.readings), forecasts[:, filter.layout.probs :])
     series, by_name, values = pool.each_row(np.arange(len(pool.lengths))), {}, {}

@@ -29,7 +29,8 @@ def visited(configured: NamedModel, pool: Pool, probs: Numbers) -> Mask:
 
 def of_states(named: NamedModel, states: Mask) -> dict[str, Mask]:
     """The entries of each parameter that belong to these states."""
-    return {key: states.reshape(-1, *[1] * (each.value.ndim - 1)) for key, each in named.parameters.items()}
+    by_state = {key: each.value.ndim for key, each in named.parameters.items() if not key.endswith(".bias")}
+    return {key: states.reshape(-1, *[1] * (axes - 1)) for key, axes in by_state.items()}
 
 
 def keeps_names(before: Numbers, after: Numbers) -> bool:

@@ -31,6 +31,8 @@ def draw_start(
             guess = leaving if kind is Kind.RATE else np.eye(count) + leaving * named.chain.tick
         elif kind is Kind.PROBABILITIES:
             guess = value + rng.dirichlet(np.ones(value.shape[-1]), value.shape[:-1])
+        elif name == "bias":
+            guess = value + rng.normal(0, unknown.parameter.unit)
         elif not own.size or np.isnan(own).all(axis=1).any():
             guess = value * np.exp(rng.normal(0, 0.7, value.shape))
         elif kind.is_noise:
@@ -57,6 +59,7 @@ def _interchangeable(unknowns: Mapping[str, Unknown]) -> bool:
     """Whether nothing is fixed or structurally zero, so that any state may play any part."""
     return all(
         each.free.all()
+        and not key.endswith(".bias")
         and (
             each.parameter.kind in (Kind.REAL, Kind.COVARIANCE)
             or (each.parameter.value + (np.eye(len(each.free)) if key == "chain.rates" else 0)).all()
