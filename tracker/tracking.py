@@ -70,7 +70,8 @@ class Tracking:
         while True:
             stop = min(count, start + schedule.rows_until_check) if schedule and self._pacing else count
             absorb(self.intake, self.filter, *arrays, summaries, slots, start, stop, latest)
-            self._calibrate(summaries[start:stop])
+            if len(summaries):
+                self._calibrate(summaries[start:stop])
             runs.append((start, stop, self.parameters.version))
             if schedule:
                 record(schedule.windows, self.bank, *arrays, start, stop)
@@ -111,7 +112,7 @@ class Tracking:
         return headers[:, COUNT].astype(np.int64)
 
     def _calibrate(self, summaries: Matrix) -> None:
-        if self.parameters.calibration and len(summaries):
+        if self.parameters.calibration:
             layout = self.filter.layout
             for index, dt in enumerate(self.horizons.tolist()[1:], 1):
                 rescale(self.parameters.calibration, dt, layout, summaries[:, HEADER + index * layout.width :])

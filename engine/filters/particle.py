@@ -339,6 +339,8 @@ def _renew_with_errors(particles: Particles, state: Vector, stream: int) -> None
     for i in range(size):
         copy(cloud.moved[i], cloud.points[i], count)
     group(cloud)
+    if cloud.groups[0] > 1:
+        return
     take_moments(cloud, cloud.points, particles.weights, 0, count)
     for i in range(size):
         copy(cloud.noise[i, :, 0], cloud.covariance[i], size)
@@ -346,7 +348,7 @@ def _renew_with_errors(particles: Particles, state: Vector, stream: int) -> None
         fill(cloud.centres[i], cloud.mean[i], count)
     take_root(cloud.noise, cloud.roots[0], size)
     for i in range(size):
-        if cloud.groups[0] > 1 or not cloud.roots[0, i, i] > 1e-9 * abs(cloud.mean[i]):
+        if not cloud.roots[0, i, i] > 1e-9 * abs(cloud.mean[i]):
             return
     whiten(cloud, cloud.moved)
     fill_normal(cloud.normal, size, stream, count)

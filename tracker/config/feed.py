@@ -5,10 +5,9 @@ from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
-from pydantic_core import PydanticCustomError
 
 from tracker.config.presets import with_preset
-from tracker.config.section import AnyCase, Keys, Section
+from tracker.config.section import AnyCase, Keys, Section, complain
 
 TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "d": 86400.0}
 LENGTH_UNITS = {"m": 1.0, "mm": 1e-3, "cm": 0.01, "km": 1000.0, "ft": 0.3048, "mi": 1609.344, "nmi": 1852.0}
@@ -82,14 +81,10 @@ def units_of(name: str) -> dict[str, float]:
     return _UNITS_OF.get(name, UNITS)
 
 
-def _complain(text: str) -> PydanticCustomError:
-    return PydanticCustomError("worded", "{complaint}", {"complaint": text})
-
-
 def _known_units(units: dict[str, str | float]) -> dict[str, str | float]:
     for name, unit in units.items():
         if not unit or (isinstance(unit, str) and unit_named(unit) not in units_of(name)):
-            raise _complain(f"for {name}, expected {', '.join(units_of(name))} or a factor, got {unit!r:.40}")
+            raise complain(f"for {name}, expected {', '.join(units_of(name))} or a factor, got {unit!r:.40}")
     return {name: unit_named(unit) or unit if isinstance(unit, str) else unit for name, unit in units.items()}
 
 
@@ -97,7 +92,7 @@ def _topic_filter(text: str) -> str:
     levels = text.split("/")
     misplaced = any(len(level) > 1 and {"+", "#"} & set(level) for level in levels) or "#" in levels[:-1]
     if not text or misplaced or "\0" in text or len(text.encode()) > 65535 or levels[0] == "$share":
-        raise _complain(f"expected a topic with + for a whole level and # for the rest, unshared, got {text!r:.60}")
+        raise complain(f"expected a topic with + for a whole level and # for the rest, unshared, got {text!r:.60}")
     return text
 
 
@@ -105,7 +100,7 @@ def _zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise _complain(f"expected a name such as UTC or Europe/Helsinki, got {name!r:.60}") from None
+        raise complain(f"expected a name such as UTC or Europe/Helsinki, got {name!r:.60}") from None
     return name
 
 

@@ -83,7 +83,7 @@ def _names_type(part: str) -> bool:
 
 def _expectation(details: list[ErrorDetails], schema: type[BaseModel], table: str) -> str:
     first = details[0]
-    if first["type"] in ("no_preset", "worded"):
+    if first["type"] == "worded":
         return first["msg"]
     if first["type"] == "missing":
         return "this key is required"

@@ -4,7 +4,7 @@ import tomllib
 from importlib.resources import files
 from typing import Any
 
-from pydantic_core import PydanticCustomError
+from tracker.config.section import complain
 
 Table = dict[str, Any]
 
@@ -21,8 +21,7 @@ def with_preset(kind: str, table: Any) -> Any:
     if not isinstance(table, dict) or table.get("preset") is None:
         return table
     if (name := str(table["preset"]).lower()) not in (names := preset_names(kind)):
-        complaint = f"expected a preset among {', '.join(names)}, got {table['preset']!r:.60}"
-        raise PydanticCustomError("no_preset", "{complaint}", {"complaint": complaint})
+        raise complain(f"expected a preset among {', '.join(names)}, got {table['preset']!r:.60}")
     preset = tomllib.loads((files("tracker") / "presets" / kind / f"{name}.toml").read_text(encoding="utf-8"))
     return overlay(with_preset(kind, preset), table | {"preset": name})
 

@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from tracker.config.feed import Feed
+from tracker.config.presets import with_preset
 from tracker.errors import TrackerError
 from tracker.guessing import vocabulary
 from tracker.guessing.identities import guess_id, guess_sensor
@@ -19,7 +21,7 @@ from tracker.ingest.rows import Records
 FIELD_KEYS = "id", "t", "sensor", "at", "accuracy"
 """What --field may name beside the values."""
 _SI = "m", "m/s", "degrees"
-_AIS_CODES: dict[str, list[float]] = {"lat": [91], "lon": [181], "speed": [102.3], "course": [360, 511]}
+_AIS_CODES = Feed.model_validate(with_preset("models", {"preset": "ships"})["feed"]).unknown
 _WIDEST_COURSE_ERROR, _MOST_OUT_OF_ORDER = 35.0, 0.05
 _HOUR, _DAY = 3600, 86_400
 _HEMISPHERES = {"lat": {"n", "s"}, "lon": {"e", "w"}}
@@ -225,7 +227,7 @@ class Guesser:
         named.sort(key=lambda pair: pair[0])
         return next((name for _, name in named if name not in self._used and sample.is_numeric(name, role)), None)
 
-    def _codes(self, role: str, name: str) -> list[float]:
+    def _codes(self, role: str, name: str) -> list[Any]:
         """For unknown values: AIS has its own, and many devices write -1 where nothing can be negative."""
         numbers = self._sample.numbers(name, role)
         minus_one = role in ("speed", "course", "range") and {*numbers[numbers < 0]} == {-1.0}
