@@ -185,6 +185,11 @@ def slot_of(bank: Bank, key: int) -> int:
     return int(bank.index[_position(bank, key)]) - 1
 
 
+@entry
+def slot_in(bank: Bank, key: int) -> int:
+    return slot_of(bank, key)
+
+
 @kernel
 def admit(bank: Bank, key: int) -> int:
     """A slot for a new key, as a newcomer; NO_SLOT if the bank is full."""

@@ -7,7 +7,7 @@ from engine.ladder import ticks_before
 from engine.lanes import copy, count_numbers
 from engine.model import Model, Sensor
 from engine.readings import SENSOR, TIME, VALUES, blank_readings
-from engine.structs import Codes, Cube, Integers, Matrix, Struct, Vector, present
+from engine.structs import Codes, Cube, Flags, Integers, Matrix, Struct, Vector, present
 from engine.triangular import detach_unobserved
 
 NO_SOURCE = NO_SENSOR = -1
@@ -27,6 +27,8 @@ class Block(Struct):
     loglik: Vector
     gate: Vector
     """A reading is an outlier if its squared distance from the forecast, in standard deviations, is beyond this."""
+    brief: Flags
+    """One flag: whether summaries may leave out their radius."""
     reading: Matrix
     outcome: Codes
     value: Matrix
@@ -39,8 +41,8 @@ class Block(Struct):
         key, source, later, destination, device = np.zeros((5, lanes), np.int64)
         dt, loglik = np.zeros((2, lanes))
         reading, outcome = blank_readings(values, lanes), np.zeros(lanes, np.uint8)
-        gate, by_value = np.full(lanes, np.inf), np.zeros((3, values, lanes))
-        return Block(key, source, later, destination, device, dt, loglik, gate, reading, outcome, *by_value)
+        gate, brief, by_value = np.full(lanes, np.inf), np.zeros(1, bool), np.zeros((3, values, lanes))
+        return Block(key, source, later, destination, device, dt, loglik, gate, brief, reading, outcome, *by_value)
 
 
 @kernel

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from engine.block import Block
-from engine.structs import Matrix, Struct, pointer
+from engine.structs import Matrix, Struct, Vector, pointer
 from engine.summary import Layout
 
 # (own, states, n). Absorbs each lane's reading, and sets its outcome. Writes its destination only if that is APPLIED.
@@ -19,6 +19,9 @@ Smooth = Annotated[Callable[..., None], pointer(Struct, Matrix, Matrix, int)]
 # this column of its destination row.
 Summarise = Annotated[Callable[..., None], pointer(Struct, Matrix, Matrix, int, float, int)]
 
+# (own, state, other, share). Makes a state the mixture of itself and another of the same time, which has this share.
+Blend = Annotated[Callable[..., None], pointer(Struct, Vector, Vector, float)]
+
 
 class Filter(Struct):
     """To the rest of the engine a target's state is an opaque row of floats."""
@@ -28,6 +31,7 @@ class Filter(Struct):
     step: Step
     smooth: Smooth | None
     summarise: Summarise
+    blend: Blend | None
     block: Block
     state_size: int
     layout: Layout
@@ -37,9 +41,7 @@ class Filter(Struct):
     """Whether a lane may read what the lane before it writes."""
 
     @staticmethod
-    def of(own: Any, *, smoothing: bool) -> "Filter":
-        """Without `smoothing`, that method is not compiled."""
-        smooth = own.smooth if smoothing else None
-        return Filter(
-            own, own.step, smooth, own.summarise, own.block, own.state_size, own.layout, own.exact, own.chains
-        )
+    def of(own: Any, *, smoothing: bool, blending: bool = False) -> "Filter":
+        """A method that is not asked for is not compiled."""
+        verbs = own.step, own.smooth if smoothing else None, own.summarise, own.blend if blending else None
+        return Filter(own, *verbs, own.block, own.state_size, own.layout, own.exact, own.chains)

@@ -19,6 +19,8 @@ class Kind(Enum):
     RATE = auto()
     """Any other number that is not negative. A zero in these three stays zero."""
     REAL = auto()
+    CHANCE = auto()
+    """Strictly between 0 and 1."""
     PROBABILITIES = auto()
     """The last axis sums to 1, and a zero stays zero."""
     COVARIANCE = auto()

@@ -125,6 +125,19 @@ def summarise_snapshot(filter: Filter, snapshot: Vector, states: Matrix, horizon
 
 
 @entry
+def summarise_states(filter: Filter, states: Matrix, horizon: float, estimates: Matrix, brief: bool) -> None:
+    """Each into its row."""
+    block = filter.block
+    block.brief[0] = brief
+    for first in range(0, len(states), len(block.dt)):
+        n = min(len(block.dt), len(states) - first)
+        for lane in range(n):
+            block.source[lane] = block.destination[lane] = first + lane
+        filter.summarise(filter.own, states, estimates, 0, horizon, n)
+    block.brief[0] = False
+
+
+@entry
 def smooth_slot(bank: Bank, filter: Filter, fixed: FixedLag, slot: int, estimates: Matrix) -> None:
     """Into the one row of `estimates`."""
     fixed.slots[0], fixed.rows[0] = slot, 0

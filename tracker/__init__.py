@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from engine.readings import Outcome
     from tracker.errors import ConfigError, FitError, ObservationError, TrackerError
-    from tracker.library import Estimate, Fit, Posterior, Smoothed, Tracker
+    from tracker.library import Estimate, Fit, Posterior, Smoothed, Tracker, Tracks
     from tracker.plugins.declare import emission, motion, sensor
     from tracker.start_state import InitialState, initial_state
 
@@ -22,6 +22,7 @@ __all__ = [
     "Smoothed",
     "Tracker",
     "TrackerError",
+    "Tracks",
     "emission",
     "initial_state",
     "motion",

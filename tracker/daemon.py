@@ -18,6 +18,7 @@ from tracker.learner import Learner
 from tracker.link import Link
 from tracker.pipeline import Pipeline, format_counts
 from tracker.publish.outbox import Outbox
+from tracker.scan_pipeline import pipeline_of
 from tracker.state.deliveries import Delivery
 from tracker.state.directory import Directory
 from tracker.state.store import Store
@@ -197,7 +198,7 @@ class Daemon:
             raise ConfigError("name: another name is another tracker, and takes a restart")
         if config.service != self._service:
             log.warning("changes to [service] take effect at the next restart")
-        return Pipeline(config, refits_inline=False)
+        return pipeline_of(config, refits_inline=False)
 
     async def _report_overload(self) -> None:
         reported = self.pipeline.backlog.merged, self.pipeline.roster.ended["evicted"]

@@ -14,6 +14,7 @@ from tracker.errors import ConfigError
 
 if TYPE_CHECKING:
     from tracker.learning.estimates import Parameters
+    from tracker.learning.scenes import SceneJob
     from tracker.learning.schedule import Job
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ class Learner:
         """Wait until the process can refit without delay."""
         await self.refit(None)
 
-    async def refit(self, job: "Job | None") -> "Parameters | None":
+    async def refit(self, job: "Job | SceneJob | None") -> "Parameters | None":
         """None if there is nothing to adopt. A process that dies or hangs is replaced."""
         try:
             async with asyncio.timeout(self.patience):
@@ -73,11 +74,12 @@ def _serve(config: Config, pipe: Connection) -> None:
 
     from tracker.config.build import build_model
     from tracker.learning.refit import prepare, refit
+    from tracker.learning.scenes import SceneJob, prepare_scene, refit_scene
 
     with suppress(EOFError, ConnectionError, ConfigError):
         named = build_model(config)
-        prepare(named)
+        (prepare_scene if config.scans else prepare)(named)
         os.nice(5)
         while True:
             job = pipe.recv()
-            pipe.send(job and refit(named, job))
+            pipe.send(refit_scene(named, job) if isinstance(job, SceneJob) else job and refit(named, job))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.bank import NO_SLOT
+from engine.bank import NO_SLOT, slot_in
 from engine.readings import AT, SENSOR, TIME, VALUES, Outcome
 from engine.reporting import SNAPSHOT_STATE, take_snapshot
 from engine.screening import check
@@ -16,17 +16,18 @@ from engine.structs import Codes
 from tracker.config.load import load_config, naming
 from tracker.config.schema import Config
 from tracker.errors import ObservationError
-from tracker.ingest.arrays import nan_as_none, read_arrays
+from tracker.ingest.arrays import nan_as_none, read_arrays, read_detection_arrays
 from tracker.ingest.batches import Batch
-from tracker.ingest.fields import read_at, read_time, read_value
+from tracker.ingest.fields import read_at, read_number, read_time, read_value
 from tracker.ingest.ids import id_text
 from tracker.learning.estimates import Parameters
 from tracker.learning.fitting import Fit, FitOptions, fit
 from tracker.posterior import Estimate, Posterior
+from tracker.scanning import Scanning, new_look, tracking_of
 from tracker.smoothing import Smoothed
-from tracker.tracking import Tracking
+from tracker.tracks import Tracks, with_report
 
-__all__ = ["Estimate", "Fit", "Outcome", "Posterior", "Smoothed", "Tracker"]
+__all__ = ["Estimate", "Fit", "Outcome", "Posterior", "Smoothed", "Tracker", "Tracks"]
 
 _OUTCOMES = list(Outcome)
 _FIT_OPTIONS = {field.name for field in fields(FitOptions)}
@@ -37,8 +38,8 @@ class Tracker:
     """Any number of targets under one model. It reads no clock, and refits inside `update` and `update_many`."""
 
     def __init__(self, config: Config, source: Path | None = None) -> None:
-        self._source = source
-        self._tracking = Tracking(config, refits_inline=True)
+        self._source, self._scans = source, config.scans is not None
+        self._tracking = tracking_of(config, refits_inline=True)
         self._reader = self._tracking.reader
         self._names = set(self._tracking.named.value_names)
         self._single = Batch.blank(len(self._reader.values), 1)
@@ -102,13 +103,40 @@ class Tracker:
         self._tracking.absorb(batch)
         return batch.outcomes
 
+    def scan(
+        self, t: Any, *, sensor: Any = None, at: Any = None, heading: Any = None, std: Any = None, **values: Any
+    ) -> Tracks:
+        """Absorb one scan, with an array for each of its detections' values, and return the reported tracks.
+
+        A scan that is a duplicate or too late is not absorbed, and the result's `outcome` says so. Any other refusal
+        of the whole scan raises ObservationError.
+        """
+        tracking = self._tracking
+        if not isinstance(tracking, Scanning):
+            raise ObservationError("the config has no [scans]")
+        self._check_names(values, scanning=True)
+        try:
+            stamp = t if type(t) is float else read_time(t)
+            look = new_look(stamp, self._reader.read_sensor(sensor), read_at(at), read_number("heading", heading))
+        except ValueError as error:
+            raise ObservationError(str(error)) from None
+        batch = read_detection_arrays(self._reader, values, std)
+        if (outcome := tracking.scan(look, batch)) > Outcome.TOO_LATE:
+            raise ObservationError(tracking.reason(look, outcome))
+        tracks = Tracks(tracking, outcome, batch.outcomes)
+        tracking.refit_if_due()
+        return tracks
+
     def posterior(self, id: str | int) -> Posterior:
         """The target's newest posterior. Raises KeyError if it has none."""
         try:
             text = id_text(id)
         except ValueError:
             raise KeyError(id) from None
-        if posterior := self._posterior(text, self._reader.keys[text], None):
+        if posterior := self._posterior(text, key := self._tracking.key_of(text), None):
+            tracking = self._tracking
+            if isinstance(tracking, Scanning):
+                return with_report(posterior, tracking.names.reports[slot_in(tracking.bank, key)])
             return posterior
         raise KeyError(id)
 
@@ -138,7 +166,9 @@ class Tracker:
         slot = take_snapshot(self._tracking.bank, key, snapshot)
         return None if slot == NO_SLOT else Posterior(self._tracking, text, slot, snapshot, outcome)
 
-    def _check_names(self, values: dict[str, Any]) -> None:
+    def _check_names(self, values: dict[str, Any], *, scanning: bool = False) -> None:
+        if self._scans and not scanning:
+            raise ObservationError("the config has [scans], so the tracker takes only `scan`")
         if not values.keys() <= self._names:
             unknown, known = sorted(values.keys() - self._names), self._tracking.named.value_names
             raise ObservationError(f"unknown value {', '.join(unknown)}; this model's values are {', '.join(known)}")

@@ -17,11 +17,12 @@ from tracker.ingest.batches import Batch
 from tracker.ingest.inbox import Inbox
 from tracker.ingest.offset import ClockOffset
 from tracker.ingest.rows import Envelope
+from tracker.ingest.scans import ScanInbox
 from tracker.publish.backlog import Backlog, Waiting
 from tracker.publish.columns import Columns, Same, Sometimes, rows
 from tracker.roster import Roster
+from tracker.scanning import tracking_of
 from tracker.topics import Topics
-from tracker.tracking import Tracking
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class Pipeline:
 
     def __init__(self, config: Config, *, refits_inline: bool) -> None:
         self.config, self.topics = config, topics_of(config)
-        self.tracking = Tracking(config, refits_inline=refits_inline)
+        self.tracking = tracking_of(config, refits_inline=refits_inline)
         self.roster = Roster(self.tracking.bank, config.targets, self.tracking.reader.keys)
         self.backlog = Backlog(len(self.tracking.bank.tracks))
         self.inbox = inbox_of(self.tracking.named)
@@ -48,8 +49,7 @@ class Pipeline:
         if complaint := unplaced(self.tracking.named):
             log.warning("%s", complaint)
         self.tally = np.zeros(len(Outcome), np.int64)
-        # An empty batch loads the compiled code now, and not while the first message waits.
-        self.tracking.absorb(Batch.blank(len(self.tracking.named.values), 0))
+        self.tracking.warm_up()
 
     @property
     def unabsorbed(self) -> int:
@@ -70,17 +70,17 @@ class Pipeline:
         if self.topics.is_input(topic):
             self.inbox.add_message(payload, Envelope(topic, None, arrival, topic))
 
-    def advance(self, now: float = math.nan) -> list[Refusal]:
+    def advance(self, now: float = math.nan, most: int = ROWS_AT_ONCE) -> list[Refusal]:
         """Absorb up to ROWS_AT_ONCE observations. With no `now`, nothing is judged by the clock."""
         batch, source_of = self.read()
         self.absorb(batch, now)
-        return self.refusals(batch, source_of)
+        return self.refusals(batch, source_of, most)
 
     def absorb(self, batch: Batch, now: float = math.nan) -> None:
         summaries, slots = np.zeros((len(batch.keys), self.tracking.summary_size)), np.full(len(batch.keys), NO_SLOT)
         self.clock_offset.note(now, batch.readings[TIME][batch.outcomes == Outcome.APPLIED])
         runs = self.tracking.absorb(batch, summaries, slots, now + self.config.time.future_seconds)
-        slots = self.roster.note(batch, slots, summaries[:, summary.HEADER + summary.TIME])
+        slots = self.roster.note(batch.ids, batch.outcomes, slots, summaries[:, summary.HEADER + summary.TIME])
         for start, stop, version in runs:
             run = Waiting.of(slots[start:stop], batch.ids[start:stop], version, summaries[start:stop])
             self.backlog.add(run.part(run.summaries[:, summary.COUNT] != 0))
@@ -96,14 +96,21 @@ class Pipeline:
 
     def refusals(self, batch: Batch, source_of: Callable[[int], str], most: int = ROWS_AT_ONCE) -> list[Refusal]:
         """Those of the messages that gave no row, which are counted now, and the batch's, `most` of each outcome."""
+        return self.passed() + self.refused_rows(batch, source_of, most)
+
+    def passed(self) -> list[Refusal]:
         refusals = [Refusal(Outcome[outcome.upper()], *rest) for outcome, *rest in self.inbox.take_passed()]
         for refusal in refusals:
             self.tally[refusal.outcome] += 1
-        reason, outcomes = self.tracking.reader.reason, batch.outcomes
+        return [refusal for refusal in refusals if refusal.outcome != Outcome.IGNORED]
+
+    def refused_rows(self, batch: Batch, source_of: Callable[[int], str], most: int) -> list[Refusal]:
+        reason, outcomes, ids = self.tracking.reader.reason, batch.outcomes, batch.ids
         kinds = set(outcomes[outcomes > LAST_ABSORBED].tolist()) - {Outcome.IGNORED}
         refused = sorted(row for kind in kinds for row in np.flatnonzero(outcomes == kind)[:most].tolist())
-        return [refusal for refusal in refusals if refusal.outcome != Outcome.IGNORED] + [
-            Refusal(Outcome(outcomes[row]), reason(batch, row), source_of(row), batch.ids[row]) for row in refused
+        return [
+            Refusal(Outcome(outcomes[row]), reason(batch, row), source_of(row), ids[row] if ids else "")
+            for row in refused
         ]
 
     def expire(self) -> None:
@@ -126,17 +133,20 @@ class Pipeline:
             runs.append(Waiting.of(slots, ids, tracking.parameters.version, tracking.summarise(slots)))
         elif not taken:
             return {}
-        run = Waiting.join(runs)
-        columns = tracking.describer.posteriors(run.ids.tolist(), run.versions, tracking.horizons, run.summaries)
-        if (lost := roster.lost[run.slots]).any():
-            columns["status"] = np.where(lost, "lost", "tracking").tolist()
-        if (stale := columns["t"] < now - self.config.time.stale_seconds).any():
-            columns["stale"] = Sometimes(stale, Same(True))
-        return columns
+        return self._describe(Waiting.join(runs), now)
 
     def take_posteriors(self, most: int, now: float = math.nan) -> list[dict[str, Any]]:
         """The same, each as a map."""
         return rows(self.take_columns(most, now))
+
+    def _describe(self, run: Waiting, now: float) -> Columns:
+        tracking = self.tracking
+        columns = tracking.describer.posteriors(run.ids.tolist(), run.versions, tracking.horizons, run.summaries)
+        if (lost := self.roster.lost[run.slots]).any():
+            columns["status"] = np.where(lost, "lost", "tracking").tolist()
+        if (stale := columns["t"] < now - self.config.time.stale_seconds).any():
+            columns["stale"] = Sometimes(stale, Same(True))
+        return columns
 
 
 def topics_of(config: Config) -> Topics:
@@ -144,6 +154,8 @@ def topics_of(config: Config) -> Topics:
 
 
 def inbox_of(named: NamedModel) -> Inbox:
+    if named.config.scans:
+        return ScanInbox(topics_of(named.config), named.config.feed, named.value_names)
     symbolic = {value.name for value in named.values if value.symbols}
     return Inbox(topics_of(named.config), named.config.feed, named.value_names, symbolic)
 

@@ -13,7 +13,7 @@ from engine.reporting import SNAPSHOT_STATE, smooth_slot, summarise_snapshot
 from engine.structs import Matrix, Vector
 from tracker.learning.forecasts import rescale
 from tracker.publish.columns import Columns, rows
-from tracker.tracking import Tracking
+from tracker.tracking import Edition, Tracking
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Posterior:
     """A target's state at one moment, with the fields of the message. Each is computed when first read."""
 
     status = "tracking"
+    existence: float | None = None
     smoothed: Estimate | None = None
     cov: Matrix = _of_the_present("cov")
     r95: float = _of_the_present("r95")
@@ -57,13 +58,21 @@ class Posterior:
     ess: float = _of_the_present("ess")
     mc_error: dict[str, float] = _of_the_present("mc_error")
 
-    def __init__(self, tracking: Tracking, id: str, slot: int, snapshot: Vector, outcome: Outcome | None) -> None:
+    def __init__(
+        self,
+        tracking: Tracking,
+        id: str,
+        slot: int,
+        snapshot: Vector,
+        outcome: Outcome | None,
+        edition: Edition | None = None,
+    ) -> None:
+        """`edition` is the model's, if it may have changed since the snapshot."""
         self.id = id
-        self._parameters = tracking.parameters
+        self._parameters, self._filter, self._describer = edition or tracking.edition
         self.outcome = outcome
         """From `update`, what became of the observation."""
         self._tracking, self._snapshot = tracking, snapshot
-        self._filter, self._describer = tracking.filter, tracking.describer
         if tracking.fixed_lag.lag:
             # It needs the target's history, which later updates overwrite.
             estimates = np.zeros((1, self._filter.layout.width))
@@ -108,7 +117,7 @@ class Posterior:
         return _estimate(self._describer.forecast(dt, estimates))
 
     def __repr__(self) -> str:
-        parts = {name: getattr(self, name) for name in ("id", "t", "n", "mean", "r95", "probs")}
+        parts = {name: getattr(self, name) for name in ("id", "t", "n", "mean", "r95", "probs", "existence")}
         return f"Posterior({', '.join(f'{name}={value!r}' for name, value in parts.items() if value is not None)})"
 
     @cached_property

@@ -17,6 +17,7 @@ from tracker.ingest.batches import Batch
 from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal, format_counts
 from tracker.publish.encoding import json_lines
 from tracker.publish.files import WRITERS, Writer
+from tracker.scan_pipeline import ReadScan, ScanPipeline, pipeline_of
 from tracker.smoothing import Smoothed
 from tracker.sources import REFUSALS_SHOWN, Sources
 from tracker.tracking import Tracking
@@ -29,7 +30,7 @@ _LINES_AT_ONCE = 1024
 
 def replay(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "jsonl") -> None:
     """Write each posterior, and log the counts by outcome."""
-    pipeline = Pipeline(config, refits_inline=True)
+    pipeline = pipeline_of(config, refits_inline=True)
     writer, sources = (
         _writer(pipeline, out, format),
         Sources(pipeline.inbox, paths, bar=out is not sys.stdout.buffer or not out.isatty()),
@@ -50,7 +51,9 @@ def replay(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "
 
 def smooth(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "jsonl") -> None:
     """Write each target's smoothed series in turn. A model that learns first goes once through them all."""
-    pipeline = Pipeline(config, refits_inline=True)
+    if config.scans:
+        raise TrackerError("smooth needs observations with ids, and this config takes scans; use replay")
+    pipeline = pipeline_of(config, refits_inline=True)
     writer, tracking, batch = _writer(pipeline, out, format), pipeline.tracking, read_whole(pipeline, paths)
     order = np.argsort(batch.readings[TIME], kind="stable")
     if tracking.schedule:
@@ -90,12 +93,14 @@ def _any_usable(pipeline: Pipeline) -> bool:
 
 def _advance(pipeline: Pipeline, sources: Sources) -> Iterator[list[Refusal]]:
     for _ in sources.fill(ROWS_AT_ONCE):
-        batch, source_of = pipeline.read()
-        pipeline.absorb(batch)
-        yield pipeline.refusals(batch, source_of, REFUSALS_SHOWN)
+        yield pipeline.advance(most=REFUSALS_SHOWN)
 
 
 def _advance_sorted(pipeline: Pipeline, sources: Sources) -> Iterator[list[Refusal]]:
+    if isinstance(pipeline, ScanPipeline):
+        for scan in _gather_scans(pipeline, sources):
+            yield pipeline.absorb_scan(scan, most=REFUSALS_SHOWN) + pipeline.passed()
+        return
     names: list[str] = []
     whole = _gather(pipeline, sources, names)
     order = np.argsort(whole.readings[TIME], kind="stable")
@@ -104,6 +109,15 @@ def _advance_sorted(pipeline: Pipeline, sources: Sources) -> Iterator[list[Refus
         batch.ids = [whole.ids[row] for row in rows]
         pipeline.absorb(batch)
         yield pipeline.refusals(batch, [names[row] for row in rows].__getitem__, REFUSALS_SHOWN)
+
+
+def _gather_scans(pipeline: ScanPipeline, sources: Sources) -> list[ReadScan]:
+    """In time order."""
+    scans: list[ReadScan] = []
+    for _ in sources.fill(ROWS_AT_ONCE):
+        scans += pipeline.read_scans()
+        _show(sources, pipeline.passed())
+    return sorted(scans, key=lambda scan: scan.look[TIME, 0])
 
 
 def _gather(pipeline: Pipeline, sources: Sources, names: list[str] | None) -> Batch:

@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter, deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from engine.bank import NEWCOMERS, NO_SLOT, USED, Bank, vacate_all
 from engine.batch import taken
 from engine.readings import LAST_ABSORBED, Outcome
-from engine.structs import Flags, Integers, Vector
+from engine.structs import Codes, Flags, Integers, Vector
 from tracker.config.schema import Targets
-from tracker.ingest.batches import Batch
 from tracker.ingest.ids import Keys
 
 _HEADROOM = 0.01
@@ -35,19 +36,21 @@ class Roster:
         self.raised = 0
         self.ended = Counter[str]()
 
-    def note(self, batch: Batch, slots: Integers, times: Vector) -> Integers:
+    def note(
+        self, ids: Sequence[str] | NDArray[np.object_], outcomes: Codes, slots: Integers, times: Vector
+    ) -> Integers:
         """After a batch, with the slots that the engine gave and the posteriors' times. Returns plain slots."""
-        new, absorbed = slots < NO_SLOT, batch.outcomes <= LAST_ABSORBED
+        new, absorbed = slots < NO_SLOT, outcomes <= LAST_ABSORBED
         slots = np.where(new, taken(slots), slots)
-        restarted = batch.outcomes == Outcome.RESTARTED
+        restarted = outcomes == Outcome.RESTARTED
         for row in np.flatnonzero(
-            new | restarted | (batch.outcomes == Outcome.STARTED) | (absorbed & self.lost[slots])
+            new | restarted | (outcomes == Outcome.STARTED) | (absorbed & self.lost[slots])
         ).tolist():
             slot = int(slots[row])
             if new[row]:
                 self._end(slot, "evicted")
-                self.ids[slot], self.heard[slot] = batch.ids[row], self.clock
-                self.present.add(batch.ids[row])
+                self.ids[slot], self.heard[slot] = ids[row], self.clock
+                self.present.add(ids[row])
             if absorbed[row] and (math.isnan(self.t[slot]) or self.lost[slot] or restarted[row]):
                 event = "started" if math.isnan(self.t[slot]) else "reacquired"
                 self.t[slot], self.lost[slot] = times[row], False
@@ -62,14 +65,20 @@ class Roster:
     def expire(self) -> Integers:
         """Returns the slots that have just been lost."""
         losing, silent, crowded = self._due()
-        self.lost[losing] = True
-        for slot in self.begun(losing).tolist():
-            self.announce("lost", self.ids[slot], self.t[slot])
+        self.lose(losing)
         for slots, reason in (silent, "silent"), (crowded, "evicted"):
-            for slot in slots.tolist():
-                self._end(slot, reason)
+            self.end(slots, reason)
             vacate_all(self._bank, slots)
         return losing
+
+    def lose(self, slots: Integers) -> None:
+        self.lost[slots] = True
+        for slot in self.begun(slots).tolist():
+            self.announce("lost", self.ids[slot], self.t[slot])
+
+    def end(self, slots: Integers, reason: str) -> None:
+        for slot in slots.tolist():
+            self._end(slot, reason)
 
     def begun(self, slots: Integers) -> Integers:
         """Those that hold a track."""

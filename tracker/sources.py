@@ -13,6 +13,7 @@ from tracker.ingest.files import STDIN, Letter, Recording
 from tracker.ingest.inbox import Inbox, Passed
 from tracker.ingest.messages import decode
 from tracker.ingest.rows import Envelope, Records, Table
+from tracker.ingest.scans import ScanInbox
 from tracker.ingest.spellings import folded
 from tracker.ingest.text import Skipped
 
@@ -51,6 +52,7 @@ class Sources:
             inbox.add(item)
             while len(inbox) >= rows:
                 yield
+        inbox.finish()
         yield
         while len(inbox):
             yield
@@ -90,7 +92,7 @@ class Sources:
             self._found, alone = found, bool(item.envelope.id) and not mapping.feed.id
         else:
             return False
-        if alone:
+        if alone and not isinstance(self._inbox, ScanInbox):
             log.info("%s has no ids, so it is one target, %r", recording.name, recording.id)
         return True
 

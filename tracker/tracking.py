@@ -26,12 +26,15 @@ from tracker.learning.forecasts import rescale
 from tracker.learning.mixing import coefficients
 from tracker.learning.pacing import Pacing
 from tracker.learning.refit import refit
+from tracker.learning.scenes import SceneJob
 from tracker.learning.schedule import Job, Schedule
 from tracker.learning.unknowns import check_patterns
 from tracker.publish.posteriors import Describer
 
 NO_SUMMARIES, _NO_SLOTS = np.zeros((0, 0)), np.zeros(0, np.int64)
-_USUAL_CAPACITY, _USUAL_MEMORY = 10_000, 2**31
+_USUAL_CAPACITY, USUAL_MEMORY = 10_000, 2**31
+
+Edition = tuple[Parameters, Filter, Describer]
 
 
 class Tracking:
@@ -41,7 +44,7 @@ class Tracking:
         self._config, lag = config, config.output.lag
         self.configured = self.named = named = build_model(config)
         check_patterns(named)
-        self.filter = build_filter(named, smoothing=lag > 0)
+        self.filter, self.learns = self._build_filter(), config.learning.enabled
         self.fixed_lag = FixedLag.create(self.filter, lag)
         self.parameters = Parameters(0, reported(named), fit=coefficients(named))
         self.learned: Parameters | None = None
@@ -55,7 +58,7 @@ class Tracking:
         self.intake = Intake.create(
             self.bank, self.limits, build_guard(named, self.filter.state_size), self.horizons, self.fixed_lag
         )
-        self.schedule = Schedule(self.bank, named) if config.learning.enabled else None
+        self.schedule = self._create_schedule()
         self._pacing = Pacing(self.schedule) if self.schedule and refits_inline else None
 
     def absorb(
@@ -87,16 +90,20 @@ class Tracking:
         self._calibrate(summaries)
         return summaries
 
-    def take_job(self) -> Job | None:
+    def take_job(self) -> Job | SceneJob | None:
         return self.schedule.take_job(self.parameters, self.reader.sensor_names) if self.schedule else None
 
     def adopt(self, parameters: Parameters) -> None:
         """Swap in a new filter. Targets' states carry over, and the old filter stays valid for whoever holds it."""
         self.named = self.reader.named = revise(self.configured, parameters.arrays())
-        self.filter = build_filter(self.named, smoothing=self.fixed_lag.lag > 0)
+        self.filter = self._build_filter()
         self.parameters, self.describer = parameters, Describer(self.named, self.filter.layout)
         self.learned = parameters if parameters.version else None
         vars(self).pop("smoother", None)
+
+    @property
+    def edition(self) -> Edition:
+        return self.parameters, self.filter, self.describer
 
     @cached_property
     def smoother(self) -> Filter:
@@ -111,6 +118,19 @@ class Tracking:
         absorb(intake, self.filter, keys, readings, outcomes, headers, _NO_SLOTS, 0, len(keys), math.inf)
         return headers[:, COUNT].astype(np.int64)
 
+    def warm_up(self) -> None:
+        """Load the compiled code now, and not while the first message waits."""
+        self.absorb(Batch.blank(len(self.named.values), 0))
+
+    def key_of(self, id: str) -> int:
+        return self.reader.keys[id]
+
+    def _build_filter(self) -> Filter:
+        return build_filter(self.named, smoothing=self._config.output.lag > 0)
+
+    def _create_schedule(self) -> Schedule | None:
+        return Schedule(self.bank, self.named) if self.learns else None
+
     def _calibrate(self, summaries: Matrix) -> None:
         if self.parameters.calibration:
             layout = self.filter.layout
@@ -121,7 +141,7 @@ class Tracking:
         time, lag = self._config.time, self._config.output.lag
         sizes = (reading_size(len(self.named.values)), self.filter.state_size)
         each = 8 * sum(sizes) * (max(time.late_observations, lag) + 1 + self._config.outliers.enabled)
-        capacity = self._config.targets.capacity or max(1, min(_USUAL_CAPACITY, _USUAL_MEMORY // each))
+        capacity = self._config.targets.capacity or max(1, min(_USUAL_CAPACITY, USUAL_MEMORY // each))
         try:
             return Bank.create(
                 capacity,
@@ -141,7 +161,7 @@ class Tracking:
     def _count_towards_refit(self, schedule: Schedule, pacing: Pacing, rows: int) -> None:
         schedule.rows_until_check -= rows
         if not schedule.rows_until_check:
-            job = self.take_job()
+            job = schedule.take_job(self.parameters, self.reader.sensor_names)
             if job and job.windows and not pacing.wants(self.filter, job.windows):
                 job = replace(job, windows=None) if job.sightings is not None else None
             if parameters := job and refit(self.configured, job):

@@ -6,7 +6,7 @@ from engine import earth
 from engine.block import NO_SOURCE, Block, fill_noise, interpret, round_steps
 from engine.filters.conditioning import Evidence, condition
 from engine.filters.dynamics import Dynamics, predict, retrodict
-from engine.filters.moments import DIFFUSE, Belief, cell, load, moments_size, store, turn
+from engine.filters.moments import DIFFUSE, Belief, blend_moments, cell, load, moments_size, store, turn
 from engine.filters.observing import Linearise, Observer, linearise_sensors
 from engine.jit import entry, inline, kernel
 from engine.lanes import LANES, add_scaled, copy, fill, set_product, set_scaled, total
@@ -106,9 +106,13 @@ class Gaussian(Struct):
         for lane in range(n):
             estimate = summaries[self.block.destination[lane]][column:]
             write_moments(self, lane, estimate)
-            if self.model.axes:
+            if self.model.axes and not self.block.brief[0]:
                 cov, axes = estimate[self.layout.cov :], known_axes(self, estimate)
                 estimate[RADIUS] = gaussian_radius(self.radius_table, cov, self.model.size, axes)
+
+    @entry
+    def blend(self, state: Vector, other: Vector, share: float) -> None:
+        blend_moments(state, other, self.model.size, share)
 
 
 @kernel

@@ -9,7 +9,7 @@ from engine.block import NO_SOURCE, Block
 from engine.chain import Chain, climb
 from engine.filters.dynamics import predict
 from engine.filters.gaussian import Gaussian, advance, gather, known_axes, revise, write_moments
-from engine.filters.moments import DIFFUSE, cell, store
+from engine.filters.moments import DIFFUSE, blend_moments, cell, store
 from engine.filters.weights import reweigh
 from engine.jit import entry, kernel
 from engine.ladder import ticks_at, ticks_before
@@ -118,8 +118,17 @@ class Imm(Struct):
         for lane in range(n):
             estimate = summaries[self.block.destination[lane]][column:]
             write_moments(first, lane, estimate)
-            if first.model.axes:
+            if first.model.axes and not self.block.brief[0]:
                 estimate[RADIUS] = _mixture_radius(self, lane, estimate)
+
+    @entry
+    def blend(self, state: Vector, other: Vector, share: float) -> None:
+        count, width, size = len(self.modes), self.modes[0].state_size, self.modes[0].model.size
+        for number in range(count):
+            place, first = count * width + number, number * width
+            added = share * other[place]
+            state[place] = (1 - share) * state[place] + added
+            blend_moments(state[first:], other[first:], size, added / state[place] if added else 0.0)
 
 
 @kernel

@@ -117,6 +117,17 @@ def turn(moments: Matrix, size: int, axes: int, cosine: Vector, sine: Vector, sp
 
 
 @kernel
+def blend_moments(moments: Vector, other: Vector, size: int, share: float) -> None:
+    """Those of the mixture in which the other has this share."""
+    for i in range(size):
+        for j in range(i + 1):
+            row, between = cell(size, i, j), (other[i] - moments[i]) * (other[j] - moments[j])
+            moments[row] += share * (other[row] - moments[row] + (1 - share) * between)
+    for i in range(size):
+        moments[i] += share * (other[i] - moments[i])
+
+
+@kernel
 def transform_belief(belief: Belief, F: Sparse, n: int) -> None:
     transform(belief.state, F, belief.scratch, n)
     if is_diffuse(belief, n):

@@ -29,7 +29,7 @@ from engine.jit import entry, kernel
 from engine.lanes import add_product, add_scaled, copy, dot, fill, set_scaled
 from engine.model import Model
 from engine.radius import cloud_radius
-from engine.random import fill_normal, mix, mix_number
+from engine.random import fill_normal, mix, mix_number, uniform
 from engine.readings import TIME, Outcome, digest
 from engine.structs import Matrix, Struct, Vector
 from engine.summary import EFFECTIVE_SIZE, MEAN, ORIGIN, RADIUS, Layout
@@ -182,11 +182,25 @@ class Particles(Struct):
             copy(estimate[self.layout.cov + i * size :], cloud.covariance[i], size)
             if i < self.model.axes:
                 add_product(squared_distances, cloud.centres[i], cloud.centres[i], count)
+        if self.block.brief[0]:
+            return
         estimate[RADIUS] = cloud_radius(squared_distances, cloud.weights)
         estimate[EFFECTIVE_SIZE] = effective_size(cloud.weights)
         copy(estimate[ORIGIN:], source[self.state_size - _TAIL + _ORIGIN :], 2)
         if not horizon:
             _estimate_errors(cloud, source[(size + _FAMILIES) * count :], estimate[self.layout.errors :])
+
+    @entry
+    def blend(self, state: Vector, other: Vector, share: float) -> None:
+        """Of each two particles in the same place of the clouds, one is drawn by its weight, and takes both."""
+        size, count, stream = self.model.size, self.cloud.count, mix_number(mix_number(self.seed, share), other[0])
+        weights = state[(size + _WEIGHTS) * count :]
+        for i in range(count):
+            added = share * other[(size + _WEIGHTS) * count + i]
+            both = (1 - share) * weights[i] + added
+            for run in range(size + _ANCESTORS if uniform(mix(stream, i)) * both < added else 0):
+                state[run * count + i] = other[run * count + i]
+            weights[i] = both
 
 
 def resized(old: Particles, new: Particles, states: Matrix) -> Matrix:

@@ -14,6 +14,8 @@ Mask = NDArray[np.bool_]
 
 _TINY = 1e-300
 ON_BOUND = 1e-9
+_ANY_PROBABILITY = 12**-0.5
+"""The standard deviation of one that could be anything."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,19 @@ class Logarithms(Reals):
         return np.exp(x / self.parameter.kind.power)
 
 
+class Odds(Reals):
+    """Their logarithms."""
+
+    def scale(self, value: Numbers) -> Numbers:
+        return np.full(value.shape, _ANY_PROBABILITY)
+
+    def of(self, value: Numbers) -> Numbers:
+        return np.asarray(np.log(self._pick(value) / (1 - self._pick(value))))
+
+    def _entries(self, x: Numbers) -> Numbers:
+        return np.asarray(1 / (1 + np.exp(-x)))
+
+
 class Simplex(Logarithms):
     """Logarithms of probabilities. In each row the free ones share what the others leave."""
 
@@ -150,8 +165,7 @@ class Simplex(Logarithms):
         return float(before @ (np.log(p) - self.start)), before - p, secant(before - p, p)
 
     def scale(self, value: Numbers) -> Numbers:
-        """That of a probability which could be anything."""
-        return np.full(value.shape, 12**-0.5)
+        return np.full(value.shape, _ANY_PROBABILITY)
 
     def ties(self, x: Numbers) -> Numbers:
         return np.asarray((self._rows == np.unique(self._rows)[:, None]) * np.exp(x))
@@ -218,8 +232,8 @@ class Covariances(Reals):
 def coordinates_of(unknown: Unknown) -> Reals:
     kind, value = unknown.parameter.kind, unknown.parameter.value
     free = unknown.free & (unknown.lowest < unknown.highest)
-    if kind in (Kind.REAL, Kind.COVARIANCE):
-        return (Reals if kind is Kind.REAL else Covariances)(unknown, free)
+    if whole := {Kind.REAL: Reals, Kind.COVARIANCE: Covariances, Kind.CHANCE: Odds}.get(kind):
+        return whole(unknown, free)
     return (Simplex if kind is Kind.PROBABILITIES else Logarithms)(unknown, free & (value > 0))
 
 

@@ -11,6 +11,7 @@ from engine.lanes import copy, fill, set_product
 from engine.models.declarations import MotionModel, need_a_plane
 from engine.structs import Cube, Matrix, Vector
 
+BOX = "x", "y", "vx", "vy", "w", "h"
 _FACTORIALS = 1.0, 1.0, 2.0
 
 
@@ -171,6 +172,21 @@ def coordinated_turn(axes: int) -> MotionModel:
 
 
 @entry
+def _box_noise(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
+    _integrate_white_noise(dt, 2, 1, F, Q, n)
+    for side in range(4, 6):
+        fill(F[side, side], 1.0, n)
+        copy(Q[side, side], dt, n)
+
+
+def box(axes: int) -> MotionModel:
+    """In an image: the centre moves at constant velocity, and the width and height are random walks."""
+    if axes != 2:
+        raise ValueError("needs 2 dimensions")
+    return MotionModel(BOX, _box_noise, np.zeros(1), ("noise",) * 4 + ("size_noise",) * 2)
+
+
+@entry
 def independent_noise(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
     """For a motion that gives only its mean: each component gains variance in proportion to the time."""
     for i in range(len(Q)):
@@ -185,4 +201,5 @@ MOTIONS: dict[str, Callable[..., MotionModel]] = {
     "damped_velocity": damped_velocity,
     "damped_acceleration": damped_acceleration,
     "coordinated_turn": coordinated_turn,
+    "box": box,
 }

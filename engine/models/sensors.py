@@ -86,6 +86,13 @@ def speed_course(axes: int) -> SensorModel:
     return replace(velocity(axes), values=values[:axes], convert=_velocity_from_speed_course, report=speed_and_course)
 
 
+def _box(names: str, first: tuple[float, float], second: tuple[float, float]) -> Callable[[int], SensorModel]:
+    """Two values for each axis, each given as so much of the centre and so much of the size."""
+    matrix = np.kron([[first[0], 0, first[1]], [second[0], 0, second[1]]], np.eye(2))
+    model = linear_sensor(tuple(Value(name, "px") for name in names.split()), np.asarray(matrix, float))
+    return lambda axes: replace(model, fixes_position=True)
+
+
 def _looking(values: tuple[Value, ...], observe: LaneMap, locate: LaneMap | None, *p: float) -> SensorModel:
     def report(rows: Matrix) -> Matrix:
         return np.array([row % value.period if value.period else row for value, row in zip(values, rows, strict=True)])
@@ -223,5 +230,9 @@ SENSORS: dict[str, Callable[..., SensorModel]] = {
     "range_bearing": range_bearing,
     "tdoa": tdoa,
     "rssi": rssi,
+    "box": _box("left top width height", (1, -0.5), (0, 1)),
+    "box_corners": _box("x1 y1 x2 y2", (1, -0.5), (1, 0.5)),
+    "box_centre": _box("x y w h", (1, 0), (0, 1)),
 }
+NEED_A_BOX = "box", "box_corners", "box_centre"
 NEED_VELOCITY = "velocity", "speed_course"

@@ -11,15 +11,15 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedCo
 
 from tracker.config.schema import Config
 from tracker.learning.fitting import Fit, FitOptions, fit
-from tracker.pipeline import Pipeline
 from tracker.publish.encoding import json_lines
 from tracker.recordings import read_whole, report_counts
+from tracker.scan_pipeline import pipeline_of
 
 log = logging.getLogger(__name__)
 
 
 def run_fit(config: Config, source: Path, files: Sequence[Path], write: Path | None, options: dict[str, Any]) -> None:
-    pipeline, console = Pipeline(config, refits_inline=True), Console(stderr=True)
+    pipeline, console = pipeline_of(config, refits_inline=True), Console(stderr=True)
     tracking, batch = pipeline.tracking, read_whole(pipeline, files)
     columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:

@@ -14,6 +14,7 @@ from tracker.config.motions import Motion, build_motion, build_start, count_axes
 from tracker.config.named import NamedModel
 from tracker.config.noise import NoiseLayout, lay_out
 from tracker.config.options import Build, Options
+from tracker.config.scans import build_views
 from tracker.config.schema import Config
 from tracker.config.sensors import Sensing, build_sensor
 from tracker.errors import ConfigError
@@ -37,6 +38,8 @@ def revise(named: NamedModel, values: Values) -> NamedModel:
 
 
 def _build(config: Config, build: Build) -> NamedModel:
+    if config.scans and not config.motion:
+        raise ConfigError("scans: expected a [motion], since detections are told apart by where they are")
     return _build_state_space(config, build) if config.motion else build_hmm(config, build)
 
 
@@ -59,8 +62,13 @@ def _build_state_space(config: Config, build: Build) -> NamedModel:
         if motion.enter_below < np.inf and not (fullest.catalogued and "vy" in states):
             raise ConfigError(f"modes.{name}.enter_below: needs a mode with a velocity in 2 or 3 dimensions")
 
-    sensors = [build_sensor(Options(build, f"sensors.{name}", each), states) for name, each in config.sensors.items()]
-    start = build_start(Options(build, "start", config.start), fullest)
+    sensors = [
+        build_sensor(Options(build, f"sensors.{name}", each), states, each if config.scans else None)
+        for name, each in config.sensors.items()
+    ]
+    start = build_start(
+        Options(build, "start", config.start), fullest, config.scans.top_speed if config.scans else None
+    )
     layouts = [lay_out(build.parameters, motion, sensors) for motion in motions]
     models = tuple(
         _assemble(motion, states, sensors, layout, *start) for motion, layout in zip(motions, layouts, strict=True)
@@ -82,6 +90,7 @@ def _build_state_space(config: Config, build: Build) -> NamedModel:
         sensors=tuple(sensor.model for sensor in sensors),
         labels=tuple(config.modes),
         chain=chain,
+        views=build_views(config, models[0], [sensor.sight for sensor in sensors]) if config.scans else None,
     )
 
 
@@ -160,6 +169,8 @@ def _check_frame(config: Config, model: Model) -> None:
         raise ConfigError(
             "sensors: expected one lat_lon section; it serves all devices, and a fix may state its own std"
         )
+    if any(motion and motion.model == "box" for motion in (config.motion, *config.modes.values())):
+        raise ConfigError("motion.model: a box is in an image, and this model is on the Earth")
     if not model.diffuse[:2].all():
         raise ConfigError("start: a geodetic track starts at its first fix; expected no prior for the position")
     if any(

@@ -29,7 +29,7 @@ _UNITS_OF = {
         ("t age tdoa", TIME_UNITS),
         ("x y z alt range at accuracy", LENGTH_UNITS),
         ("speed climb vx vy vz", SPEED_UNITS),
-        ("lat lon course bearing elevation", ANGLE_UNITS),
+        ("lat lon course bearing elevation heading", ANGLE_UNITS),
     )
     for name in names.split()
 }
@@ -65,6 +65,7 @@ _SHAPING = {
     "time_format",
     "sensor",
     "at",
+    "heading",
     "values",
     "accuracy",
     "std",
@@ -133,6 +134,7 @@ class Feed(Section):
     time_offset: float = 0.0
     sensor: Fields | None = None
     at: Annotated[Fields, Field(max_length=3)] | None = None
+    heading: str = ""
     places: dict[str, Annotated[list[float], Field(min_length=1, max_length=3)]] = {}
     values: Annotated[dict[str, Fields], _ByName] = {}
     units: Annotated[dict[str, str | float], _ByName, AfterValidator(_known_units)] = {}

@@ -103,8 +103,10 @@ def _expectation(details: list[ErrorDetails], schema: type[BaseModel], table: st
     return f"expected {' or '.join(wanted)}, got {details[0]['input']!r:.60}"
 
 
-def _section_at(schema: type[BaseModel], location: tuple[int | str, ...]) -> type[BaseModel]:
-    if not location:
-        return schema
-    annotation = schema.model_fields[str(location[0])].annotation
-    return next(each for each in (annotation, *get_args(annotation)) if isclass(each) and issubclass(each, BaseModel))
+def _section_at(annotation: Any, location: tuple[int | str, ...]) -> type[BaseModel]:
+    for kind in annotation, *get_args(annotation):
+        if get_origin(kind) in (dict, list):
+            return _section_at(get_args(kind)[-1], location[1:])
+        if isclass(kind) and issubclass(kind, BaseModel):
+            return _section_at(kind.model_fields[str(location[0])].annotation, location[1:]) if location else kind
+    raise TypeError(f"{annotation} holds no table")

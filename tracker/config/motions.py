@@ -12,12 +12,16 @@ from engine.structs import Flags, Matrix, Vector
 from tracker.config.options import Options, magnitude
 from tracker.plugins.compiling import own_motion
 
-_USUAL_TURN_NOISE = 1.0
+_FURTHER_NOISES = {"turn_noise": 1.0, "size_noise": 100.0}
+_USUAL_SIZE = 100.0
+"""Of a box, in pixels."""
 # For each group of the catalogue's components: the key of its starting variance, and the usual one.
 _START_VARIANCES = {
     "v": ("velocity_variance", 100.0),
     "a": ("acceleration_variance", 1.0),
     "t": ("turn_variance", 25.0),
+    "w": ("size_variance", _USUAL_SIZE**2),
+    "h": ("size_variance", _USUAL_SIZE**2),
 }
 
 
@@ -49,8 +53,7 @@ def build_motion(options: Options, dimensions: int | None) -> Motion:
         model = replace(
             model, noise_of_state=tuple("climb_noise" if state[-1] == "z" else own for state, own in groups)
         )
-    if "turn_noise" in model.noise_of_state:
-        given["turn_noise"] = options.take("turn_noise", _USUAL_TURN_NOISE)
+    given |= {key: options.take(key, usual) for key, usual in _FURTHER_NOISES.items() if key in model.noise_of_state}
     noise_speed = options.take("noise_speed", np.inf) if name in MOTIONS and "vy" in model.states else np.inf
     is_mode = options.key != "motion"
     enter_below, std_factors = (
@@ -86,13 +89,15 @@ def count_axes(states: tuple[str, ...]) -> int:
     return max(next(axes for axes in (3, 2, 1, 0) if states[:axes] == tuple("xyz"[:axes])), len(states) == 1)
 
 
-def build_start(options: Options, motion: Motion) -> tuple[Vector, Matrix, Flags]:
+def build_start(options: Options, motion: Motion, top_speed: float | None) -> tuple[Vector, Matrix, Flags]:
     """The start law's mean and finite covariance, and which components are diffuse."""
     states = motion.model.states
     size, axes = len(states), count_axes(states)
     if motion.catalogued and not any(name in options for name in ("mean", "variance", "covariance")):
-        mean, variance = np.zeros(size), np.full(size, np.inf)
-        variance[axes:] = [options.take(*_START_VARIANCES[state[0]]) for state in states[axes:]]
+        mean, variance = np.array([_USUAL_SIZE * (state in "wh") for state in states]), np.full(size, np.inf)
+        # That of a velocity which is equally likely anywhere up to the top speed.
+        usual = _START_VARIANCES | ({"v": ("velocity_variance", top_speed**2 / (axes + 2))} if top_speed else {})
+        variance[axes:] = [options.take(*usual[state[0]]) for state in states[axes:]]
         if "position" in options or "position_variance" in options:
             mean[:axes], variance[:axes] = options.array("position", (axes,)), options.take("position_variance")
         covariance = np.diag(variance)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from engine.association.views import Views
 from engine.chain import Chain
 from engine.model import Model, Slots
 from engine.models.declarations import EmissionModel, SensorModel, Value
@@ -38,6 +39,8 @@ class NamedModel:
     in_logs: bool = False
     """Whether an HMM's states are kept as logarithms. The config decides, since targets' states outlive a refit."""
     emissions: tuple[EmissionModel, ...] = ()
+    views: Views | None = None
+    """Of a tracker that takes scans."""
 
     @property
     def model(self) -> Model:

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from pydantic_core import PydanticCustomError
 
 from tracker.config.feed import Feed
-from tracker.config.presets import with_preset
+from tracker.config.presets import overlay, with_preset
 from tracker.config.rooms import Rooms, with_rooms
 from tracker.config.section import AnyCase, Keys, Name, Positive, Section
 
@@ -39,6 +39,8 @@ def _rising(bounds: list[float]) -> list[float]:
 
 
 MOST_DEVICES = 256
+_WITH_SCANS = {"targets": {"lost_seconds": 30.0, "end_seconds": 300.0}, "time": {"late_observations": 32}}
+"""Scans come more often than most targets report."""
 
 Noise = Annotated[Positive, AfterValidator(_squarable)]
 Density = Annotated[float, Field(ge=0, le=1e15)]
@@ -62,6 +64,7 @@ class Mode(Section):
     noise: Noise | list[Density] | None = None
     climb_noise: Noise | None = None
     turn_noise: Noise | None = None
+    size_noise: Noise | None = None
     noise_speed: Positive | None = None
     std_factors: dict[str, Positive] | None = None
     enter_below: Positive | None = None
@@ -96,6 +99,7 @@ class Start(Section):
     velocity_variance: Positive | None = None
     acceleration_variance: Positive | None = None
     turn_variance: Positive | None = None
+    size_variance: Positive | None = None
     mean: list[float] | None = None
     variance: list[Annotated[float, Field(ge=0, allow_inf_nan=True)]] | None = None
     covariance: Rows | None = None
@@ -104,6 +108,14 @@ class Start(Section):
 class Device(Section):
     std: Noise | list[Noise] | None = None
     bias: float | list[float] | None = None
+
+
+class View(Section):
+    x: Bounds | None = None
+    y: Bounds | None = None
+    z: Bounds | None = None
+    range: Bounds | None = None
+    bearing: Annotated[list[Annotated[float, Field(ge=-360, le=360)]], Field(min_length=2, max_length=2)] | None = None
 
 
 class Sensor(Section):
@@ -135,6 +147,22 @@ class Sensor(Section):
     symbols: list[str | int] | None = Field(default=None, min_length=1)
     probabilities: Rows | None = None
     parameters: dict[str, float | list[float]] | None = None
+    detection: float | None = Field(default=None, gt=0, le=1)
+    clutter: Noise | None = None
+    view: View | None = None
+    relative: bool | None = None
+
+
+class Scans(Section):
+    association: Annotated[Literal["jpda", "gnn"], AnyCase] = "jpda"
+    most_detections: int | None = Field(default=None, ge=1, le=200_000)
+    confirm: float = Field(default=0.95, ge=0.5, lt=1)
+    lifetime: Positive = 300.0
+    hidden_seconds: Density = 0.0
+    top_speed: Positive | None = None
+    min_speed: Density = 0.0
+    still_seconds: Positive = 120.0
+    size: Density = 0.0
 
 
 class Filter(Section):
@@ -210,6 +238,7 @@ class Config(Section):
     modes: dict[Name, Mode] = Field(default={}, max_length=16)
     chain: Chain = Chain()
     sensors: dict[Name, Sensor] = Field(min_length=1, max_length=256)
+    scans: Scans | None = None
     start: Start = Start()
     filter: Filter = Filter()
     outliers: Outliers = Outliers()
@@ -222,7 +251,8 @@ class Config(Section):
     @model_validator(mode="before")
     @classmethod
     def _over_preset(cls, document: object) -> object:
-        return with_rooms(with_preset("models", document))
+        document = with_rooms(with_preset("models", document))
+        return overlay(_WITH_SCANS, document) if isinstance(document, dict) and "scans" in document else document
 
     def serving(self, **settings: str | None) -> "Config":
         """With those keys of `[service]` replaced that are given."""

@@ -8,12 +8,14 @@ import numpy as np
 
 from engine.models.declarations import SensorModel, Value
 from engine.models.linear import linear_sensor
-from engine.models.sensors import NEED_VELOCITY, SENSORS
+from engine.models.motions import BOX
+from engine.models.sensors import NEED_A_BOX, NEED_VELOCITY, SENSORS
 from engine.parameter import Kind, Numbers
 from engine.structs import Matrix, Vector
 from tracker.config.motions import count_axes
 from tracker.config.options import Options, magnitude
-from tracker.config.schema import Device
+from tracker.config.scans import Sight, take_sight
+from tracker.config.schema import Device, Sensor
 from tracker.plugins.compiling import own_sensor
 
 CONVERTED = "lat_lon", "speed_course"
@@ -40,9 +42,11 @@ class Sensing:
     gated: bool
     usual: Calibration
     devices: dict[str, Calibration]
+    sight: Sight | None
 
 
-def build_sensor(options: Options, states: tuple[str, ...]) -> Sensing:
+def build_sensor(options: Options, states: tuple[str, ...], scanning: Sensor | None = None) -> Sensing:
+    """`scanning` is its section, in a config with `[scans]`."""
     name, axes, declared_std = options.take("model"), count_axes(states), None
     if ":" in name:
         model, declared_std = own_sensor(options, len(states))
@@ -56,6 +60,8 @@ def build_sensor(options: Options, states: tuple[str, ...]) -> Sensing:
             raise options.error("model", f"{name} needs a state that begins with x")
         if name in NEED_VELOCITY and states[axes : 2 * axes] != ("vx", "vy", "vz")[:axes]:
             raise options.error("model", f"{name} needs a motion with a velocity")
+        if name in NEED_A_BOX and states != BOX:
+            raise options.error("model", f'{name} needs motion.model = "box"')
         model = options.from_catalogue(SENSORS, axes, "linear")
 
     count, correlation, dof, skew = len(model.values), None, 0.0, 0.0
@@ -73,7 +79,8 @@ def build_sensor(options: Options, states: tuple[str, ...]) -> Sensing:
         skew, lasting = options.take("skew", 0.0), _take_lasting(options, count)
     moving = states[axes : axes + 2] == ("vx", "vy")
     noise_speed = options.take("noise_speed", np.inf) if moving and noise == "std" else np.inf
-    at = options.take("at", [0.0]) if model.uses_at else [0.0]
+    sight = take_sight(options, scanning, axes) if scanning and model.fixes_position else None
+    at = options.take("at", [0.0]) if model.uses_at or sight else [0.0]
     bias = _take_bias(options, name, count, std, 0.0, usual="bias" in options)
     usual, devices = _calibration(options, noise, name), {}
     listed = options.take("devices", {})
@@ -97,6 +104,7 @@ def build_sensor(options: Options, states: tuple[str, ...]) -> Sensing:
         gated,
         usual,
         devices,
+        sight,
     )
 
 

@@ -25,12 +25,7 @@ def read_arrays(reader: BatchReader, ids: Any, t: Any, values: dict[str, Any], s
         batch.readings[TIME] = _numbers("t", t, count)
     else:
         reader.read_times(batch, _as_list("t", t, count))
-    for index, value in enumerate(reader.values):
-        column = values.get(value.name)
-        if _is_numeric(column) and not value.symbols:
-            batch.readings[VALUES + index] = _numbers(value.name, column, count)
-        elif column is not None:
-            reader.read_values(batch, index, _as_list(value.name, column, count))
+    _read_values(reader, batch, values, count)
     if _is_column(sensor):
         reader.read_sensors(batch, _as_list("sensor", sensor, count))
     try:
@@ -44,6 +39,32 @@ def read_arrays(reader: BatchReader, ids: Any, t: Any, values: dict[str, Any], s
             "sensor must be a name or one for each row, and at a position of up to three numbers or one for each row"
         ) from None
     reader.route(batch)
+    _read_stds(reader, batch, std, count)
+    return batch
+
+
+def read_detection_arrays(reader: BatchReader, values: dict[str, Any], std: Any) -> Batch:
+    count = next((len(column) for column in values.values() if _is_column(column)), int(bool(values)))
+    batch = Batch.blank(len(reader.values), count)
+    if count:
+        _read_values(reader, batch, values, count)
+        _read_stds(reader, batch, std, count)
+    else:
+        for name, column in values.items():
+            _checked(name, column, 0)
+    return batch
+
+
+def _read_values(reader: BatchReader, batch: Batch, values: dict[str, Any], count: int) -> None:
+    for index, value in enumerate(reader.values):
+        column = values.get(value.name)
+        if _is_numeric(column) and not value.symbols:
+            batch.readings[VALUES + index] = _numbers(value.name, column, count)
+        elif column is not None:
+            reader.read_values(batch, index, _as_list(value.name, column, count))
+
+
+def _read_stds(reader: BatchReader, batch: Batch, std: Any, count: int) -> None:
     if isinstance(std, dict):
         columns = {name: _as_list("std", column, count) for name, column in std.items()}
         reader.read_stds(batch, [{name: column[row] for name, column in columns.items()} for row in range(count)])
@@ -51,7 +72,6 @@ def read_arrays(reader: BatchReader, ids: Any, t: Any, values: dict[str, Any], s
         reader.spread_stds(batch, np.broadcast_to(_numbers("std", std, count), count))
     elif std is not None:
         reader.read_stds(batch, _as_list("std", std, count))
-    return batch
 
 
 def nan_as_none(given: Any) -> Any:

@@ -31,6 +31,10 @@ _REASONS = {
     Outcome.DIVERGED: "the filter's numbers would not stay finite",
     Outcome.AT_CAPACITY: "every place is held by an established target; raise targets.capacity",
 }
+_OF_DETECTIONS = {
+    Outcome.DUPLICATE: "the scan has the same detection twice",
+    Outcome.NO_FIX: "the detection lacks one of the values that give its position",
+}
 
 
 @dataclass
@@ -79,25 +83,41 @@ class BatchReader:
         )
 
     def read_mapped(self, mapped: Mapped) -> Batch:
-        batch, columns = Batch.blank(len(self.values), mapped.count), mapped.columns
-        for row, (outcome, reason) in mapped.faults.items():
-            batch.refuse(row, Outcome[outcome.upper()], reason)
+        batch, columns = self._with_faults(mapped), mapped.columns
         self.read_ids(batch, columns["id"])
         self.read_times(batch, columns["t"])
-        for index, value in enumerate(self.values):
-            if value.name in columns:
-                self.read_values(batch, index, columns[value.name])
+        self._read_all_values(batch, mapped)
         if "sensor" in columns:
             self.read_sensors(batch, columns["sensor"])
         if "at" in columns:
             batch.readings[AT:VALUES] = np.transpose(_each(batch, read_at, columns["at"], [math.nan] * 3))
         self.route(batch)
-        if "std" in columns:
-            self.read_stds(batch, columns["std"])
+        self._read_all_stds(batch, mapped)
+        return batch
+
+    def read_detections(self, mapped: Mapped) -> Batch:
+        batch = self._with_faults(mapped)
+        self._read_all_values(batch, mapped)
+        self._read_all_stds(batch, mapped)
+        return batch
+
+    def _with_faults(self, mapped: Mapped) -> Batch:
+        batch = Batch.blank(len(self.values), mapped.count)
+        for row, (outcome, reason) in mapped.faults.items():
+            batch.refuse(row, Outcome[outcome.upper()], reason)
+        return batch
+
+    def _read_all_values(self, batch: Batch, mapped: Mapped) -> None:
+        for index, value in enumerate(self.values):
+            if value.name in mapped.columns:
+                self.read_values(batch, index, mapped.columns[value.name])
+
+    def _read_all_stds(self, batch: Batch, mapped: Mapped) -> None:
+        if "std" in mapped.columns:
+            self.read_stds(batch, mapped.columns["std"])
         for index, value in enumerate(self.values):
             if value.name in mapped.stds:
                 batch.readings[self._stated + index] = mapped.stds[value.name]
-        return batch
 
     def read_ids(self, batch: Batch, ids: Sequence[Any]) -> None:
         if set(map(type, ids)) <= {str, int}:
@@ -185,6 +205,8 @@ class BatchReader:
             return f"at and std must be no larger than {LARGEST_VALUE:g}"
         if outcome == Outcome.DIVERGED and (fault := self.named.latest_fault()):
             return fault
+        if self.named.views and outcome in _OF_DETECTIONS:
+            return _OF_DETECTIONS[outcome]
         return _REASONS[outcome].format(t=reading[TIME])
 
 

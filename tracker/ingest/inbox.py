@@ -47,23 +47,14 @@ class Inbox:
             mapping, envelope = self._own, envelope._replace(id=self._topics.id_in(topic))
         elif topic is not None:
             if mapping.feed.topics and not self._topics.is_feed(topic):
-                return self._pass_over("ignored", "its topic is not among feed.topics", envelope.source)
+                return self.pass_over("ignored", "its topic is not among feed.topics", envelope.source)
             if not payload:
-                return self._pass_over("ignored", "it only clears a retained message", envelope.source)
+                return self.pass_over("ignored", "it only clears a retained message", envelope.source)
             envelope = envelope._replace(id=topic)
         try:
-            message = decode(payload, lenient=mapping.foreign)
-            records = self._split(mapping, message, envelope)
+            return self._add_decoded(mapping, decode(payload, lenient=mapping.foreign), envelope)
         except ObservationError as error:
-            return self._pass_over("unreadable", str(error), envelope.source)
-        for record in records:
-            if isinstance(record, dict):
-                self._open_run(mapping).add(record, envelope, message)
-                self._waiting += 1
-            else:
-                reason = f"an observation must be a map, got {type(record).__name__}"
-                self._pass_over("unreadable", reason, envelope.source)
-        return None
+            return self.pass_over("unreadable", str(error), envelope.source)
 
     def add(self, item: Table | Letter | Passed) -> None:
         if isinstance(item, Letter):
@@ -71,14 +62,17 @@ class Inbox:
         elif isinstance(item, Passed):
             self._passed.append(item)
         elif len(item):
-            self._runs.append((self.mapping_for(item), item))
-            self._waiting += len(item)
+            self._add_table(item)
+
+    def finish(self) -> None:
+        """No more is to come."""
 
     def as_sent(self, observation: dict[str, Any]) -> dict[str, Any]:
         """What to publish on `obs` for a tracker with this feed to read it as this observation."""
         feed, sent = self._own.feed, dict(observation)
-        sent["t"] -= feed.time_offset
-        for name in sent.keys() & {"t", "at", *self._values}:
+        if "t" in sent:
+            sent["t"] -= feed.time_offset
+        for name in sent.keys() & {"t", "at", "heading", *self._values}:
             if (factor := feed.factor(name)) != 1:
                 sent[name] = np.divide(sent[name], factor).tolist()
         return sent
@@ -86,7 +80,7 @@ class Inbox:
     def mapping_for(self, table: Table) -> Mapping:
         return self._standard if table.header.standard else self.mapping
 
-    def _pass_over(self, outcome: str, reason: str, source: str) -> None:
+    def pass_over(self, outcome: str, reason: str, source: str) -> None:
         self._passed.append(Passed(outcome, reason, source))
 
     def take_passed(self) -> list[Passed]:
@@ -105,11 +99,24 @@ class Inbox:
         self._runs.clear()
         self._waiting, self._passed = 0, []
 
+    def _add_table(self, table: Table) -> None:
+        self._runs.append((self.mapping_for(table), table))
+        self._waiting += len(table)
+
+    def _add_decoded(self, mapping: Mapping, message: Any, envelope: Envelope) -> None:
+        for record in self._split(mapping, message, envelope):
+            if isinstance(record, dict):
+                self._open_run(mapping).add(record, envelope, message)
+                self._waiting += 1
+            else:
+                reason = f"an observation must be a map, got {type(record).__name__}"
+                self.pass_over("unreadable", reason, envelope.source)
+
     def _split(self, mapping: Mapping, message: Any, envelope: Envelope) -> list[Any]:
         if not mapping.foreign:
             return split(message, self._values)
         if not (records := split_foreign(message, mapping.feed.each, optional=bool(mapping.feed.only))):
-            self._pass_over("ignored", "it lists no targets", envelope.source)
+            self.pass_over("ignored", "it lists no targets", envelope.source)
         return records
 
     def _open_run(self, mapping: Mapping) -> Records:

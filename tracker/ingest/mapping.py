@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from tracker.config.feed import Feed
 from tracker.ingest.fields import NO_TIME, copy_plain, read_at, read_number
-from tracker.ingest.rows import Rows, Table
+from tracker.ingest.rows import ENCLOSING, Rows, Table
 from tracker.ingest.spellings import are_plain_labels, read_label, read_spelled
 from tracker.ingest.times import Times
 
@@ -89,16 +89,30 @@ class Mapping:
 
     @np.errstate(over="ignore", invalid="ignore")
     def apply(self, rows: Rows) -> Mapped:
-        mapped, feed = Mapped(len(rows)), self.feed
+        mapped = Mapped(len(rows))
         self._filter(rows, mapped)
         mapped.columns["id"], mapped.columns["t"] = self._ids(rows, mapped), self._stamps(rows, mapped)
+        self._map_values(rows, mapped)
+        self._map_sensors(rows, mapped)
+        return mapped
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def apply_to_scan(self, head: Rows, rows: Rows) -> tuple[Mapped, Mapped]:
+        """What a scan says of itself, and its detections. A filter on the enclosing message is one on the scan."""
+        look, detections = Mapped(1), Mapped(len(rows))
+        self._filter(head, look, lambda name: name.startswith((ENCLOSING, "topic")))
+        look.columns["t"] = self._stamps(head, look)
+        self._map_sensors(head, look)
+        look.columns["heading"] = self._value(head, look, "heading", [self.feed.heading or "heading"])
+        self._filter(rows, detections)
+        self._map_values(rows, detections)
+        return look, detections
+
+    def _map_values(self, rows: Rows, mapped: Mapped) -> None:
+        feed = self.feed
         for name, fields in self.values.items():
             if (column := self._value(rows, mapped, name, fields)) is not None:
                 mapped.columns[name] = column
-        if (sensors := self._labels(rows, mapped, self.sensor, "bad_value")) is not None:
-            mapped.columns["sensor"] = sensors
-        if (places := self._places(rows, mapped, sensors)) is not None:
-            mapped.columns["at"] = places
         if self._std and (stds := rows.column("std")) is not None:
             mapped.columns["std"] = self._numbers(rows, mapped, "std", "std") if isinstance(rows, Table) else stds
         if feed.accuracy:
@@ -107,18 +121,23 @@ class Mapping:
         for name in self.values:
             if source := feed.std.get(name.lower()):
                 mapped.stds[name] = self._stated(rows, mapped, "std", source) * abs(feed.factor(name))
-        return mapped
+
+    def _map_sensors(self, rows: Rows, mapped: Mapped) -> None:
+        if (sensors := self._labels(rows, mapped, self.sensor, "bad_value")) is not None:
+            mapped.columns["sensor"] = sensors
+        if (places := self._places(rows, mapped, sensors)) is not None:
+            mapped.columns["at"] = places
 
     def _is_spelled(self, rows: Rows) -> bool:
         """Whether numbers may come as text. The tracker's own messages are held to their types."""
         return self.foreign or isinstance(rows, Table)
 
-    def _filter(self, rows: Rows, mapped: Mapped) -> None:
-        for name, codes in self._only.items():
+    def _filter(self, rows: Rows, mapped: Mapped, applies: Callable[[str], bool] = bool) -> None:
+        for name in filter(applies, self._only):
             for row, given in enumerate(rows.column(name) or [None] * len(rows)):
-                if _as_code(given) not in codes:
+                if _as_code(given) not in self._only[name]:
                     mapped.faults.setdefault(row, ("ignored", f"{name} is {given!r:.40}, which feed.only leaves out"))
-        for name in self.feed.needs:
+        for name in filter(applies, self.feed.needs):
             for row, given in enumerate(rows.column(name) or [None] * len(rows)):
                 if given is None or given == "":
                     mapped.faults.setdefault(row, ("ignored", f"it lacks {name}, which feed.needs asks for"))

@@ -14,6 +14,7 @@ from tracker.ingest.rows import look_up
 
 LARGEST_MESSAGE = 16 * 2**20
 LONGEST_BATCH = 200_000
+DETECTIONS = "detections"
 
 # The first bytes of msgpack's maps and arrays, with none of which JSON can begin.
 _MSGPACK_STARTS = frozenset([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
@@ -40,8 +41,10 @@ def decode(payload: bytes, *, lenient: bool = False) -> Any:
 
 def split(message: Any, value_names: Sequence[str]) -> list[Any]:
     """The observations of a map, a list of maps, or a map of lists."""
+    if isinstance(message, dict) and DETECTIONS in message and message.keys().isdisjoint(value_names):
+        raise ObservationError("it is a scan, and the config has no [scans]")
     columnar = isinstance(message, dict) and (isinstance(message.get("id"), list) or isinstance(message.get("t"), list))
-    if not (observations := _rows_of_columns(message, value_names) if columnar else _listed(message)):
+    if not (observations := rows_of_lists(message, value_names) if columnar else _listed(message)):
         raise ObservationError("the batch is empty")
     return observations
 
@@ -64,8 +67,9 @@ def _listed(message: Any) -> list[Any]:
     return message
 
 
-def _rows_of_columns(message: dict[Any, Any], value_names: Sequence[str]) -> list[Any]:
-    count = len(message["id"] if isinstance(message.get("id"), list) else message["t"])
+def rows_of_lists(message: dict[Any, Any], value_names: Sequence[str]) -> list[Any]:
+    lists = (message.get(name) for name in ("id", "t", *value_names, *message))
+    count = len(next(each for each in lists if isinstance(each, list)))
     _check_length(count)
     columns = {name: message[name] for name in ("id", "t", "sensor", "at", "std", *value_names) if name in message}
     if isinstance(std := columns.get("std"), dict):

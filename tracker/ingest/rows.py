@@ -14,7 +14,7 @@ _STEP = re.compile(r"\[(-?\d{1,9})\]|([^.[]+)")
 _TOPIC = re.compile(r"topic(?:\[(-?\d{1,9})\])?")
 _PART = re.compile(r"(.+)(\[\d\])")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
-_ENCLOSING = "$."
+ENCLOSING = "$."
 _DEEPEST_SHOWN, _LONGEST_SHOWN = 6, 4
 
 
@@ -57,8 +57,8 @@ class Records:
                 envelope.topic or each.get("topic") for each, envelope in zip(self.maps, self.envelopes, strict=True)
             )
             column = [_level(topic, level[1]) for topic in topics]
-        elif name.startswith(_ENCLOSING):
-            column = [look_up(each, name.removeprefix(_ENCLOSING)) for each in self.enclosing]
+        elif name.startswith(ENCLOSING):
+            column = [look_up(each, name.removeprefix(ENCLOSING)) for each in self.enclosing]
         else:
             column = [look_up(each, name) for each in self.maps]
         return column if column.count(None) < len(column) else None
@@ -70,7 +70,7 @@ class Records:
         found = dict.fromkeys(path for each in self.maps for path in _paths("", each, 0))
         wholes = {id(whole): whole for each, whole in zip(self.maps, self.enclosing, strict=True) if whole is not each}
         outer = (path for whole in wholes.values() if isinstance(whole, dict) for path in _paths("", whole, 0))
-        return [*found, *dict.fromkeys(_ENCLOSING + path for path in outer)]
+        return [*found, *dict.fromkeys(ENCLOSING + path for path in outer)]
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,9 @@ class Problem:
 
     def solve(self, effort: Effort, progress: Progress = lambda _: None) -> "Estimate":
         objective = self.objective()
-        start = self._widened() if objective.sampled and effort.iterations else self.space.start
+        start = self.space.start
+        if effort.iterations:
+            start = self._widened() if objective.sampled else self.likelihood.start(objective)
         return Estimate(self, objective, maximise(objective, start, effort, progress))
 
     def _widened(self) -> Numbers:

@@ -61,7 +61,11 @@ class Likelihood:
         return Likelihood(revise(self.named, values), mid_track=self._mid_track)
 
     def filter(self, values: Values | None = None) -> Filter:
-        return Filter.of(self._own(self._revised(values or {})), smoothing=False)
+        return self._filter_of(self._revised(values or {}))
+
+    def start(self, objective: Objective) -> Numbers:
+        """Where a search is to begin."""
+        return objective.space.start
 
     def objective(self, space: Space, pool: Pool, burn_in: int, prior_weight: float) -> Objective:
         """Of each series' observations after its first `burn_in`, given those."""
@@ -118,7 +122,7 @@ class Likelihood:
             if not built or changed.keys() - in_place:
                 named = self._revised(values)
                 named = replace(named, models=tuple(map(Model.for_learning, named.models, slots)))
-                built[:] = [(named, Filter.of(self._own(named), smoothing=False))]
+                built[:] = [(named, self._filter_of(named))]
                 return built[0][1]
             named, filter = built[0]
             for model, own in zip(named.models, slots, strict=True):
@@ -147,6 +151,9 @@ class Likelihood:
             wide = np.diag(_WIDENING * np.maximum(np.diag(model.start_covariance), 1) * ~diffuse)
             named = replace(named, models=(replace(model, start_covariance=wide, diffuse=diffuse),))
         return named
+
+    def _filter_of(self, named: NamedModel) -> Filter:
+        return Filter.of(self._own(named), smoothing=False)
 
     def _own(self, named: NamedModel) -> object:
         """Its states have the form of the live filter's, from which a window may begin."""

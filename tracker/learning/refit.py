@@ -157,8 +157,8 @@ def _candidate(
     if not (estimate := _solve(problem, held)) or not (gain := trial.gain(estimate)) > 0:
         return None
     errors = estimate.errors or {}
-    if doubtful := _doubtful(estimate):
-        held = held | {key: held.get(key, False) | marked for key, marked in doubtful.items()}
+    if marks := doubtful(estimate):
+        held = held | {key: held.get(key, False) | marked for key, marked in marks.items()}
         if not (estimate := _solve(problem, held)) or not (gain := trial.gain(estimate)) > 0:
             return None
     errors = {
@@ -187,7 +187,7 @@ def _solve(problem: Problem, held: dict[str, Any]) -> Estimate | None:
     return estimate if np.isfinite(estimate.climb.end.loglik) else None
 
 
-def _doubtful(estimate: Estimate) -> dict[str, Mask]:
+def doubtful(estimate: Estimate) -> dict[str, Mask]:
     """What is undetermined keeps its value, though a noise may rise, which is safe, and an HMM's chances may fade.
 
     A noise that falls to its floor has met readings that repeat, and keeps its value too.

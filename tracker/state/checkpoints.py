@@ -1,6 +1,7 @@
 """A pipeline's whole state as a file, and the process that writes one while tracking goes on."""
 
 import gc
+import itertools
 import os
 import signal
 import warnings
@@ -16,9 +17,11 @@ from numpy.typing import NDArray
 from engine.bank import USED
 from tracker.learning.estimates import Parameters
 from tracker.pipeline import Pipeline
+from tracker.scanning import Scanning
 from tracker.state.deliveries import Deliveries
 from tracker.state.frames import Damage, FrameWriter, UnreadableError, read_frames
 from tracker.state.records import Settings, encode
+from tracker.state.scenes import SceneHead, StoredScene
 
 _FRAME_BYTES = 2**22
 
@@ -38,10 +41,12 @@ class _Head(msgspec.Struct):
     merged: int
     due: list[int]
     sensor_names: dict[float, str]
+    scene: SceneHead | None = None
 
 
 def write_checkpoint(path: Path, pipeline: Pipeline, deliveries: Deliveries) -> None:
     tracking, roster, file = pipeline.tracking, pipeline.roster, FrameWriter(path)
+    scene = StoredScene(tracking) if isinstance(tracking, Scanning) else None
     head = _Head(
         settings=Settings.of(pipeline.config),
         shape=_shape(pipeline),
@@ -55,10 +60,11 @@ def write_checkpoint(path: Path, pipeline: Pipeline, deliveries: Deliveries) -> 
         merged=pipeline.backlog.merged,
         due=tracking.schedule.due if tracking.schedule else [],
         sensor_names=tracking.reader.sensor_names,
+        scene=scene.head if scene else None,
     )
     try:
         file.write(encode(head))
-        for part in _parts(pipeline, deliveries):
+        for part in _parts(pipeline, deliveries, scene):
             # In one great sync, the journal's would have to wait for all of it.
             file.write(part, sync=True)
     finally:
@@ -79,8 +85,13 @@ def read_checkpoint(path: Path, build: Callable[[Settings], Pipeline], deliverie
     tracking, roster = pipeline.tracking, pipeline.roster
     if head.shape != _shape(pipeline):
         raise UnreadableError("its states have another size than the model's")
-    for part in _parts(pipeline, deliveries):
+    if tracking.learns:
+        tracking.adopt(head.parameters)
+    scene = StoredScene(tracking, head.scene) if isinstance(tracking, Scanning) else None
+    for part in _parts(pipeline, deliveries, scene):
         part[:] = take()
+    if scene:
+        scene.restore()
     roster.ids[: len(head.ids)], roster.present = head.ids, set(filter(None, head.ids))
     roster.clock, roster.events, roster.raised = head.clock, deque(head.events), head.raised
     roster.ended, pipeline.backlog.merged, tracking.reader.sensor_names = (
@@ -90,7 +101,6 @@ def read_checkpoint(path: Path, build: Callable[[Settings], Pipeline], deliverie
     )
     if tracking.schedule:
         tracking.schedule.due = head.due
-        tracking.adopt(head.parameters)
     tracking.learned = head.learned
     return pipeline
 
@@ -109,8 +119,8 @@ def _arrays(pipeline: Pipeline, deliveries: Deliveries) -> Iterator[NDArray[Any]
         yield from (*windows.log(), windows.seats, windows.visits[: tracking.bank.tally[USED]])
 
 
-def _parts(pipeline: Pipeline, deliveries: Deliveries) -> Iterator[memoryview]:
-    for array in _arrays(pipeline, deliveries):
+def _parts(pipeline: Pipeline, deliveries: Deliveries, scene: StoredScene | None) -> Iterator[memoryview]:
+    for array in itertools.chain(_arrays(pipeline, deliveries), scene.arrays() if scene else ()):
         whole = array.reshape(-1).view(np.uint8).data
         yield from (whole[first : first + _FRAME_BYTES] for first in range(0, len(whole), _FRAME_BYTES))
 

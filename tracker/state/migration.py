@@ -12,6 +12,8 @@ from tracker.learning.mixing import coefficients
 from tracker.learning.refit import RANGES
 from tracker.learning.unknowns import find_unknowns, of_section
 from tracker.pipeline import Pipeline
+from tracker.scanning import Scanning
+from tracker.state.scenes import keep_scene
 
 
 def migrate(old: Pipeline, new: Pipeline) -> list[str]:
@@ -51,9 +53,9 @@ def _keep_parameters(old: Pipeline, new: Pipeline) -> list[str]:
             learned.version + bool(dropped), reported(named), stderr, learned.fit | coefficients(named), calibration
         )
         new.tracking.learned = kept
-        if new.tracking.schedule:
+        if new.tracking.learns:
             new.tracking.adopt(kept)
-    elif new.tracking.schedule:
+    elif new.tracking.learns:
         new.tracking.parameters = replace(new.tracking.parameters, version=learned.version + 1)
     return [f"the learned {', '.join(dropped):.300}"] * bool(dropped)
 
@@ -76,9 +78,10 @@ def _keep_targets(old: Pipeline, new: Pipeline) -> list[str]:
     before, after, roster = old.tracking, new.tracking, old.roster
     slots = np.flatnonzero(np.isfinite(roster.heard[: before.bank.tally[USED]]))
     slots = slots[np.lexsort((-roster.heard[slots], before.bank.place[slots] > 0))]
-    meanings = [(each.named.states, each.named.labels, each.named.geodetic) for each in (before, after)]
+    meanings = [(each.named.states, each.named.labels, each.named.geodetic, type(each)) for each in (before, after)]
     convert = converter(before.filter.own, after.filter.own) if meanings[0] == meanings[1] else None
     kept, leaving = np.split(slots, [after.bank.room if convert else 0])
+    moved = kept
     if convert:
         known = {name: index for index, name in enumerate(_values(old))}
         moved = move_targets(before.bank, after.bank, kept, convert, [known.get(name) for name in _values(new)])
@@ -87,6 +90,8 @@ def _keep_targets(old: Pipeline, new: Pipeline) -> list[str]:
         for slot, source in zip(moved.tolist(), kept.tolist(), strict=True):
             new.roster.ids[slot] = roster.ids[source]
         new.roster.present = set(filter(None, new.roster.ids))
+    if isinstance(before, Scanning) and isinstance(after, Scanning):
+        keep_scene(before, after, kept, moved, convert)
     for slot in roster.begun(leaving).tolist():
         new.roster.announce_end(roster.ids[slot], roster.t[slot], "config")
     why = "there is no room for them" if convert else "the state or the kind of filter has changed"

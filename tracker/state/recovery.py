@@ -10,6 +10,7 @@ import msgspec
 from tracker.config.schema import Config
 from tracker.errors import ConfigError
 from tracker.pipeline import Pipeline
+from tracker.scan_pipeline import pipeline_of
 from tracker.state.checkpoints import read_checkpoint
 from tracker.state.deliveries import Deliveries
 from tracker.state.directory import CHECKPOINT, JOURNAL, Directory
@@ -47,17 +48,17 @@ class _Recovery:
     def __init__(self, directory: Directory, config: Config, incidents: Counter[str]) -> None:
         self._directory, self._incidents, self._settings = directory, incidents, Settings.of(config)
         # Built first, so that a mistake in the config leaves the directory as it is.
-        self._unused = [Pipeline(config, refits_inline=False)]
+        self._unused = [pipeline_of(config, refits_inline=False)]
         self.state: State | None = None
 
     def build(self, settings: Settings) -> Pipeline:
         if settings == self._settings and self._unused:
             return self._unused.pop()
         try:
-            return Pipeline(Config.model_validate(settings.config), refits_inline=False)
+            return pipeline_of(Config.model_validate(settings.config), refits_inline=False)
         except ConfigError:
             # The user's own functions may have moved since, and the present config says where to.
-            return Pipeline(
+            return pipeline_of(
                 Config.model_validate(_relocated(settings.config, self._settings.config)), refits_inline=False
             )
 
@@ -106,7 +107,7 @@ class _Recovery:
         state = self.state or self.change_to(self._settings, quietly=True)
         if isinstance(record, Turn):
             state.apply(record)
-        elif state.pipeline.tracking.schedule:
+        elif state.pipeline.tracking.learns:
             state.pipeline.tracking.adopt(record.parameters)
 
     def _report(self, path: Path, damage: Damage) -> None:

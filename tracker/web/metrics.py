@@ -52,7 +52,7 @@ class _Figures(Collector):
         yield self._family(
             CounterMetricFamily, "posteriors_merged", "Not sent, under load.", None, {"": pipeline.backlog.merged}
         )
-        ended = {reason: roster.ended[reason] for reason in ("silent", "evicted", "config")}
+        ended = {reason: roster.ended[reason] for reason in ("silent", "evicted", "config", "gone")}
         yield self._family(CounterMetricFamily, "targets_ended", "Tracks that have ended.", "reason", ended)
         incidents = {kind: daemon.incidents[kind] for kind in _INCIDENTS.split()}
         yield self._family(CounterMetricFamily, "incidents", "Since the start; the log has each.", "kind", incidents)

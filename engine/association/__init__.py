@@ -1,0 +1,1 @@
+"""Tracking from scans of detections that carry no identity."""

@@ -1,0 +1,165 @@
+"""From the marginals to the next table: each candidate's existence and state, and the new candidates.
+
+This is the joint integrated PDA (Musicki and Evans 2004), with a new candidate for each detection in proportion to
+the chance that it is no old one's (Williams 2015).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from engine.association.gating import DETECTABLE, HIDDEN, VISIBLE, aim
+from engine.association.scene import Scanner, describe, existence, is_moving, read_estimate
+from engine.association.tree import squared_distance
+from engine.association.views import SECTION
+from engine.jit import inline, kernel
+from engine.lanes import copy, fill
+from engine.readings import TIME, VALUES, Outcome
+from engine.structs import Matrix, Vector, present
+
+_NEGLIGIBLE = 1e-4
+"""An existence at which a candidate is dropped, and a share of its state that is left out."""
+_TURNOVER = 0.01
+"""New targets expected in a scan, for each that is known, and one more."""
+_FEWEST_NEW, _MOST_NEW = 1e-3, 0.2
+"""As shares of the detections that no candidate explains. The first scan has the most."""
+_CLEAR = 3.0
+"""Standard deviations of the position by which a moving target is ahead of its anchor."""
+_NO_DETECTION = -1
+
+
+@kernel
+def update(scanner: Scanner, source: int, destination: int, look: Vector, readings: Matrix) -> None:
+    scene = scanner.scene
+    for number in range(len(readings)):
+        scene.detections[number]["stray"] = scene.links.free[number]
+    count = _carry_on(scanner, source, destination, look, readings)
+    scene.counts[destination] = _add_newborn(scanner, source, destination, count, look, len(readings))
+    scene.times[destination] = look[TIME]
+    _note_places(scanner, destination, count, look[TIME] - scene.times[source])
+
+
+@kernel
+def _carry_on(scanner: Scanner, source: int, destination: int, look: Vector, readings: Matrix) -> int:
+    """Returns how many candidates are left."""
+    scene, links, life, t = scanner.scene, scanner.scene.links, scanner.life, look[TIME]
+    count = lanes = 0
+    for track in range(scene.counts[source]):
+        row, expected, best, found = destination * scene.room + count, scene.expected[track], _NO_DETECTION, 0.0
+        scene.candidates[row] = scene.candidates[source * scene.room + track]
+        candidate, unseen = scene.candidates[row], links.missed[track] / (1 - expected[VISIBLE] * expected[DETECTABLE])
+        for link in range(links.first[track], links.first[track + 1]):
+            found += links.chance[link]
+            best = link if best == _NO_DETECTION or links.chance[link] > links.chance[best] else best
+            scene.detections[links.detection[link]]["stray"] += links.chance[link] * (not is_moving(life, candidate, t))
+        candidate["visible"] = found + unseen * expected[VISIBLE] * (1 - expected[DETECTABLE])
+        candidate["hidden"] = unseen * expected[HIDDEN]
+        mass = candidate["visible"] + candidate["hidden"]
+        detected = found > mass / 2
+        if detected:
+            candidate["absorbed"] += 1
+            candidate["detected"], candidate["loglik"], candidate["missed"] = t, scene.logliks[best], False
+        elif expected[DETECTABLE] > scanner.views.detection[int(look[SECTION])] / 2:
+            candidate["missed"] = True
+        if not mass > _NEGLIGIBLE or t - candidate["detected"] > life.lost_seconds + life.end_seconds:
+            continue
+
+        scene.blended[count] = 0.0
+        for link in range(links.first[track], links.first[track + 1] + 1):
+            linked = link < links.first[track + 1]
+            share = (links.chance[link] if linked else mass - found) / mass
+            if share > (0.5 - 1e-9 if scanner.hard else _NEGLIGIBLE):
+                reading = scanner.filter.block.reading[:, lanes]
+                if linked:
+                    copy(reading, readings[links.detection[link]], len(reading))
+                else:
+                    fill(reading, np.nan, len(reading))
+                    copy(reading, look, VALUES)
+                aim(scanner, lanes, source, track, np.inf)
+                scene.into[lanes], scene.shares[lanes], lanes = count, share, lanes + 1
+                if lanes == len(scene.into):
+                    _blend(scanner, destination, lanes)
+                    lanes = 0
+        count += 1
+    if lanes:
+        _blend(scanner, destination, lanes)
+    return count
+
+
+@kernel
+def _blend(scanner: Scanner, destination: int, n: int) -> None:
+    """Step the lanes, and add each result to its candidate's state."""
+    scene, filter = scanner.scene, scanner.filter
+    filter.step(filter.own, scene.states, n)
+    for lane in range(n):
+        if filter.block.outcome[lane] == Outcome.APPLIED:
+            track, share = scene.into[lane], scene.shares[lane]
+            state, stepped = scene.states[destination * scene.room + track], scene.states[scene.spare + lane]
+            if scene.blended[track]:
+                present(filter.blend)(filter.own, state, stepped, share / (scene.blended[track] + share))
+            else:
+                copy(state, stepped, len(state))
+            scene.blended[track] += share
+
+
+@kernel
+def _add_newborn(scanner: Scanner, source: int, destination: int, count: int, look: Vector, detections: int) -> int:
+    """Where there is more clutter than usual, a detection is that much less likely to be a new target."""
+    scene, usual, known, unexplained = scanner.scene, scanner.views.clutter[int(look[SECTION])], 1.0, 1e-9
+    for track in range(count):
+        known += existence(scene.candidates[destination * scene.room + track])
+    for number in range(detections):
+        unexplained += scene.links.free[number] * usual / scene.detections[number]["density"]
+    share = min(max(_TURNOVER * known / unexplained, _FEWEST_NEW), _MOST_NEW)
+    share = _MOST_NEW if np.isnan(scene.times[source]) else share
+    for number in range(detections):
+        detection = scene.detections[number]
+        chance = scene.links.free[number] * max(share * usual / detection["density"], 3 * _NEGLIGIBLE)
+        if chance > _NEGLIGIBLE and count < scene.room and not np.isnan(detection["spread"]):
+            row = destination * scene.room + count
+            copy(scene.states[row], scene.states[scene.newborn + number], scene.states.shape[1])
+            _begin(scene.candidates[row], detection, chance, look[TIME])
+            count += 1
+    return count
+
+
+@inline
+def _begin(candidate: Any, detection: Any, chance: float, t: float) -> None:
+    candidate["key"], candidate["visible"], candidate["hidden"] = detection["key"], chance, 0.0
+    candidate["name"], candidate["absorbed"], candidate["shadowed"], candidate["missed"] = 0, 1, 0, False
+    candidate["detected"], candidate["loglik"], candidate["moved"] = t, 0.0, -np.inf
+    candidate["spread"], candidate["velocity_spread"] = detection["spread"], np.inf
+    copy(candidate["position"], detection["place"], 3)
+    copy(candidate["anchor"], detection["place"], 3)
+    fill(candidate["velocity"], 0.0, 3)
+
+
+@kernel
+def _note_places(scanner: Scanner, table: int, count: int, dt: float) -> None:
+    scene, life, width = scanner.scene, scanner.life, len(scanner.scene.into)
+    for first in range(0, count, width):
+        n = min(width, count - first)
+        describe(scanner, table * scene.room + first, 0.0, n)
+        for lane in range(n):
+            candidate = scene.candidates[table * scene.room + first + lane]
+            candidate["spread"] = read_estimate(scanner, lane, 0, candidate["position"])
+            if scanner.has_velocity:
+                candidate["velocity_spread"] = read_estimate(scanner, lane, scanner.model.axes, candidate["velocity"])
+            if not (scene.blended[first + lane] and np.isfinite(candidate["spread"])):
+                candidate["visible"] = candidate["hidden"] = 0.0
+            if life.min_speed:
+                clear = life.size / 2 + _CLEAR * math.sqrt(candidate["spread"] / scanner.model.axes)
+                if _drag_anchor(candidate, life.min_speed * dt, 2 * clear) > clear:
+                    candidate["moved"] = candidate["detected"]
+
+
+@inline
+def _drag_anchor(candidate: Any, step: float, longest: float) -> float:
+    """Returns how far behind it stays."""
+    position, anchor = candidate["position"], candidate["anchor"]
+    distance = math.sqrt(squared_distance(position, anchor))
+    behind = min(max(distance - step, 0.0), longest)
+    for axis in range(3):
+        anchor[axis] = position[axis] + ((anchor[axis] - position[axis]) * behind / distance if behind else 0.0)
+    return behind

@@ -1,0 +1,121 @@
+"""The pipeline of a tracker that takes scans."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from engine import summary
+from engine.association.naming import UNPLACED
+from engine.readings import LAST_ABSORBED, TIME, Outcome
+from engine.structs import Matrix
+from tracker.config.schema import Config
+from tracker.errors import ObservationError
+from tracker.ingest.batches import Batch
+from tracker.ingest.fields import read_at
+from tracker.ingest.inbox import Passed
+from tracker.ingest.rows import Rows, Table
+from tracker.ingest.scans import RawScan, ScanInbox
+from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal
+from tracker.publish.backlog import Waiting
+from tracker.publish.columns import Columns
+from tracker.scanning import COASTING, EXISTENCE, Scanning, new_look
+
+
+class ReadScan(NamedTuple):
+    look: Matrix
+    batch: Batch
+    source: str
+    rows: Rows
+
+
+class ScanPipeline(Pipeline):
+    """A scan counts once, by its outcome; so does each detection that is refused."""
+
+    tracking: Scanning
+    inbox: ScanInbox
+
+    def advance(self, now: float = math.nan, most: int = ROWS_AT_ONCE) -> list[Refusal]:
+        refusals, work = list[Refusal](), 0
+        for scan in self.read_scans():
+            refusals += self.absorb_scan(scan, now, most)
+            if (work := work + 1 + len(scan.rows) + len(self.tracking.shown())) >= ROWS_AT_ONCE:
+                break
+        return self.passed() + refusals
+
+    def read_scans(self) -> Iterator[ReadScan]:
+        """Those that cannot be read join the inbox's passed."""
+        while raw := self.inbox.take_scan():
+            if isinstance(scan := self._read(raw), Passed):
+                self.inbox.add(scan)
+            else:
+                yield scan
+
+    def absorb_scan(self, scan: ReadScan, now: float = math.nan, most: int = ROWS_AT_ONCE) -> list[Refusal]:
+        tracking = self.tracking
+        try:
+            outcome = tracking.scan(scan.look, scan.batch, now)
+        except ObservationError as error:
+            self.inbox.pass_over("bad_value", str(error), scan.source)
+            return []
+        refusals = self.account(scan, outcome, most)
+        if outcome <= LAST_ABSORBED:
+            self.clock_offset.note(now, scan.look[TIME])
+            self._publish(live=not math.isnan(now))
+            tracking.refit_if_due()
+            if crowded := int(tracking.names.tally[UNPLACED]):
+                reason = f"{crowded:,} tracks find no place, and are not reported; raise targets.capacity"
+                self.inbox.pass_over("at_capacity", reason, scan.source)
+        return refusals
+
+    def account(self, scan: ReadScan, outcome: Outcome, most: int) -> list[Refusal]:
+        self.tally[outcome] += 1
+        if outcome > LAST_ABSORBED:
+            return [Refusal(outcome, self.tracking.reason(scan.look, outcome), scan.source)]
+        batch, rows = scan.batch, scan.rows
+        if not (refused := batch.outcomes > LAST_ABSORBED).any():
+            return []
+        if isinstance(rows, Table):
+            # A row with only a time is how a table says that a scan was empty.
+            batch.outcomes[batch.outcomes == Outcome.NO_VALUES] = Outcome.IGNORED
+        self.count(batch.outcomes[refused])
+        return self.refused_rows(batch, lambda row: rows.envelope(row).source, most)
+
+    def _read(self, raw: RawScan) -> ReadScan | Passed:
+        reader = self.tracking.reader
+        try:
+            self.tracking.check_size(len(raw.detections))
+            head, detections = raw.mapped()
+            if head.faults:
+                return Passed(*head.faults[0], raw.source)
+            given = {name: column[0] for name, column in head.columns.items()}
+            sensor, at = reader.read_sensor(given.get("sensor")), read_at(given.get("at"))
+        except ValueError as error:
+            return Passed("bad_value", str(error), raw.source)
+        look = new_look(given["t"], sensor, at, given["heading"])
+        return ReadScan(look, reader.read_detections(detections), raw.source, raw.detections)
+
+    def _publish(self, *, live: bool) -> None:
+        tracking, roster, shown, lost = self.tracking, self.roster, self.tracking.shown(), self.tracking.lost()
+        roster.end(tracking.ended(), "gone")
+        if len(shown):
+            slots = tracking.shown_slots()
+            ids, summaries = tracking.ids[slots], tracking.summarise(slots)
+            applied = np.full(len(slots), Outcome.APPLIED, np.uint8)
+            roster.note(ids, applied, shown, summaries[:, summary.HEADER + summary.TIME])
+            self.backlog.add(Waiting(slots, ids, np.full(len(slots), tracking.parameters.version), summaries))
+        if len(lost) and len(losing := lost[~roster.lost[lost]]):
+            roster.lose(losing)
+            # A retained posterior must say that its track is lost. In a file, the track's lines just stop.
+            self.backlog.refresh(losing if live else losing[:0])
+
+    def _describe(self, run: Waiting, now: float) -> Columns:
+        columns = super()._describe(run._replace(summaries=run.summaries[:, :EXISTENCE]), now)
+        status = np.where(run.summaries[:, COASTING], "coasting", "tracking")
+        status = status if math.isnan(now) else np.where(self.roster.lost[run.slots], "lost", status)
+        return columns | {"status": status.tolist(), "existence": run.summaries[:, EXISTENCE]}
+
+
+def pipeline_of(config: Config, *, refits_inline: bool) -> Pipeline:
+    return (ScanPipeline if config.scans else Pipeline)(config, refits_inline=refits_inline)
