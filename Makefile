@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL := -m pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/python $(INSTALL)
 
 .PHONY: install demo test lint bench soak pins
 
@@ -18,10 +19,12 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/bench
+bench: .venv/bench .venv-peers/installed
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.scans
+	$(BIN)/python -m benchmarks.crossings
 
 # A hundred kills, ten million observations, and a minute of fuzzing for each reader.
 soak: .venv/dev
@@ -36,6 +39,7 @@ pins:
 	$(COMPILE) pyproject.toml -o requirements/base.txt
 	$(COMPILE) --group dev -c requirements/base.txt -o requirements/dev.txt
 	$(COMPILE) pyproject.toml --extra bench -c requirements/base.txt -o requirements/bench.txt
+	$(COMPILE) --group peers -o requirements/peers.txt
 
 .venv/installed: pyproject.toml requirements/base.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "needs Python 3.11 or newer: make PYTHON=...")'
@@ -45,4 +49,9 @@ pins:
 
 .venv/dev .venv/bench: .venv/%: requirements/%.txt .venv/installed
 	$(PIP) -r $<
+	touch $@
+
+.venv-peers/installed: requirements/peers.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) -r $<
 	touch $@

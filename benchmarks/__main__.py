@@ -3,14 +3,10 @@
 An argument skips so many jobs.
 """
 
-import os
 import sys
 from functools import partial
 
-# Before numpy and JAX size their thread pools.
-if hasattr(os, "sched_setaffinity"):
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-
+import benchmarks.one_core  # noqa: F401
 from benchmarks import fitting, hmm, imm, kalman, nonlinear, particles
 
 JOBS = [
