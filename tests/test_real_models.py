@@ -27,6 +27,7 @@ FIX = {"model": "position", "std": 2}
         ("ships", {"r95_loss_ratio": 0.70, "error_m_ratio": 1.0, "coverage": 0.98}, 0.92),
         ("uwb", {"rmse_ratio": 0.75}, 0.85),
         ("ble", {"rmse_ratio": 0.90}, 0.85),
+        ("harbour", {"gospa_m": 14}, None),
     ],
 )
 def test_the_examples_beat_their_baselines_on_real_recordings(recordings, job, most, least):
@@ -34,7 +35,7 @@ def test_the_examples_beat_their_baselines_on_real_recordings(recordings, job, m
     command = [sys.executable, recordings.parent / "accuracy.py", job]
     scores = json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | {"PATH": path}))
     print(job, scores)
-    assert scores["coverage"] >= least
+    assert least is None or scores["coverage"] >= least
     assert all(scores[key] <= limit for key, limit in most.items())
 
 

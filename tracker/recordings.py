@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from engine.association.history import Scan
 from engine.readings import LAST_ABSORBED, TIME, Outcome
 from engine.screening import check
 from tracker.config.schema import Config
@@ -78,6 +79,22 @@ def smooth(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "
 def read_whole(pipeline: Pipeline, paths: Sequence[Path]) -> Batch:
     """The files' usable rows, not yet counted; it raises if there are none. The others are counted, and some logged."""
     return _gather(pipeline, Sources(pipeline.inbox, paths), None)
+
+
+def read_scans(config: Config, paths: Sequence[Path]) -> tuple[ScanPipeline, list[Scan]]:
+    """The files' usable scans in time order, after a pipeline has tracked them and learned where the clutter is."""
+    learning = config.learning.model_copy(update={"enabled": True})
+    pipeline = ScanPipeline(config.model_copy(update={"learning": learning}), refits_inline=True)
+    sources, history, scans = Sources(pipeline.inbox, paths), pipeline.tracking.history, []
+    for scan in _gather_scans(pipeline, sources):
+        before = history.count
+        _show(sources, pipeline.absorb_scan(scan, most=REFUSALS_SHOWN) + pipeline.passed())
+        scans += history.scans[-1:] * (history.count != before)
+        pipeline.roster.events.clear()
+        pipeline.backlog.take(len(pipeline.backlog))
+    if not scans:
+        raise sources.nothing_usable(format_counts(pipeline.counts()))
+    return pipeline, scans
 
 
 def report_counts(pipeline: Pipeline) -> None:

@@ -1,7 +1,8 @@
 """The pipeline of a tracker that takes scans."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -54,12 +55,7 @@ class ScanPipeline(Pipeline):
 
     def absorb_scan(self, scan: ReadScan, now: float = math.nan, most: int = ROWS_AT_ONCE) -> list[Refusal]:
         tracking = self.tracking
-        try:
-            outcome = tracking.scan(scan.look, scan.batch, now)
-        except ObservationError as error:
-            self.inbox.pass_over("bad_value", str(error), scan.source)
-            return []
-        refusals = self.account(scan, outcome, most)
+        outcome, refusals = self.account(scan, partial(tracking.scan, now=now), most)
         if outcome <= LAST_ABSORBED:
             self.clock_offset.note(now, scan.look[TIME])
             self._publish(live=not math.isnan(now))
@@ -69,18 +65,26 @@ class ScanPipeline(Pipeline):
                 self.inbox.pass_over("at_capacity", reason, scan.source)
         return refusals
 
-    def account(self, scan: ReadScan, outcome: Outcome, most: int) -> list[Refusal]:
-        self.tally[outcome] += 1
-        if outcome > LAST_ABSORBED:
-            return [Refusal(outcome, self.tracking.reason(scan.look, outcome), scan.source)]
+    def account(
+        self, scan: ReadScan, judge: Callable[[Matrix, Batch], Outcome], most: int
+    ) -> tuple[Outcome, list[Refusal]]:
+        """Count what the judge makes of a scan and of its detections."""
         batch, rows = scan.batch, scan.rows
+        try:
+            outcome = judge(scan.look, batch)
+            reason = self.tracking.reason(scan.look, outcome) if outcome > LAST_ABSORBED else ""
+        except ObservationError as error:
+            outcome, reason = Outcome.BAD_VALUE, str(error)
+        self.tally[outcome] += 1
+        if reason:
+            return outcome, [Refusal(outcome, reason, scan.source)]
         if not (refused := batch.outcomes > LAST_ABSORBED).any():
-            return []
+            return outcome, []
         if isinstance(rows, Table):
             # A row with only a time is how a table says that a scan was empty.
             batch.outcomes[batch.outcomes == Outcome.NO_VALUES] = Outcome.IGNORED
         self.count(batch.outcomes[refused])
-        return self.refused_rows(batch, lambda row: rows.envelope(row).source, most)
+        return outcome, self.refused_rows(batch, lambda row: rows.envelope(row).source, most)
 
     def _read(self, raw: RawScan) -> ReadScan | Passed:
         reader = self.tracking.reader

@@ -32,8 +32,6 @@ EXISTENCE, COASTING = -2, -1
 
 _USUAL_MOST = 20_000
 """Of tracks, and of detections in a scan."""
-_CELL = 8.0
-"""The side of the clutter map's smallest cell, in standard deviations of the sharpest sensor."""
 _PENDING = int(Outcome.APPLIED)
 
 
@@ -56,7 +54,8 @@ class Scanning(Tracking):
         self._by_number = {sensor_number(name): index for name, index in self._looking.items()}
         self._relative = [bool(section.relative) for section in config.sensors.values()]
         self.names, self.ids = Names.create(self.bank), np.full(len(self.bank.tracks), "", object)
-        clutter = Clutter.create(_CELL * min(resolution(config.sensors[name]) for name in self._looking))
+        sharpest = min(resolution(config.sensors[name]) for name in self._looking)
+        clutter = Clutter.create(sharpest, fine=config.scans.min_speed > 0)
         self.history = History(clutter, time.late_observations, time.late_seconds, config.learning.window * self.learns)
         self.sieve = Sieve.create(self.limits, self.intake.stream, self.most_detections)
         self.refits = SceneSchedule()
@@ -88,7 +87,7 @@ class Scanning(Tracking):
             self._to_world(look[:, 0], batch.readings)
         latest = now + self._config.time.future_seconds
         sift(self.sieve, self.scanner, look, batch.readings, batch.outcomes, latest)
-        return Outcome.APPLIED if self.sieve.outcome[0] == _PENDING else Outcome(self.sieve.outcome[0])
+        return Outcome(self.sieve.outcome[0])
 
     def check_size(self, detections: int) -> None:
         if detections > self.most_detections:

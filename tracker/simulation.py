@@ -10,6 +10,7 @@ import numpy as np
 from engine.chain import Chain
 from engine.ladder import RADIX, ticks_before
 from engine.model import DRIFT, DRIFT_SECONDS, Model, chance_to_enter, noise_factor, reflect
+from engine.models.motions import BOX
 from engine.structs import Cube, Flags, Integers, Matrix, Vector
 from tracker.config.named import NamedModel
 from tracker.errors import TrackerError
@@ -40,8 +41,8 @@ def simulate(named: NamedModel, scene: Scene) -> Iterator[Sighting]:
     if not all(emission.draw for emission in named.emissions):
         raise TrackerError("an emission of your own cannot be simulated, since it gives only a density")
     rng, count, chain = np.random.default_rng(scene.seed), scene.targets, named.chain
-    labels = rng.choice(len(chain.start), count, p=chain.start) if chain else np.zeros(count, np.int64)
-    fleet = _Fleet(named, scene, rng) if named.models else None
+    labels = first_labels(named, count, rng)
+    fleet = Fleet(named, scene, rng) if named.models else None
     even = bool(named.model.step) if fleet else bool(chain and chain.tick > 1e-6)
     before = None
     for period in itertools.count():
@@ -50,10 +51,7 @@ def simulate(named: NamedModel, scene: Scene) -> Iterator[Sighting]:
             return
         t = scene.start + elapsed
         if before is not None:
-            labels, earlier = _switch(chain, labels, before, t, rng) if chain else labels, labels
-            if fleet:
-                labels = np.where(fleet.too_fast_for(labels), earlier, labels)
-                fleet.move(labels, before, t)
+            labels = fleet.advance(labels, before, t) if fleet else _switch(chain, labels, before, t, rng)
         before = t
         values = fleet.observe(labels) if fleet else _emit(named, labels, rng)
         truths = fleet.truths() if fleet else [{}] * count
@@ -62,6 +60,11 @@ def simulate(named: NamedModel, scene: Scene) -> Iterator[Sighting]:
                 head = {"id": f"target-{target}", "t": float(t[target])}
                 truth = head | truths[target] | ({"state": named.labels[labels[target]]} if chain else {})
                 yield from (Sighting(head | reading, truth) for reading in _readings(named, values[:, target].tolist()))
+
+
+def first_labels(named: NamedModel, count: int, rng: np.random.Generator) -> Integers:
+    chain = named.chain
+    return rng.choice(len(chain.start), count, p=chain.start) if chain else np.zeros(count, np.int64)
 
 
 def with_true_noise(named: NamedModel, stds: Mapping[str, float], process_noise: float | None) -> NamedModel:
@@ -88,7 +91,9 @@ def _readings(named: NamedModel, numbers: list[float]) -> Iterator[dict[str, Any
     yield from readings.values()
 
 
-def _switch(chain: Chain, labels: Integers, before: Vector, t: Vector, rng: np.random.Generator) -> Integers:
+def _switch(chain: Chain | None, labels: Integers, before: Vector, t: Vector, rng: np.random.Generator) -> Integers:
+    if not chain:
+        return labels
     ticks, place = ticks_before(t, t - before, chain.tick).astype(np.int64), 0
     while ticks.any():
         ticks, digits = np.divmod(ticks, RADIX)
@@ -109,41 +114,45 @@ def _draw(covariances: Cube, rng: np.random.Generator) -> Matrix:
     return np.asarray(np.einsum("nij,nj->in", axes, np.sqrt(variances.clip(0)) * rng.normal(size=variances.shape)))
 
 
-class _Fleet:
+class Fleet:
     """The targets' continuous states, (component, target). On the Earth each is kept at zero offset from its place."""
 
     def __init__(self, named: NamedModel, scene: Scene, rng: np.random.Generator) -> None:
         self._named, self._rng, model, count = named, rng, named.model, scene.targets
-        self._states = model.start_mean[:, None] + _draw(np.tile(model.start_covariance, (count, 1, 1)), rng)
+        self.states = model.start_mean[:, None] + _draw(np.tile(model.start_covariance, (count, 1, 1)), rng)
         anywhere = model.diffuse & (np.arange(model.size) < max(model.axes, 1))
-        self._states[anywhere] = scene.extent * rng.uniform(-0.5, 0.5, (anywhere.sum(), count))
+        self.states[anywhere] = scene.extent * rng.uniform(-0.5, 0.5, (anywhere.sum(), count))
         self._places = np.tile(scene.centre, (count, 1))
         self._settle()
-        lasting = model.lasting.any()
-        shape = len(model.lasting), count
-        self._bias = np.sqrt(model.lasting[:, :DRIFT].sum(axis=1, keepdims=True)) * (
-            rng.normal(size=shape) if lasting else 0
-        )
+        shape, spread = (len(model.lasting), count), np.sqrt(model.lasting[:, :DRIFT].sum(axis=1, keepdims=True))
+        self._bias = spread * (rng.normal(size=shape) if model.lasting.any() else 0)
         self._drift = np.zeros(shape)
         self._wander(np.full(count, np.inf))
 
-    def too_fast_for(self, modes: Integers) -> Flags:
+    def advance(self, modes: Integers, before: Vector, t: Vector) -> Integers:
+        """Returns the modes that it has switched to."""
+        wanted = _switch(self._named.chain, modes, before, t, self._rng)
+        modes = np.where(self._too_fast_for(wanted), modes, wanted)
+        self._move(modes, before, t)
+        return modes
+
+    def _too_fast_for(self, modes: Integers) -> Flags:
         limits, axes = np.array([model.enter_below for model in self._named.models])[modes], self._named.model.axes
         if np.isinf(limits).all():
             return np.zeros(len(modes), bool)
-        chances = chance_to_enter(limits, self._states[axes], self._states[axes + 1], 0.0)
+        chances = chance_to_enter(limits, self.states[axes], self.states[axes + 1], 0.0)
         return self._rng.uniform(size=len(modes)) > chances
 
-    def move(self, modes: Integers, before: Vector, t: Vector) -> None:
+    def _move(self, modes: Integers, before: Vector, t: Vector) -> None:
         self._wander(t - before)
         for mode, model in enumerate(self._named.models):
             chosen = modes == mode
             dt = (model.step * ticks_before(t, t - before, model.step) if model.step else t - before)[chosen]
-            self._states[:, chosen] = self._moved(model, np.ascontiguousarray(self._states[:, chosen]), dt)
+            self.states[:, chosen] = self._moved(model, np.ascontiguousarray(self.states[:, chosen]), dt)
         self._settle()
 
     def observe(self, modes: Integers) -> Matrix:
-        model, rng, count = self._named.model, self._rng, self._states.shape[1]
+        model, rng, count = self._named.model, self._rng, self.states.shape[1]
         noise = np.linalg.cholesky(model.correlation) @ rng.normal(size=(len(model.dof), count))
         for index in np.flatnonzero(model.dof):
             noise[index] = rng.standard_t(model.dof[index], count)
@@ -151,10 +160,10 @@ class _Fleet:
             skew = model.skew[index]
             noise[index] = abs(noise[index]) * (skew + np.where(rng.uniform(size=count) < (1 + skew) / 2, 1, -1))
         for index in np.flatnonzero(np.isfinite(model.value_speed)):
-            noise[index] *= noise_factor(model.value_speed[index], *self._states[model.axes : model.axes + 2])
+            noise[index] *= noise_factor(model.value_speed[index], *self.states[model.axes : model.axes + 2])
         noise *= np.sqrt([each.value_factor for each in self._named.models])[modes].T
-        values = model.observe(self._states) + np.sqrt(model.noise[model.noise_of_value])[:, None] * noise
-        values += model.noise[model.device_bias[-1], None] + self._bias + self._drift
+        values = model.observe(self.states) + np.sqrt(model.noise[model.noise_of_value])[:, None] * noise
+        values += model.noise[model.device_bias[-1], None] + (self._bias + self._drift if model.lasting.any() else 0)
         for kind, sensor in zip(self._named.sensors, model.sensors, strict=True):
             values[sensor.first : sensor.stop] = kind.report(values[sensor.first : sensor.stop])
         if model.geodetic:
@@ -163,7 +172,7 @@ class _Fleet:
         return np.asarray(values)
 
     def truths(self) -> list[dict[str, float]]:
-        names, states = self._named.states, self._states.T
+        names, states = self._named.states, self.states.T
         if self._named.geodetic:
             names, states = (
                 geodetic_names(names),
@@ -190,11 +199,13 @@ class _Fleet:
 
     def _settle(self) -> None:
         if self._named.geodetic:
-            self._places, rotations = travel(self._places, self._states[:2].T)
-            self._states[:2] = 0
+            self._places, rotations = travel(self._places, self.states[:2].T)
+            self.states[:2] = 0
             for pair in level_pairs(self._named.states)[1:]:
-                self._states[pair] = np.einsum("nij,jn->in", rotations, self._states[pair])
+                self.states[pair] = np.einsum("nij,jn->in", rotations, self.states[pair])
         model = self._named.model
+        if self._named.states == BOX:
+            self.states[-2:] = abs(self.states[-2:])
         for axis, (lowest, highest) in enumerate(model.floor):
-            self._states[axis], signs = reflect(self._states[axis], lowest, highest)
-            self._states[axis + model.axes : model.size // model.axes * model.axes : model.axes] *= signs
+            self.states[axis], signs = reflect(self.states[axis], lowest, highest)
+            self.states[axis + model.axes : model.size // model.axes * model.axes : model.axes] *= signs

@@ -5,10 +5,10 @@ import numpy as np
 from engine.association.marginals import Links
 
 MOST_ASSIGNED = 300
-"""Tracks in a cluster. The time of an assignment grows with their cube, so a larger one keeps its likely links."""
+"""Tracks in a cluster. The time of an assignment grows with their cube, so a larger one keeps its marginals."""
 
 
-def assign(links: Links, tracks: int, detections: int) -> None:
+def assign(links: Links, tracks: int) -> None:
     """After the marginals. A chosen link keeps the chance that it would have alone, so clutter still counts."""
     from scipy.optimize import linear_sum_assignment
 
@@ -16,9 +16,8 @@ def assign(links: Links, tracks: int, detections: int) -> None:
     track, detection, weight = links.track[:count], links.detection[:count], links.weight[:count]
     cluster = links.cluster[track]
     sizes = np.bincount(links.cluster[:tracks], minlength=tracks)[cluster]
-    alone = np.bincount(cluster)[cluster] == 1
-    chosen = alone | ((sizes > MOST_ASSIGNED) & (links.chance[:count] > 0.5))
-    contested = np.flatnonzero(~alone & (sizes <= MOST_ASSIGNED))
+    chosen = np.bincount(cluster)[cluster] == 1
+    contested = np.flatnonzero(~chosen & (sizes <= MOST_ASSIGNED))
     contested = contested[np.argsort(cluster[contested], kind="stable")]
     gains = np.log1p(weight)
     for own in np.split(contested, np.flatnonzero(np.diff(cluster[contested])) + 1) if len(contested) else ():
@@ -27,8 +26,8 @@ def assign(links: Links, tracks: int, detections: int) -> None:
         table[rows, columns], link_at[rows, columns] = gains[own], own + 1
         best = link_at[linear_sum_assignment(table, maximize=True)].astype(np.int64)
         chosen[best[best > 0] - 1] = True
-    links.chance[:count] = np.where(chosen, weight / (1 + weight), 0.0)
-    links.missed[:tracks], links.free[:detections] = 1.0, 1.0
+    links.chance[contested], links.missed[track[contested]], links.free[detection[contested]] = 0.0, 1.0, 1.0
+    links.chance[:count][chosen] = (weight / (1 + weight))[chosen]
     links.missed[track[chosen]] = links.free[detection[chosen]] = 1 / (1 + weight[chosen])
 
 

@@ -1,6 +1,7 @@
 """Scans in time order: repeats, late arrivals and their replay, and a clock that starts again."""
 
 import bisect
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -54,6 +55,13 @@ class History:
         """The time of the last scan; NaN before the first."""
         return float(scanner.scene.times[self.table(self.count)])
 
+    def reachable(self, times: Vector) -> Iterator[int]:
+        """The tables from which a scan could yet step, newest first. `times` are those of all."""
+        for number in range(self.count, max(self.oldest, self.count - self._late_scans) - 1, -1):
+            yield self.table(number)
+            if times[self.table(number)] < times[self.table(self.count)] - self._lateness:
+                return
+
     def insert(self, scanner: Scanner, key: int, look: Vector, readings: Matrix, now: float) -> Outcome:
         """`loglik` is then that of this scan. `now` is NaN where no clock is read."""
         scans, t = self.scans, float(look[TIME])
@@ -62,11 +70,8 @@ class History:
         newest, outcome, behind = self.newest(scanner), Outcome.APPLIED, 0
         if t < newest:
             outcome, behind = Outcome.REPLAYED, len(scans) - bisect.bisect(scans, t, key=attrgetter("t"))
-            if (
-                t < newest - self._lateness
-                or behind > min(self._late_scans, self.count - self.oldest)
-                or t < scanner.scene.times[self.table(self.count - behind)]
-            ):
+            reachable = list(self.reachable(scanner.scene.times))
+            if t < newest - self._lateness or behind >= len(reachable) or t < scanner.scene.times[reachable[behind]]:
                 if not self._has_new_clock(t, newest, now):
                     return Outcome.TOO_LATE
                 self.clear(scanner)
@@ -105,7 +110,7 @@ class History:
         source, destination = self.table(number - 1), self.table(number)
         associate(scanner, self.clutter, own_number, source, scan.look, scan.readings, scan.notes)
         if scanner.hard:
-            assign(scanner.scene.links, scanner.scene.counts[source], len(scan.notes))
+            assign(scanner.scene.links, scanner.scene.counts[source])
         conclude(scanner, self.clutter, own_number, source, destination, scan.look, scan.readings, terms)
 
     def _has_new_clock(self, t: float, newest: float, now: float) -> bool:

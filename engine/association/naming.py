@@ -42,7 +42,7 @@ _LOST_BELOW, _ENDED_BELOW = 0.5, 1e-3
 _SHADOWED = 5
 """Scans in a row for which a reported track may be on the same target as an older one."""
 _SAME = 4.0
-"""Standard deviations within which two tracks may be one."""
+"""Standard deviations within which two tracks may be one; for velocities, variances."""
 
 
 class Names(Struct):
@@ -150,14 +150,14 @@ def _index_unnamed(tree: Tree, life: Life, candidates: NDArray[Any], t: float) -
 
 @kernel
 def _has_senior(tree: Tree, seniors: int, life: Life, candidates: NDArray[Any], row: int) -> bool:
-    """Whether a track with an older name is within one target's size of it, and goes the same way."""
+    """Whether a reported track is within one target's size of it; if it has a name, an older one that goes its way."""
     candidate = candidates[row]
     for found in range(search(tree, seniors, candidate["position"], life.size**2)):
         other = candidates[tree.found[found]]
         alike = squared_distance(candidate["velocity"], other["velocity"]) <= _SAME * (
             candidate["velocity_spread"] + other["velocity_spread"]
         )
-        if alike and (other["name"] < candidate["name"] or not candidate["name"]):
+        if not candidate["name"] or (alike and other["name"] < candidate["name"]):
             return True
     return False
 

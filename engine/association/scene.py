@@ -31,7 +31,7 @@ CANDIDATE = np.dtype(
         ("velocity", np.float64, 3),
         ("velocity_spread", np.float64),
         ("anchor", np.float64, 3),  # follows the position, but no faster than the least speed that counts as moving
-        ("moved", np.float64),  # the last time that it was clear of its anchor
+        ("moving", np.float64),  # the time until which it counts as moving
         ("shadowed", np.int32),  # scans in a row for which an older track has been on the same target
         ("missed", np.bool_),  # whether the last scan that could see it did not
     ],
@@ -120,6 +120,11 @@ class Scene(Struct):
             blended=np.zeros(room),
         )
 
+    @property
+    def nbytes(self) -> int:
+        """Of the tables, when full."""
+        return self.states.nbytes + self.candidates.nbytes
+
     def rows(self, table: int) -> slice:
         return slice(table * self.room, table * self.room + int(self.counts[table]))
 
@@ -138,7 +143,7 @@ class Scanner(Struct):
     gate: Gate
     has_velocity: bool
     hard: bool
-    """Whether a track takes only its likeliest detection, and not a share of each."""
+    """Whether detections are assigned, and a track takes its own whole or not at all."""
 
 
 @kernel
@@ -167,4 +172,4 @@ def existence(candidate: Any) -> Any:
 @inline
 def is_moving(life: Life, candidate: Any, t: float) -> bool:
     """As far as it is asked to be."""
-    return bool(not life.min_speed or t - candidate["moved"] <= life.still_seconds)
+    return bool(not life.min_speed or t <= candidate["moving"])

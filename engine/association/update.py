@@ -24,8 +24,10 @@ _TURNOVER = 0.01
 """New targets expected in a scan, for each that is known, and one more."""
 _FEWEST_NEW, _MOST_NEW = 1e-3, 0.2
 """As shares of the detections that no candidate explains. The first scan has the most."""
-_CLEAR = 3.0
-"""Standard deviations of the position by which a moving target is ahead of its anchor."""
+_CLEAR, _SURE = 3.0, 2.0
+"""Standard deviations by which a moving target is ahead of its anchor, and by which its speed that way is above 0."""
+_EARNED = 3.0
+"""Seconds of counting as moving, for each one of moving."""
 _NO_DETECTION = -1
 
 
@@ -66,10 +68,11 @@ def _carry_on(scanner: Scanner, source: int, destination: int, look: Vector, rea
             continue
 
         scene.blended[count] = 0.0
+        assigned = scanner.hard and best != _NO_DETECTION and links.chance[best] == found
         for link in range(links.first[track], links.first[track + 1] + 1):
             linked = link < links.first[track + 1]
             share = (links.chance[link] if linked else mass - found) / mass
-            if share > (0.5 - 1e-9 if scanner.hard else _NEGLIGIBLE):
+            if share > (0.5 - 1e-9 if assigned else _NEGLIGIBLE):
                 reading = scanner.filter.block.reading[:, lanes]
                 if linked:
                     copy(reading, readings[links.detection[link]], len(reading))
@@ -128,7 +131,7 @@ def _add_newborn(scanner: Scanner, source: int, destination: int, count: int, lo
 def _begin(candidate: Any, detection: Any, chance: float, t: float) -> None:
     candidate["key"], candidate["visible"], candidate["hidden"] = detection["key"], chance, 0.0
     candidate["name"], candidate["absorbed"], candidate["shadowed"], candidate["missed"] = 0, 1, 0, False
-    candidate["detected"], candidate["loglik"], candidate["moved"] = t, 0.0, -np.inf
+    candidate["detected"], candidate["loglik"], candidate["moving"] = t, 0.0, -np.inf
     candidate["spread"], candidate["velocity_spread"] = detection["spread"], np.inf
     copy(candidate["position"], detection["place"], 3)
     copy(candidate["anchor"], detection["place"], 3)
@@ -149,17 +152,20 @@ def _note_places(scanner: Scanner, table: int, count: int, dt: float) -> None:
             if not (scene.blended[first + lane] and np.isfinite(candidate["spread"])):
                 candidate["visible"] = candidate["hidden"] = 0.0
             if life.min_speed:
-                clear = life.size / 2 + _CLEAR * math.sqrt(candidate["spread"] / scanner.model.axes)
-                if _drag_anchor(candidate, life.min_speed * dt, 2 * clear) > clear:
-                    candidate["moved"] = candidate["detected"]
+                _judge_movement(scanner, candidate, scene.times[table], dt)
 
 
 @inline
-def _drag_anchor(candidate: Any, step: float, longest: float) -> float:
-    """Returns how far behind it stays."""
-    position, anchor = candidate["position"], candidate["anchor"]
+def _judge_movement(scanner: Scanner, candidate: Any, t: float, dt: float) -> None:
+    """Moving earns it time to stand still, so that an echo which jumps once is not taken for a boat at rest."""
+    life, axes, position, anchor = scanner.life, scanner.model.axes, candidate["position"], candidate["anchor"]
+    clear = life.size / 2 + _CLEAR * math.sqrt(candidate["spread"] / axes)
     distance = math.sqrt(squared_distance(position, anchor))
-    behind = min(max(distance - step, 0.0), longest)
+    behind = min(max(distance - life.min_speed * dt, 0.0), 1.5 * clear)
+    onward = 0.0
     for axis in range(3):
+        onward += (position[axis] - anchor[axis]) * candidate["velocity"][axis] / distance
         anchor[axis] = position[axis] + ((anchor[axis] - position[axis]) * behind / distance if behind else 0.0)
-    return behind
+    under_way = not scanner.has_velocity or onward > _SURE * math.sqrt(candidate["velocity_spread"] / axes)
+    if behind > clear and under_way and not candidate["missed"]:
+        candidate["moving"] = min(max(candidate["moving"], t) + _EARNED * dt, t + life.still_seconds)

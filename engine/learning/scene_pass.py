@@ -15,7 +15,7 @@ from engine.readings import AT, SENSOR, TIME
 from engine.structs import Cube, Integers, Matrix, Struct, Vector
 
 _TERMS = 512
-_NO_MAP = Clutter.create(1.0)
+_NO_MAP = Clutter.create(1.0, fine=False)
 
 
 class Scans(Struct):

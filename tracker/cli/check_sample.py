@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from engine.readings import Outcome
+from engine.readings import TIME, VALUES, Outcome
 from engine.screening import check
 from tracker.config.feed import Feed
+from tracker.config.schema import Config
 from tracker.ingest.inbox import Inbox
 from tracker.pipeline import ROWS_AT_ONCE, format_counts, topics_of, unplaced
 from tracker.publish.encoding import ENCODERS
+from tracker.scan_pipeline import ScanPipeline
 from tracker.sources import Sources
 from tracker.tracking import Tracking
 
@@ -25,16 +27,17 @@ def explain_feed(tracking: Tracking, inbox: Inbox) -> Iterator[str]:
     if not named.config.feed:
         return
     if feed.each:
-        yield f"Each entry of {feed.each} is one observation."
+        yield f"Each entry of {feed.each} is one {'detection' if named.views else 'observation'}."
     for name, codes in feed.only.items():
         yield f"Ignores all but those where {name} is {' or '.join(map(str, codes))}."
     if feed.needs:
         yield f"Ignores those without {' and '.join(feed.needs)}."
     time = " and ".join(mapping.t) or "the time of arrival"
     time += f" less {feed.age}" * bool(feed.age) + f", plus {feed.time_offset:g} s" * bool(feed.time_offset)
-    read = {"id": " / ".join(mapping.id) or "the topic, or the file's name", "t": time}
+    read = {"id": "" if named.views else " / ".join(mapping.id) or "the topic, or the file's name", "t": time}
     read |= {name: ", or else ".join(fields) or "nothing" for name, fields in mapping.values.items()}
     read |= {"sensor": " / ".join(feed.sensor or ()), "at": ", ".join(feed.at or ["feed.places"] * bool(feed.places))}
+    read["heading"] = feed.heading
     read["accuracy"] = f"{feed.accuracy}, {_ACCURACIES[feed.accuracy_is]}" * bool(feed.accuracy)
     for name, source in read.items():
         if source:
@@ -77,3 +80,30 @@ def explain_sample(tracking: Tracking, inbox: Inbox, path: Path, most: int) -> I
     if not targets:
         raise sources.nothing_usable(format_counts(counts))
     yield f"{format_counts(counts)} targets={len(targets)}"
+
+
+def explain_scans(config: Config, path: Path, most: int) -> Iterator[str]:
+    """The first scans, and the first few of each fault. Nothing is tracked, so nothing is late."""
+    pipeline, faults = ScanPipeline(config, refits_inline=False), Counter[Outcome]()
+    sources, tracking, detections = Sources(pipeline.inbox, [path], bar=False), pipeline.tracking, 0
+    for _ in sources.fill(ROWS_AT_ONCE):
+        refusals = []
+        for scan in pipeline.read_scans():
+            before = pipeline.tally[Outcome.APPLIED]
+            refusals += pipeline.account(scan, tracking.prepare, _SHOWN_OF_A_FAULT)[1]
+            if pipeline.tally[Outcome.APPLIED] > before:
+                usable = scan.batch.readings[VALUES:, scan.batch.outcomes == Outcome.APPLIED]
+                detections += usable.shape[1]
+                first = zip(tracking.named.values, usable[:, :1].ravel().tolist(), strict=False)
+                values = " ".join(f"{value.name}={number:g}" for value, number in first if number == number)
+                if before < most:
+                    head = f"{scan.source}: t={scan.look[TIME, 0]:.15g}, {usable.shape[1]} detections"
+                    yield head + f", the first {values}" * bool(values)
+        for outcome, reason, source, _id in refusals + pipeline.passed():
+            faults[outcome] += 1
+            if faults[outcome] <= _SHOWN_OF_A_FAULT:
+                yield f"{source}: {outcome.name.lower()}: {reason}"
+    counts = {"usable" if name == "applied" else name: count for name, count in pipeline.counts().items()}
+    if "usable" not in counts:
+        raise sources.nothing_usable(format_counts(counts))
+    yield f"{format_counts(counts)} detections={detections}"

@@ -28,6 +28,8 @@ def run_diagnose(config: Config, files: Sequence[Path], plot: Path | None, as_js
         raise TrackerError(f"--plot: expected a name that ends in {', '.join(_PICTURES)}, got {plot.name!r}")
     if plot and not find_spec("matplotlib"):
         raise TrackerError("--plot needs the extra `plot`: pip install matplotlib")
+    if files and config.scans:
+        raise TrackerError("diagnose needs observations with ids, and this config takes scans; use fit")
     pipeline = Pipeline(config, refits_inline=True)
     named = pipeline.tracking.named
     pool = _recorded(pipeline, files) if files else _simulated(pipeline.tracking)

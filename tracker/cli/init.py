@@ -18,7 +18,7 @@ from tracker.config.feed import Feed
 from tracker.config.load import describe
 from tracker.config.presets import preset_names
 from tracker.errors import TrackerError
-from tracker.guessing.feeds import propose
+from tracker.guessing.feeds import propose, propose_for_scans
 from tracker.guessing.proposal import Proposal
 from tracker.guessing.sample import MOST_MESSAGES, Sample
 from tracker.guessing.vocabulary import is_known
@@ -59,13 +59,16 @@ def run_init(
             role: [given] if given in sample.names else [each.strip() for each in given.split(",") if each.strip()]
             for role, given in _pairs(fields, "--field").items()
         }
-        rows, usable, targets = propose(sample, proposal, told, topic)
+        found = f"the sample has {len(sample.scans):,} scans"
+        if told or not propose_for_scans(sample, proposal):
+            rows, usable, targets = propose(sample, proposal, told, topic)
+            found = f"of {rows:,} rows in the sample, {usable:,} can be read, with {_targets(targets)} in all"
     except TrackerError as error:
         raise TrackerError(f"{source}: {error}") from None
     text = proposal.text(name or _as_name(output.stem if output else stem), Path(source).name if file else source, url)
     for line in proposal.guesses():
         log.info("%s", line)
-    log.info("of %s rows in the sample, %s can be read, with %s in all", f"{rows:,}", f"{usable:,}", _targets(targets))
+    log.info("%s", found)
     if output and str(output) != "-":
         output.write_text(text, encoding="utf-8")
         log.info("wrote %s; next: trackerd %s", output, f"replay {output} {source}" if file else f"run {output}")

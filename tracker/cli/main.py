@@ -120,7 +120,7 @@ def run(config: Path, no_learning: bool, **service: str | None) -> None:
 @click.option("--output", "-o", type=_NEW_FILE, help="Write the config here, and not to stdout.")
 @click.option("--force", is_flag=True, help="Replace that file if it exists.")
 @click.option("--name", help="The tracker's.  [default: from the file's or the topic's]")
-@click.option("--model", metavar="PRESET", help="Such as ships, land, aircraft, flat, uwb or ble.")
+@click.option("--model", metavar="PRESET", help="Such as ships, land, aircraft, flat, uwb, ble or harbour.")
 @click.option("--field", "fields", multiple=True, metavar="NAME=FIELD", help="Such as id=plate, t=date,time or speed=.")
 @click.option("--unit", "units", multiple=True, metavar="NAME=UNIT", help="Such as speed=knots, alt=ft or t=ms.")
 @click.option("--date-order", type=click.Choice(["day-first", "month-first"], case_sensitive=False))
@@ -234,10 +234,12 @@ def diagnose(config: Path, files: tuple[Path, ...], plot: Path | None, as_json: 
 @trackerd.command()
 @_config
 @click.option("--targets", "--count", type=click.IntRange(1, 10_000_000), default=10, help="How many targets.")
-@click.option("--rate", type=_POSITIVE, default=1.0, help="Observations a second from each, at uneven steps.")
+@click.option("--rate", type=_POSITIVE, default=1.0, help="Observations a second from each, or scans a second.")
 @click.option("--duration", type=_POSITIVE, default=60.0, help="Seconds to simulate.")
 @click.option("--noise", multiple=True, metavar="[VALUE=]STD", help="True sensor noise, in place of the config's.")
 @click.option("--process-noise", type=_Number(min=0), help="True motion.noise, in place of the config's.")
+@click.option("--detection", type=_Number(0, 1), help="In scans, the true chance of detection.")
+@click.option("--clutter", type=_Number(min=0), help="In scans, the true density of false detections.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="The same seed gives the same targets.")
 @click.option("--extent", type=_Number(min=0), default=2000.0, help="Side in metres of the square where targets start.")
 @click.option(
@@ -250,7 +252,7 @@ def diagnose(config: Path, files: tuple[Path, ...], plot: Path | None, as_json: 
 @click.option("--output", "-o", type=click.File("wb"), help="Write the observations here, and not to stdout.")
 @click.option("--truth", type=click.File("wb"), help="Write the true states here as JSON Lines.")
 def simulate(config: Path, broker: str | None, output: BinaryIO | None, truth: BinaryIO | None, **scene: Any) -> None:
-    """Draw targets from a config's own model."""
+    """Draw targets, or scans of targets that cross in clutter, from a config's own model."""
     from tracker.cli.simulate import run_simulation
 
     run_simulation(_load(config), broker, output or (None if broker else sys.stdout.buffer), truth, **scene)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 from tracker.bus.address import Address
 from tracker.bus.clients import connect, publish_when_due
@@ -15,6 +16,7 @@ from tracker.config.build import build_model
 from tracker.config.schema import Config
 from tracker.errors import TrackerError
 from tracker.ingest.files import Letter
+from tracker.ingest.scans import ScanInbox
 from tracker.pipeline import ROWS_AT_ONCE, format_counts, inbox_of, topics_of
 from tracker.publish.encoding import ENCODERS
 from tracker.sources import Sources
@@ -63,9 +65,12 @@ class _Playback:
             else:
                 self._inbox.add(item)
                 yield from self._observations()
+        self._inbox.finish()
         yield from self._observations()
 
     def _observations(self) -> Iterator[tuple[float, Message]]:
+        if isinstance(self._inbox, ScanInbox):
+            yield from self._scans(self._inbox)
         while len(self._inbox):
             mapped, rows = self._inbox.take(ROWS_AT_ONCE)
             for passed in self._inbox.take_passed():
@@ -74,10 +79,22 @@ class _Playback:
                 if row in mapped.faults:
                     self._refuse(*mapped.faults[row], rows.envelope(row).source)
                     continue
-                self.counts["published"] += 1
                 observation = mapped.observation(row)
-                payload = ENCODERS[self._config.output.format](self._inbox.as_sent(observation))
-                yield observation["t"], Message(self._topics.observations, payload, 1)
+                yield observation["t"], self._message(self._inbox.as_sent(observation))
+
+    def _scans(self, inbox: ScanInbox) -> Iterator[tuple[float, Message]]:
+        while scan := inbox.take_scan():
+            look, detections = scan.mapped()
+            if look.faults:
+                self._refuse(*look.faults[0], scan.source)
+                continue
+            for row, fault in detections.faults.items():
+                self._refuse(*fault, scan.detections.envelope(row).source)
+            yield look.columns["t"][0], self._message(inbox.scan_as_sent(look, detections))
+
+    def _message(self, sent: dict[str, Any]) -> Message:
+        self.counts["published"] += 1
+        return Message(self._topics.observations, ENCODERS[self._config.output.format](sent), 1)
 
     def _refuse(self, outcome: str, reason: str, source: str) -> None:
         self.counts[outcome] += 1

@@ -6,13 +6,16 @@ import time
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from tracker.bus.address import Address
 from tracker.bus.clients import connect, publish_on_time
-from tracker.config.build import build_model
+from tracker.config.build import build_model, revise
 from tracker.config.named import NamedModel
 from tracker.config.schema import Config
 from tracker.errors import TrackerError
 from tracker.publish.encoding import ENCODERS, json_lines
+from tracker.scan_simulation import simulate_scans
 from tracker.simulation import Scene, simulate, with_true_noise
 from tracker.topics import Topics
 
@@ -24,21 +27,23 @@ def run_simulation(
     truth: BinaryIO | None,
     noise: tuple[str, ...],
     process_noise: float | None,
+    detection: float | None,
+    clutter: float | None,
     start: float | None,
     **scene: Any,
 ) -> None:
-    named = _with_true_noise(build_model(config), noise, process_noise)
+    named = _with_true_noise(_with_true_rates(build_model(config), detection, clutter), noise, process_noise)
     if start is None:
         start = 0.0 if broker is None else time.time()
 
     def observations() -> Iterator[dict[str, Any]]:
-        last = None
-        for sighting in simulate(named, Scene(start=start, **scene)):
-            if truth and sighting.truth is not last:
-                truth.write(json_lines([last := sighting.truth]))
+        draw = simulate_scans if config.scans else _with_new_truths
+        for observation, truths in draw(named, Scene(start=start, **scene)):
+            if truth and truths:
+                truth.write(json_lines(truths))
             if output:
-                output.write(json_lines([sighting.observation]))
-            yield sighting.observation
+                output.write(json_lines([observation]))
+            yield observation
 
     async def publish(address: Address) -> None:
         async with connect(address) as client:
@@ -53,6 +58,21 @@ def run_simulation(
         asyncio.run(publish(Address.parse(broker, config.service)))
     if output:
         output.flush()
+
+
+def _with_new_truths(named: NamedModel, scene: Scene) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+    last = None
+    for observation, truth in simulate(named, scene):
+        yield observation, [truth] * (truth is not last)
+        last = truth
+
+
+def _with_true_rates(named: NamedModel, detection: float | None, clutter: float | None) -> NamedModel:
+    given = {key: value for key, value in (("detection", detection), ("clutter", clutter)) if value is not None}
+    if given and not named.config.scans:
+        raise TrackerError("--detection and --clutter need a config with [scans]")
+    values = {f"sensors.{name}.{key}": np.array(value) for name in named.config.sensors for key, value in given.items()}
+    return revise(named, values) if values else named
 
 
 def _with_true_noise(named: NamedModel, settings: tuple[str, ...], process_noise: float | None) -> NamedModel:

@@ -48,6 +48,10 @@ class Guesser:
         free = [name for name in sample.names if name not in {*self._used, speed, course, accuracy}]
         ids = self._told["id"] if "id" in self._told else guess_id(sample, free, fixes)
         labels = sample.labels(ids)
+        if sample.each and not ids:
+            proposal.notes.append(
+                f"If {sample.each} lists several targets without ids, it is a scan: see docs/scans.md."
+            )
         alone = "the topic stands for it" if sample.topics else "nothing tells targets apart, so the file is one"
         proposal.set("id", ids or "", f"{labels.max() + 1:,} in the sample" if ids else alone)
         if fixes and fixes.geodetic:

@@ -17,6 +17,7 @@ from tracker.ingest.spellings import folded
 from tracker.topics import Topics, covers
 
 _MOST_PLACES = 64
+_SCAN_MODELS = {"camera": {"left", "top", "width", "height"}, "points": {"x", "y"}}
 
 
 def propose(sample: Sample, proposal: Proposal, told: dict[str, list[str]], topic: str | None) -> tuple[int, int, int]:
@@ -40,6 +41,19 @@ def propose(sample: Sample, proposal: Proposal, told: dict[str, list[str]], topi
         proposal.notes.append("Give each sensor's position, in metres, under [feed.places].")
     _drop_what_goes_without_saying(sample, proposal)
     return mapped.count, len(usable), len({str(mapped.columns["id"][row]) for row in usable})
+
+
+def propose_for_scans(sample: Sample, proposal: Proposal) -> bool:
+    """Whether they are scans whose detections have no ids. Raises if no preset takes them as they are."""
+    names = {name for scan in sample.scans for each in scan if isinstance(each, dict) for name in each}
+    if len(sample.scans) <= len(sample.letters) / 2 or any(vocabulary.id_rank(str(name)) for name in names):
+        return False
+    fitting = [model for model, values in _SCAN_MODELS.items() if values <= names]
+    if not fitting or (sample.topics and not all(map(Topics("").holds_observations, sample.topics))):
+        raise TrackerError("these are scans, and no preset reads them as they are; write the config by docs/scans.md")
+    if not proposal.model:
+        proposal.model, proposal.reasons["model"] = fitting[0], "for scans of detections that have no ids"
+    return True
 
 
 def _try(sample: Sample, feed: Feed) -> tuple[Mapped, list[int]]:

@@ -16,7 +16,7 @@ from tracker.errors import ObservationError
 from tracker.guessing.vocabulary import likeness
 from tracker.ingest.files import Item, Letter
 from tracker.ingest.mapping import Mapping, Numbers
-from tracker.ingest.messages import decode, split, split_foreign
+from tracker.ingest.messages import DETECTIONS, decode, split, split_foreign
 from tracker.ingest.rows import Records, Rows, Table
 from tracker.ingest.spellings import is_blank
 
@@ -30,6 +30,8 @@ class Sample:
         self.letters: list[Letter] = []
         self.each = ""
         """The field that lists a message's targets."""
+        self.scans: list[list[Any]] = []
+        """The detections of those messages that are scans in the tracker's own shape."""
         self.complaint = ""
         """About the first part that could not be read."""
         table: Table | None = None
@@ -101,12 +103,14 @@ class Sample:
                 messages.append((decode(letter.payload, lenient=True), letter.envelope))
             except ObservationError as error:
                 self.complaint = self.complaint or f"{letter.envelope.source}: {error}"
+        listed = (message.get(DETECTIONS) for message, _ in messages if isinstance(message, dict))
+        self.scans = [each for each in listed if isinstance(each, list)]
         lists = Counter(path for message, _ in messages for path in _lists_in(message, ""))
         self.each = next((path for path, count in lists.most_common(1) if count > len(messages) / 2), "")
         for message, envelope in messages:
             with suppress(ObservationError):
-                listed = split_foreign(message, self.each, optional=True) if self.each else _split_own(message)
-                for record in itertools.islice(listed, max(_MOST_ROWS - len(records), 0)):
+                found = split_foreign(message, self.each, optional=True) if self.each else _split_own(message)
+                for record in itertools.islice(found, max(_MOST_ROWS - len(records), 0)):
                     if isinstance(record, dict):
                         records.add(record, envelope, message if self.each else record)
         return records

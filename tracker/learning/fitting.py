@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from engine.association.history import Scan
 from engine.learning.pool import Pool, predict
+from engine.learning.scene_pass import Scans, crop
 from engine.learning.search import Effort
 from engine.parameter import Kind
 from engine.readings import TIME, Outcome, values_of
@@ -25,6 +27,7 @@ from tracker.learning.devices import admit_devices
 from tracker.learning.estimates import Estimate, Problem, doubts, entries, reported, with_nulls
 from tracker.learning.likelihoods import Likelihood
 from tracker.learning.restarts import draw_start, with_own_names
+from tracker.learning.scenes import SceneLikelihood
 from tracker.learning.screening import find_burn_in, outliers
 from tracker.learning.unknowns import find_unknowns, is_bounded
 
@@ -39,6 +42,9 @@ _RANGES = {
 _LARGEST_NOISE = 1e13
 _USUAL_RESTARTS = 8
 _SAMPLED_ITERATIONS = 60
+_FEWEST_SCANS, _MOST_DETECTIONS = 4, 200_000
+_SCAN_TOLERANCE = 0.01
+"""Gates leave small steps in the likelihood."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,8 @@ class Fit:
     @cached_property
     def outliers(self) -> int:
         problem = self._estimate.problem
+        if self._named.views:
+            return 0
         return int(outliers(Likelihood(self._named), self._named, problem.pool).sum())
 
     @cached_property
@@ -172,6 +180,33 @@ def fit(
         polished = problem.starting_from(start).solve(effort)
         best = replace(polished, climb=replace(polished.climb, trace=best.climb.trace[:-1] + polished.climb.trace))
     return best
+
+
+def fit_scans(
+    running: NamedModel,
+    configured: NamedModel,
+    scans: Sequence[Scan],
+    sensor_names: Mapping[float, str],
+    options: FitOptions,
+    progress: Callable[[float, float], None],
+) -> Estimate:
+    """From the values that tracking the scans has led to, or with a prior, from the config's."""
+    if options.restarts or options.burn_in or options.drop_outliers:
+        raise FitError("restarts, a burn-in and dropping outliers do not apply to scans")
+    if len(scans) < _FEWEST_SCANS or not any(len(scan.notes) for scan in scans):
+        raise FitError(f"too little data: expected at least {_FEWEST_SCANS} scans, and some detections")
+    kept, limits = crop(scans, _MOST_DETECTIONS, None)
+    joined = Scans.of(kept)
+    named = admit_devices(configured if options.prior else running, joined.readings.T, sensor_names)
+    problem = SceneLikelihood(named, joined, limits).problem(configured, _RANGES, options.prior)
+    if not problem.space.freedom:
+        raise FitError("there is nothing to fit: every parameter is fixed")
+    effort = Effort(_SCAN_TOLERANCE, options.iterations, options.accelerate)
+    with np.errstate(all="ignore"):
+        estimate = problem.solve(effort, _Pace(progress, 0, 1, effort.tolerance))
+    if fault := _fault(estimate):
+        raise FitError(fault)
+    return estimate
 
 
 def _problems(problem: Problem, restarts: int, seed: int) -> Iterator[Problem]:

@@ -46,6 +46,8 @@ class StoredScene:
             self._scans = Scans.of(history.scans)
         plain = {name: getattr(history, name) for name in _PLAIN}
         self.head = head or SceneHead(list(history.keys), self._scans.bounds.tolist(), scanning.refits, **plain)
+        for name in _PLAIN if head else ():
+            setattr(history, name, getattr(head, name))
 
     def arrays(self) -> Iterator[NDArray[Any]]:
         """After the bank's."""
@@ -53,13 +55,11 @@ class StoredScene:
         scene, names, used = scanning.scene, scanning.names, scanning.bank.tally[USED]
         yield from (scans.looks, scans.readings, scans.notes, scanning.history.clutter.cells, scene.counts, scene.times)
         yield from (names.tally, names.reports[:used], names.shown[:used], names.lost[:used])
-        for table in range(len(scene.counts)):
+        for table in scanning.history.reachable(scene.times):
             yield from (scene.candidates[scene.rows(table)], scene.states[scene.rows(table)])
 
     def restore(self) -> None:
         scanning, history = self._scanning, self._scanning.history
-        for name in _PLAIN:
-            setattr(history, name, getattr(self.head, name))
         history.keys, scanning.refits = dict.fromkeys(self.head.keys), self.head.refits
         history.hold(self._scans.each())
         scanning.spell_ids(np.arange(scanning.bank.tally[USED]))
@@ -69,7 +69,7 @@ def keep_scene(old: Scanning, new: Scanning, kept: Integers, moved: Integers, co
     """After the reported tracks have moved from the `kept` slots. No scan from before can then be late."""
     before, after = old.history, new.history
     new.names.tally[NAMED], after.keys = old.names.tally[NAMED], before.keys
-    if _sensing(old) == _sensing(new) and before.clutter.side == after.clutter.side:
+    if _sensing(old) == _sensing(new) and before.clutter.std == after.clutter.std:
         after.clutter.cells[:], after.numbers = before.clutter.cells, before.numbers
     if not (convert and before.count):
         return
