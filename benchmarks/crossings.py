@@ -13,7 +13,8 @@ import benchmarks.one_core  # noqa: F401
 from benchmarks.contenders import ours, peer
 from benchmarks.scenes import crossings, identity_switches, mean_gospa
 
-SCENES = [crossings(seed) for seed in range(5)]
+# A scene has a switch or two, so a few scenes would tell nothing.
+SCENES = [crossings(seed) for seed in range(40)]
 # Of ten settings tried, one with the fewest switches and the one of least GOSPA.
 JPDA_SETTINGS = (
     {"gate": 0.999, "confirm": 3, "drop_tentative": 1, "drop": 4},

@@ -39,6 +39,8 @@ class Outcome(IntEnum):
     IGNORED = 17
 
 
+OUTCOMES = list(Outcome)
+"""By code, which is quicker than a call."""
 LAST_ABSORBED = int(Outcome.REPLAYED)
 
 
@@ -47,7 +49,9 @@ def reading_size(values: int) -> int:
 
 
 def blank_readings(values: int, count: int) -> Matrix:
-    return np.full((reading_size(values), count), np.nan)
+    readings = np.empty((reading_size(values), count))
+    readings.fill(np.nan)
+    return readings
 
 
 def values_of(readings: Matrix) -> Matrix:

@@ -10,23 +10,23 @@ import msgpack
 
 
 @cache
-def _pipeline():
+def _pipeline(name):
     from tests.support import config
-    from tracker.pipeline import Pipeline
+    from tracker.scan_pipeline import pipeline_of
 
-    return Pipeline(config("plane", targets={"capacity": 8}).without_learning(), refits_inline=False)
+    return pipeline_of(config(name, targets={"capacity": 8}).without_learning(), refits_inline=False)
 
 
 def messages(data):
     """Each input is counted, and what goes out is strict JSON."""
-    pipeline = _pipeline()
-    before = pipeline.tally.sum()
-    pipeline.receive("fuzz", data, "topic-id", 1.0)
-    while pipeline.unabsorbed:
-        pipeline.advance(1e9)
-    pipeline.roster.events.clear()
-    assert pipeline.tally.sum() > before
-    json.dumps(pipeline.take_posteriors(10**6, 1e9), allow_nan=False)
+    for pipeline in map(_pipeline, ("plane", "harbour")):
+        before = pipeline.tally.sum()
+        pipeline.receive("fuzz", data, "topic-id", 1.0)
+        while pipeline.unabsorbed:
+            pipeline.advance(1e9)
+        pipeline.roster.events.clear()
+        assert pipeline.tally.sum() > before
+        json.dumps(pipeline.take_posteriors(10**6, 1e9), allow_nan=False)
 
 
 def journal(data):
@@ -58,8 +58,10 @@ def journal(data):
 if __name__ == "__main__":
     import atheris
 
-    with atheris.instrument_imports(include=["tracker.ingest", "tracker.pipeline", "tracker.state.frames"]):
-        import tracker.pipeline
+    with atheris.instrument_imports(
+        include=["tracker.ingest", "tracker.pipeline", "tracker.scan_pipeline", "tracker.state.frames"]
+    ):
+        import tracker.scan_pipeline
         import tracker.state.frames  # noqa: F401
 
     reader, *options = sys.argv[1:]
@@ -73,7 +75,8 @@ if __name__ == "__main__":
             "at": [1, 2],
             "sensor": "s",
         }
-        for number, seed in enumerate([json.dumps(row).encode(), msgpack.packb(row), b'[{"x": 1, "std": 2}]']):
+        scan = b'{"t": 2, "at": [1, 2], "heading": 3, "sensor": "s", "std": 2, "detections": [{"x": 1, "y": 2}]}'
+        for number, seed in enumerate([json.dumps(row).encode(), msgpack.packb(row), b'[{"x": 1, "std": 2}]', scan]):
             Path(corpus, str(number)).write_bytes(seed)
         atheris.Setup([sys.argv[0], *options, corpus], {"messages": messages, "journal": journal}[reader])
         atheris.Fuzz()

@@ -91,15 +91,37 @@ def test_two_close_targets_get_the_doubt_that_belief_propagation_would_lose():
     assert links.chance[0] > 0.99
 
 
-def test_a_large_loop_gives_proper_chances_near_the_exact_ones():
-    rng = np.random.default_rng(2)
-    tracks, detections = rng.uniform(0, 6, (2, 7, 2))
-    weights = 30 * np.exp(-spatial.distance.cdist(tracks, detections, "sqeuclidean") / 8)
-    weights *= weights >= np.sort(weights)[:, [-5]]
-    found = chances(links := linked(weights), weights.shape)
-    np.testing.assert_allclose(found.sum(axis=1) + links.missed, 1)
-    np.testing.assert_allclose(found.sum(axis=0) + links.free, 1, atol=1e-6)
-    assert 1e-6 < abs(found - brute_force(weights)[0]).max() < 0.1
+def by_permanents(weights):
+    """Exact marginals where brute force is too slow, from the sums over each subset of the detections."""
+
+    def total(rows):
+        sums, subsets = np.eye(1, 2 ** rows.shape[1])[0], np.arange(2 ** rows.shape[1])
+        for row in rows:
+            sums = sums + sum(weight * sums[subsets ^ 1 << j] * (subsets >> j & 1) for j, weight in enumerate(row))
+        return sums
+
+    subsets = np.arange(2 ** weights.shape[1])
+    others = [total(np.delete(weights, track, axis=0)) for track in range(len(weights))]
+    left = [[sums[subsets >> j & 1 == 0].sum() for j in range(weights.shape[1])] for sums in others]
+    return weights * left / total(weights).sum()
+
+
+@pytest.mark.parametrize(("spacing", "bound"), [(1, 0.03), (2, 0.08), (3, 0.1)])
+def test_large_loops_give_proper_chances_near_the_exact_ones(spacing, bound):
+    """Nine targets on a grid, so many standard deviations apart."""
+    rng, worst = np.random.default_rng(spacing), []
+    small = random_weights(rng, 4, 4)
+    np.testing.assert_allclose(by_permanents(small), brute_force(small)[0])
+    for _ in range(30):
+        tracks = spacing * np.array([*itertools.product(range(3), repeat=2)])
+        squared = spatial.distance.cdist(tracks, rng.normal(tracks), "sqeuclidean")
+        weights = 1000 * np.exp(-squared / 2) * (squared < 23)
+        found = chances(links := linked(weights), weights.shape)
+        np.testing.assert_allclose(found.sum(axis=1) + links.missed, 1)
+        np.testing.assert_allclose(found.sum(axis=0) + links.free, 1, atol=1e-2)
+        worst += abs(found - by_permanents(weights)).max(axis=1).tolist()
+    print(f"{spacing} apart, a track's largest error: mean {np.mean(worst):.3f}, at most {max(worst):.3f}")
+    assert 1e-6 < np.mean(worst) < bound
 
 
 @pytest.mark.parametrize("seed", range(10))

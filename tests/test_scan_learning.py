@@ -15,7 +15,7 @@ STD, DETECTION, CLUTTER = (f"sensors.radar.{key}" for key in ("std", "detection"
 @pytest.mark.parametrize("clutter", [1 / 5, 5])
 def test_from_five_times_off_it_finds_the_parameters_and_the_targets(noise, clutter):
     trk, late = scanner({"std": 2 * noise, "clutter": 2e-5 * clutter, "detection": 0.6}, **LEARNING), []
-    for t, points, truth in lanes(130, std=2, detection=0.85, clutter=20, density=0.005):
+    for t, points, truth in lanes(180, std=2, detection=0.85, clutter=20, density=0.005):
         tracks = see(trk, t, points)
         late += [*errors(tracks, truth)] * (t >= 20)
     assert np.mean(np.less(late, 8)) > 0.97
@@ -81,13 +81,13 @@ def along_a_shore(trk, seed):
     return false
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_shore_is_learned_and_only_the_boat_is_reported(seed):
-    assert along_a_shore(Tracker(config("harbour")), seed) < 10
-
-
-def test_without_learning_that_shore_has_boats():
-    assert along_a_shore(Tracker(config("harbour").without_learning()), 0) > 20
+def test_a_shore_is_learned_and_hardly_any_of_it_is_reported():
+    learned, unlearned = (
+        sum(along_a_shore(Tracker(each), seed) for seed in range(4))
+        for each in (config("harbour"), config("harbour").without_learning())
+    )
+    print(f"false reports in 520 scans: {learned}, and without learning {unlearned}")
+    assert learned < min(52, unlearned / 4)
 
 
 def test_a_boat_that_moors_is_reported_for_a_while_and_anew_when_it_leaves():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from engine.bank import NO_SLOT, slot_in
-from engine.readings import AT, SENSOR, TIME, VALUES, Outcome
+from engine.readings import AT, OUTCOMES, SENSOR, TIME, VALUES, Outcome
 from engine.reporting import SNAPSHOT_STATE, take_snapshot
 from engine.screening import check
 from engine.structs import Codes
@@ -29,7 +29,6 @@ from tracker.tracks import Tracks, with_report
 
 __all__ = ["Estimate", "Fit", "Outcome", "Posterior", "Smoothed", "Tracker", "Tracks"]
 
-_OUTCOMES = list(Outcome)
 _FIT_OPTIONS = {field.name for field in fields(FitOptions)}
 _PENDING = int(Outcome.APPLIED)
 
@@ -89,7 +88,7 @@ class Tracker:
         if std is not None:
             reader.read_stds(batch, [nan_as_none(std)])
         self._tracking.absorb(batch)
-        outcome = _OUTCOMES[batch.outcomes[0]]
+        outcome = OUTCOMES[batch.outcomes[0]]
         if outcome <= Outcome.IMPOSSIBLE and (posterior := self._posterior(text, key, outcome)):
             return posterior
         raise ObservationError(reader.reason(batch, 0))

@@ -9,6 +9,7 @@ import numpy as np
 
 from engine import summary
 from engine.association.naming import UNPLACED
+from engine.batch import taken
 from engine.readings import LAST_ABSORBED, TIME, Outcome
 from engine.structs import Matrix
 from tracker.config.schema import Config
@@ -104,10 +105,10 @@ class ScanPipeline(Pipeline):
         tracking, roster, shown, lost = self.tracking, self.roster, self.tracking.shown(), self.tracking.lost()
         roster.end(tracking.ended(), "gone")
         if len(shown):
-            slots = tracking.shown_slots()
-            ids, summaries = tracking.ids[slots], tracking.summarise(slots)
-            applied = np.full(len(slots), Outcome.APPLIED, np.uint8)
-            roster.note(ids, applied, shown, summaries[:, summary.HEADER + summary.TIME])
+            ids, summaries = tracking.ids[shown], tracking.summarise(shown)
+            marked = np.where(tracking.names.reports["new"][shown], taken(shown), shown)
+            applied = np.full(len(shown), Outcome.APPLIED, np.uint8)
+            slots = roster.note(ids, applied, marked, summaries[:, summary.HEADER + summary.TIME])
             self.backlog.add(Waiting(slots, ids, np.full(len(slots), tracking.parameters.version), summaries))
         if len(lost) and len(losing := lost[~roster.lost[lost]]):
             roster.lose(losing)

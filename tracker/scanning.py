@@ -11,10 +11,9 @@ from engine.association.history import History
 from engine.association.naming import ENDED, LOST, NEW, SHOWN, Names, report
 from engine.association.scene import CANDIDATE, Scene
 from engine.association.views import HEADING, LOOK_SIZE, SECTION
-from engine.bank import NO_SLOT, Bank, slot_in
-from engine.batch import taken
+from engine.bank import Bank, slot_in
 from engine.filter import Filter
-from engine.readings import AT, LAST_ABSORBED, SENSOR, TIME, VALUES, Outcome
+from engine.readings import AT, LAST_ABSORBED, OUTCOMES, SENSOR, TIME, VALUES, Outcome
 from engine.structs import Integers, Matrix
 from tracker.config.filters import build_own
 from tracker.config.noise import sensor_number
@@ -24,7 +23,8 @@ from tracker.config.schema import Config
 from tracker.errors import ConfigError, ObservationError
 from tracker.ingest.batches import Batch
 from tracker.learning.estimates import Parameters
-from tracker.learning.scenes import SceneJob, SceneSchedule, refit_scene
+from tracker.learning.scene_schedule import SceneSchedule
+from tracker.learning.scenes import SceneJob, refit_scene
 from tracker.tracking import USUAL_MEMORY, Tracking
 
 EXISTENCE, COASTING = -2, -1
@@ -32,13 +32,11 @@ EXISTENCE, COASTING = -2, -1
 
 _USUAL_MOST = 20_000
 """Of tracks, and of detections in a scan."""
-_PENDING = int(Outcome.APPLIED)
+_PENDING, _NOWHERE = int(Outcome.APPLIED), np.zeros((0, 0))
 
 
 def new_look(t: float, sensor: float, at: list[float], heading: float) -> Matrix:
-    look = np.empty((LOOK_SIZE, 1))
-    look[:, 0] = t, sensor, *at, 0.0 if math.isnan(heading) else heading, 0.0
-    return look
+    return np.array([t, sensor, *at, 0.0 if math.isnan(heading) else heading, 0.0], float).reshape(LOOK_SIZE, 1)
 
 
 class Scanning(Tracking):
@@ -63,21 +61,22 @@ class Scanning(Tracking):
 
     def scan(self, look: Matrix, batch: Batch, now: float = math.nan) -> Outcome:
         """Absorb one scan, and set its detections' outcomes. Raises ObservationError if it fits no sensor."""
-        outcome, history = self.prepare(look, batch, now), self.history
+        readings, history = np.empty(batch.readings.shape[::-1]), self.history
+        outcome = self.prepare(look, batch, now, readings)
         if outcome != _PENDING:
             return outcome
-        readings = batch.readings.T[batch.outcomes == _PENDING]
+        readings = readings[: self.sieve.usable[0]]
         outcome = history.insert(self.scanner, int(self.sieve.key[0]), look[:, 0], readings, now)
         if outcome <= LAST_ABSORBED:
             report(self.names, self.scanner, history.table(history.count))
             if self.names.tally[NEW]:
                 shown = self.shown()
-                self.spell_ids(taken(shown[shown < NO_SLOT]))
-            self.refits.note(history.loglik[0], len(readings))
+                self.spell_ids(shown[self.names.reports["new"][shown]])
+            self.refits.note(history.loglik.item(), len(readings))
         return outcome
 
-    def prepare(self, look: Matrix, batch: Batch, now: float = math.nan) -> Outcome:
-        """All that comes before tracking. Returns APPLIED if the scan is usable."""
+    def prepare(self, look: Matrix, batch: Batch, now: float = math.nan, kept: Matrix = _NOWHERE) -> Outcome:
+        """All that comes before tracking. Returns APPLIED if the scan is usable, with its good detections in `kept`."""
         self.check_size(len(batch.outcomes))
         if len(self._looking) > 1:
             look[SECTION] = self._choose_section(look, batch)
@@ -86,8 +85,8 @@ class Scanning(Tracking):
         if self._relative[int(look[SECTION, 0])]:
             self._to_world(look[:, 0], batch.readings)
         latest = now + self._config.time.future_seconds
-        sift(self.sieve, self.scanner, look, batch.readings, batch.outcomes, latest)
-        return Outcome(self.sieve.outcome[0])
+        sift(self.sieve, self.scanner, look, batch.readings, batch.outcomes, latest, kept)
+        return OUTCOMES[int(self.sieve.outcome[0])]
 
     def check_size(self, detections: int) -> None:
         if detections > self.most_detections:
@@ -111,11 +110,8 @@ class Scanning(Tracking):
             self.adopt(parameters)
 
     def shown(self) -> Integers:
-        """After a scan, the slots of the reported tracks; `taken(slot)` for a new one."""
+        """After a scan, the slots of the reported tracks."""
         return self.names.shown[: self.names.tally[SHOWN]]
-
-    def shown_slots(self) -> Integers:
-        return np.maximum(shown := self.shown(), taken(shown))
 
     def lost(self) -> Integers:
         return self.names.lost[: self.names.tally[LOST]]
@@ -139,11 +135,11 @@ class Scanning(Tracking):
         return summaries
 
     def take_job(self) -> SceneJob | None:
-        if not (self.learns and (scans := self.refits.take(self.history.scans))):
+        if not (self.learns and (scans := self.refits.take(self.history.scans, inline=self._refits_inline))):
             return None
-        slots = self.shown_slots()
+        slots = self.shown()
         centre = self.names.reports["position"][slots[self.history.count % len(slots)]] if len(slots) else None
-        return SceneJob.of(self.parameters, scans, centre, self.reader.sensor_names)
+        return SceneJob.of(self.parameters, scans, centre, self.reader.sensor_names, young=self.refits.is_young)
 
     def adopt(self, parameters: Parameters) -> None:
         super().adopt(parameters)
@@ -157,14 +153,8 @@ class Scanning(Tracking):
         """While the scene is still empty."""
         look, batch = new_look(0.0, math.nan, [0.0] * 3, 0.0), Batch.blank(len(self.named.values), 0)
         look[SECTION] = min(self._looking.values())
-        sift(
-            replace(self.sieve, stream=self.sieve.stream.copy()),
-            self.scanner,
-            look,
-            batch.readings,
-            batch.outcomes,
-            0.0,
-        )
+        sieve = replace(self.sieve, stream=self.sieve.stream.copy())
+        sift(sieve, self.scanner, look, batch.readings, batch.outcomes, 0.0, _NOWHERE)
         History(self.history.clutter, 0, 0.0, 0).insert(self.scanner, 0, look[:, 0], batch.readings.T.copy(), 0.0)
         self.scene.clear()
         report(self.names, self.scanner, 0)

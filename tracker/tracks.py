@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from engine import summary
+from engine.association.naming import COPIED, copy_shown
 from engine.bank import NO_SLOT
 from engine.readings import Outcome
 from engine.reporting import summarise_states
@@ -22,24 +22,24 @@ class Tracks(Sequence[Posterior]):
     def __init__(self, scanning: Scanning, outcome: Outcome, outcomes: Codes) -> None:
         self.outcome, self.outcomes = outcome, outcomes
         """Of the scan, and of each detection."""
-        slots, bank = scanning.shown_slots(), scanning.bank
-        self.ids: list[str] = scanning.ids[slots].tolist()
+        self.ids: list[str] = scanning.ids[scanning.shown()].tolist()
         self.t: float = scanning.history.newest(scanning.scanner)
         self._scanning, self._edition = scanning, scanning.edition
-        self._states = bank.states.take(slots, axis=0)
-        self._tracks, self._reports = bank.tracks.take(slots), scanning.names.reports.take(slots)
+        self._rows = np.empty((len(self.ids), scanning.filter.state_size + len(COPIED)))
+        self._moments: Matrix | None = None
+        copy_shown(scanning.names, self._rows)
 
     @property
     def existence(self) -> Vector:
-        return np.asarray(self._reports["existence"])
+        return self._rows[:, COPIED.index("existence") - len(COPIED)]
 
     @property
     def mean(self) -> Matrix:
-        return self._moments[:, summary.MEAN : self._edition[1].layout.cov]
+        return self._brief()[:, summary.MEAN : self._edition[1].layout.cov]
 
     @property
     def cov(self) -> Cube:
-        return self._edition[2].arrays(self._moments)["cov"]
+        return self._edition[2].arrays(self._brief())["cov"]
 
     @cached_property
     def r95(self) -> Vector:
@@ -51,22 +51,25 @@ class Tracks(Sequence[Posterior]):
     def __getitem__(self, row: Any) -> Any:
         if isinstance(row, slice):
             return [self[each] for each in range(len(self))[row]]
-        track = self._tracks[row]
-        snapshot = np.concatenate([[track["absorbed"], track["loglik"], self.t, self.t], self._states[row]])
-        posterior = Posterior(self._scanning, self.ids[row], NO_SLOT, snapshot, self.outcome, self._edition)
-        return with_report(posterior, self._reports[row])
+        state, fields = np.split(self._rows[row], [-len(COPIED)])
+        report = dict(zip(COPIED, fields.tolist(), strict=True), lost=False)
+        snapshot = np.concatenate([[report["absorbed"], report["loglik"], self.t, self.t], state])
+        return with_report(
+            Posterior(self._scanning, self.ids[row], NO_SLOT, snapshot, self.outcome, self._edition), report
+        )
 
     def __repr__(self) -> str:
         return f"Tracks(t={self.t!r}, outcome={self.outcome.name}, ids={self.ids!r:.200})"
 
-    @cached_property
-    def _moments(self) -> Matrix:
-        return self._summarise(brief=True)
+    def _brief(self) -> Matrix:
+        if self._moments is None:
+            self._moments = self._summarise(brief=True)
+        return self._moments
 
-    def _summarise(self, *, brief: bool) -> NDArray[np.float64]:
+    def _summarise(self, *, brief: bool) -> Matrix:
         filter = self._edition[1]
-        estimates = np.empty((len(self), filter.layout.width))
-        summarise_states(filter, self._states, 0.0, estimates, brief)
+        estimates = np.empty((len(self.ids), filter.layout.width))
+        summarise_states(filter, self._rows, 0.0, estimates, brief)
         return estimates
 
 

@@ -25,6 +25,8 @@ _PRIOR = 1.0
 """Detections that the larger cell's density counts for."""
 _CHANCE = 2.0
 """Times the usual density, which a cell may show by chance."""
+_UNEVEN = 3.0
+"""A shore fills only a part of its cells, and is so much denser there than their mean."""
 
 
 class Clutter(Struct):
@@ -50,7 +52,7 @@ def excess_at(clutter: Clutter, device: int, scan: int, place: Vector, axes: int
             count = cell["count"] * math.exp((cell["last"] - scan) / memory)
             watched = -memory * math.expm1((cell["first"] - scan) / memory)
             density = (count + _PRIOR) / (watched * (clutter.std * _SIDES[level]) ** axes + _PRIOR / density)
-    return max(density - _CHANCE * usual, 0.0)
+    return max(density - _CHANCE * usual, 0.0) * (_UNEVEN if clutter.levels == len(_SIDES) else 1.0)
 
 
 @kernel

@@ -26,25 +26,32 @@ class Sieve(Struct):
     key: Integers
     """Of the last scan, the same for each delivery of it whatever the order of its detections."""
     outcome: Codes
+    usable: Integers
+    """How many of its detections."""
     seen: Integers
 
     @staticmethod
     def create(limits: Limits, stream: Vector, detections: int) -> "Sieve":
         heading = Limits(np.array([-1e15]), np.array([1e15]), np.zeros(1, bool))
         seen = np.zeros(2 * detections + 1, np.int64)
-        return Sieve(limits, heading, stream, np.zeros(1, np.int64), np.zeros(1, np.uint8), seen)
+        return Sieve(limits, heading, stream, np.zeros(1, np.int64), np.zeros(1, np.uint8), np.zeros(1, np.int64), seen)
 
 
 @entry
-def sift(sieve: Sieve, scanner: Scanner, look: Matrix, readings: Matrix, outcomes: Codes, latest: float) -> None:
-    """Give the readings the look's time, sensor and place, and refuse the bad ones. `look` is one column."""
+def sift(
+    sieve: Sieve, scanner: Scanner, look: Matrix, readings: Matrix, outcomes: Codes, latest: float, kept: Matrix
+) -> None:
+    """Give the readings the look's time, sensor and place, and refuse the bad ones. `look` is one column.
+
+    The others become the first rows of `kept`, if it has any.
+    """
     sensor, count = scanner.model.sensors[int(look[SECTION, 0])], len(outcomes)
     for axis in range(3):
         look[AT + axis, 0] = sensor.at[axis] if np.isnan(look[AT + axis, 0]) else look[AT + axis, 0]
     for field in range(VALUES):
         fill(readings[field], look[field, 0], count)
     check(sieve.limits, readings, outcomes)
-    seen, key = sieve.seen[: 2 * count + 1], digest(look[:, 0])
+    seen, key, usable = sieve.seen[: 2 * count + 1], digest(look[:, 0]), 0
     for place in range(len(seen)):
         seen[place] = 0
     for row in range(count):
@@ -54,10 +61,12 @@ def sift(sieve: Sieve, scanner: Scanner, look: Matrix, readings: Matrix, outcome
         if count_numbers(readings[VALUES + sensor.first :, row], scanner.model.axes) < scanner.model.axes:
             outcomes[row] = Outcome.NO_FIX
         elif _add(seen, own):
-            key += mix(own, 0)
+            if len(kept):
+                copy(kept[usable], readings[:, row], len(readings))
+            key, usable = key + mix(own, 0), usable + 1
         else:
             outcomes[row] = Outcome.DUPLICATE
-    sieve.key[0], sieve.outcome[0] = key, Outcome.APPLIED
+    sieve.key[0], sieve.outcome[0], sieve.usable[0] = key, Outcome.APPLIED, usable
     screen(sieve.look_limits, sieve.stream, sieve.key, look, sieve.outcome, 0, 1, latest)
 
 

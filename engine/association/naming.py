@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from engine.association.scene import Life, Scanner, existence, is_moving
 from engine.association.tree import Tree, build, put, search, squared_distance
 from engine.bank import NO_SLOT, Bank, admit, establish, slot_of, vacate
-from engine.batch import taken
 from engine.jit import entry, inline, kernel
 from engine.lanes import copy
 from engine.readings import TIME
-from engine.structs import Integers, Struct, Vector
+from engine.structs import Integers, Matrix, Struct, Vector
 from engine.timeline import begin_anew
 
 REPORT = np.dtype(
@@ -27,6 +26,7 @@ REPORT = np.dtype(
         ("existence", np.float64),
         ("position", np.float64, 3),
         ("spread", np.float64),
+        ("new", np.bool_),  # with the last scan
         ("coasting", np.bool_),
         ("lost", np.bool_),
         ("claimed", np.bool_),
@@ -38,7 +38,11 @@ NAMED, SHOWN, LOST, ENDED, NEW, UNPLACED = range(6)
 """How many names were ever given; and after the last scan, how many tracks are reported, are lost, have ended, are
 new, and have found no room."""
 
+COPIED = "absorbed", "loglik", "existence", "coasting"
+
 _LOST_BELOW, _ENDED_BELOW = 0.5, 1e-3
+_FEWEST = 3
+"""Detections that confirm a track. Two lie on a line whatever they are, and test nothing that the config says."""
 _SHADOWED = 5
 """Scans in a row for which a reported track may be on the same target as an older one."""
 _SAME = 4.0
@@ -54,7 +58,7 @@ class Names(Struct):
     """By slot."""
     reading: Vector
     shown: Integers
-    """Slots, or `taken(slot)` for a new track."""
+    """Slots, as are the other two lists."""
     lost: Integers
     ended: Integers
 
@@ -84,7 +88,8 @@ def report(names: Names, scanner: Scanner, table: int) -> None:
     names.reading[TIME] = t
     for row in range(len(candidates)):
         candidate = candidates[row]
-        new = not candidate["name"] and existence(candidate) >= life.confirm and _may_be_named(life, candidate, t)
+        confirmed = existence(candidate) >= life.confirm and candidate["absorbed"] >= _FEWEST
+        new = not candidate["name"] and confirmed and _may_be_named(life, candidate, t)
         if not (new or candidate["name"]):
             continue
         shadowed = seniors > 0 and _has_senior(scene.tree, seniors, life, candidates, row)
@@ -95,6 +100,17 @@ def report(names: Names, scanner: Scanner, table: int) -> None:
         if slot != NO_SLOT:
             begin_anew(names.bank, slot, names.reading, states[row], candidate["absorbed"], candidate["loglik"])
             _note(names, slot, candidate, _is_lost(life, candidate, t), new)
+
+
+@entry
+def copy_shown(names: Names, rows: Matrix) -> None:
+    """Each reported track's state, followed by its COPIED fields."""
+    bank, size = names.bank, names.bank.states.shape[1]
+    for row in range(len(rows)):
+        slot, fields = names.shown[row], rows[row][size:]
+        copy(rows[row], bank.states[slot], size)
+        fields[0], fields[1] = bank.tracks[slot]["absorbed"], bank.tracks[slot]["loglik"]
+        fields[2], fields[3] = names.reports[slot]["existence"], names.reports[slot]["coasting"]
 
 
 @kernel
@@ -117,17 +133,19 @@ def _pass_on_or_end(names: Names, scanner: Scanner, candidates: NDArray[Any], t:
     tally[ENDED] = 0
     for index in range(tally[SHOWN] + tally[LOST]):
         slot = names.shown[index] if index < tally[SHOWN] else names.lost[index - tally[SHOWN]]
-        slot = max(slot, taken(slot))
         told, name = names.reports[slot], bank.tracks[slot]["key"]
         if told["claimed"] or slot_of(bank, name) != slot:
             continue
         if heirs < 0:
             heirs = _index_unnamed(tree, life, candidates, t)
         heir = -1
-        for found in range(search(tree, heirs, told["position"], (life.size + _SAME * math.sqrt(told["spread"])) ** 2)):
+        for found in range(search(tree, heirs, told["position"], np.inf)):
             candidate = candidates[tree.found[found]]
+            reach = life.size + _SAME * math.sqrt(max(told["spread"], candidate["spread"]))
             likely = heir < 0 and not told["lost"] and existence(candidate) > _LOST_BELOW
-            if not candidate["name"] and (likely or candidate["key"] == told["key"]):
+            if not candidate["name"] and (
+                (likely and tree.distances[found] < reach**2) or candidate["key"] == told["key"]
+            ):
                 heir = tree.found[found]
         if heir >= 0:
             candidates[heir]["name"] = name
@@ -166,8 +184,8 @@ def _has_senior(tree: Tree, seniors: int, life: Life, candidates: NDArray[Any], 
 def _has_new_twin(names: Names, life: Life, candidate: Any) -> bool:
     """Among the last few to be reported, since detections that began together stand together."""
     for index in range(max(names.tally[SHOWN] - 64, 0), names.tally[SHOWN] if life.size else 0):
-        slot = taken(names.shown[index])
-        if slot >= 0 and squared_distance(names.reports[slot]["position"], candidate["position"]) < life.size**2:
+        told = names.reports[names.shown[index]]
+        if told["new"] and squared_distance(told["position"], candidate["position"]) < life.size**2:
             return True
     return False
 
@@ -200,10 +218,10 @@ def _name(names: Names, candidate: Any, t: float) -> int:
 def _note(names: Names, slot: int, candidate: Any, lost: bool, new: bool) -> None:
     told, tally = names.reports[slot], names.tally
     told["key"], told["existence"], told["spread"] = candidate["key"], existence(candidate), candidate["spread"]
-    told["coasting"], told["lost"], told["claimed"] = candidate["missed"], lost, False
+    told["new"], told["coasting"], told["lost"], told["claimed"] = new, candidate["missed"], lost, False
     copy(told["position"], candidate["position"], 3)
     if lost:
         names.lost[tally[LOST]] = slot
     else:
-        names.shown[tally[SHOWN]] = taken(slot) if new else slot
+        names.shown[tally[SHOWN]] = slot
     tally[LOST if lost else SHOWN] += 1

@@ -17,6 +17,8 @@ Predict = Callable[[Values], Numbers]
 Sample = Callable[[Values, Sequence[Values], int], tuple[Numbers, Numbers]]
 """Gives those from a seed, and (observation, variant) how much each is higher at some nearby values."""
 
+_STEEPEST = 25.0
+"""Of one reading inside a gate."""
 _MOST_PASSES = 500
 """Over the data, for the observed information."""
 
@@ -115,6 +117,8 @@ class Differenced(Objective):
         super().__init__(space, prior_weight)
         self._predict, self._exact = predict, exact
         self._steps = np.full(len(space.start), 1e-6)
+        self._latest: tuple[Numbers, Numbers] | None = None
+        """A point, and its scores."""
         self.least_share = 0.0 if exact else 1e-2
 
     def at(self, x: Numbers) -> Point:
@@ -124,15 +128,31 @@ class Differenced(Objective):
     def information(self, point: Point, chosen: Mask) -> Numbers:
         if self._exact and chosen.sum() * len(chosen) <= _MOST_PASSES:
             return self._observed_information(point, chosen, 1e-3)
-        scores = self._scores(point.x, self._predict(self.space.values(point.x)))[:, chosen]
+        if self._latest is None or self._latest[0] is not point.x:
+            self._scores(point.x, self._predict(self.space.values(point.x)))
+        assert self._latest
+        scores = self._latest[1][:, chosen]
         return np.asarray(scores.T @ scores)
 
     def _scores(self, x: Numbers, logliks: Numbers) -> Numbers:
         rises = [self._predict(self.space.values(x + step)) - logliks for step in np.diag(self._steps)]
-        scores = np.nan_to_num(np.transpose(rises) / self._steps, posinf=0, neginf=0)
+        scores = self._slopes_among(np.nan_to_num(np.transpose(rises) / self._steps, posinf=0, neginf=0))
         # The next steps stay far inside a standard error.
         self._steps = np.clip(1e-3 / np.maximum(np.linalg.norm(scores, axis=0), 1), 1e-11, 1e-6)
-        return np.asarray(scores)
+        self._latest = x, scores
+        return scores
+
+    def _slopes_among(self, quotients: Numbers) -> Numbers:
+        return quotients
+
+
+class Gated(Differenced):
+    """For terms of one kind, each of which takes a small step where something enters a gate."""
+
+    def _slopes_among(self, quotients: Numbers) -> Numbers:
+        usual = np.median(quotients, axis=0)
+        off = abs(quotients - usual)
+        return np.where(off > _STEEPEST + 15 * np.median(off, axis=0), usual, quotients)
 
 
 class Sampled(Objective):

@@ -39,7 +39,7 @@ def _rising(bounds: list[float]) -> list[float]:
 
 
 MOST_DEVICES = 256
-_WITH_SCANS = {"targets": {"lost_seconds": 30.0, "end_seconds": 300.0}, "time": {"late_observations": 32}}
+_WITH_SCANS = {"targets": {"lost_seconds": 30.0, "end_seconds": 30.0}, "time": {"late_observations": 32}}
 """Scans come more often than most targets report."""
 
 Noise = Annotated[Positive, AfterValidator(_squarable)]

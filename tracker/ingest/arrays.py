@@ -58,19 +58,23 @@ def read_detection_arrays(reader: BatchReader, values: dict[str, Any], std: Any)
 def _read_values(reader: BatchReader, batch: Batch, values: dict[str, Any], count: int) -> None:
     for index, value in enumerate(reader.values):
         column = values.get(value.name)
-        if _is_numeric(column) and not value.symbols:
+        if type(column) is np.ndarray and column.shape == (count,) and column.dtype == float and not value.symbols:
+            batch.readings[VALUES + index] = column
+        elif _is_numeric(column) and not value.symbols:
             batch.readings[VALUES + index] = _numbers(value.name, column, count)
         elif column is not None:
             reader.read_values(batch, index, _as_list(value.name, column, count))
 
 
 def _read_stds(reader: BatchReader, batch: Batch, std: Any, count: int) -> None:
+    if std is None:
+        return
     if isinstance(std, dict):
         columns = {name: _as_list("std", column, count) for name, column in std.items()}
         reader.read_stds(batch, [{name: column[row] for name, column in columns.items()} for row in range(count)])
     elif _is_numeric(std):
         reader.spread_stds(batch, np.broadcast_to(_numbers("std", std, count), count))
-    elif std is not None:
+    else:
         reader.read_stds(batch, _as_list("std", std, count))
 
 

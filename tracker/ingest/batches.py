@@ -21,6 +21,7 @@ from tracker.ingest.ids import LONGEST_ID, Keys, id_text
 from tracker.ingest.mapping import Mapped
 
 _MOST_NAMES, _LONGEST_NAME = 65_536, 64
+_PENDING = np.array([Outcome.APPLIED], np.uint8)
 _REASONS = {
     Outcome.DUPLICATE: "the same id, sensor, t and values were absorbed before",
     Outcome.TOO_LATE: "t = {t:.15g} is behind the target's newest by more than the config's [time] allows",
@@ -49,14 +50,12 @@ class Batch:
 
     @staticmethod
     def blank(values: int, count: int) -> "Batch":
-        return Batch.of(blank_readings(values, count), 0)
+        return Batch(np.zeros(count, np.int64), blank_readings(values, count), _PENDING.repeat(count))
 
     @staticmethod
     def of(readings: Matrix, keys: Integers | int) -> "Batch":
         count = readings.shape[1]
-        return Batch(
-            np.full(count, keys, np.int64), np.ascontiguousarray(readings), np.full(count, Outcome.APPLIED, np.uint8)
-        )
+        return Batch(np.full(count, keys, np.int64), np.ascontiguousarray(readings), _PENDING.repeat(count))
 
     def refuse(self, row: int, outcome: Outcome, reason: str) -> None:
         if row not in self.reasons:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from engine.association.scan import NOTES
 from engine.association.scene import Scene
 from engine.association.views import LOOK_SIZE, SECTION, Views
 from engine.filter import Filter
-from engine.learning.objectives import Differenced, Objective
+from engine.learning.objectives import Gated, Objective
 from engine.learning.pool import Pool
 from engine.learning.scene_pass import Scans, crop, exposures, narrowed, scene_logliks
 from engine.learning.search import Effort
@@ -33,51 +33,11 @@ from tracker.learning.mixing import coefficients
 from tracker.learning.refit import RANGES, doubtful
 from tracker.learning.unknowns import Ranges, find_unknowns
 
-_FIRST_SCANS, _FEWEST_DETECTIONS, _YOUNG, _LONGEST_REST = 4, 24, 32, 1000
-_BLOCK_SCANS, _BLOCK_DETECTIONS, _CHANGE = 16, 256, 1.0
-"""The mean log-likelihood of a detection is watched in blocks of at least this size, for a change of so many nats."""
 _PRIOR_WEIGHT = 4.0
-_EFFORT = Effort(tolerance=0.5, iterations=12)
+_YOUNG_EFFORT, _EFFORT = Effort(tolerance=1.0, iterations=8), Effort(tolerance=1.0, iterations=2)
 _SCALES = 1 / 4, 2.5, 6.0
 _MARGIN = 4.0
 """Standard deviations round a sensor's detections that it is taken to see too."""
-
-
-@dataclass
-class SceneSchedule:
-    """Refits come ever more rarely, and begin again, from the scans since, when those fit much better or worse."""
-
-    seen: int = 0
-    began: int = 0
-    due: int = _FIRST_SCANS
-    usual: float = math.nan
-    block: list[float] = field(default_factory=lambda: [0, 0, 0.0])
-
-    def note(self, loglik: float, detections: int) -> None:
-        self.seen += 1
-        scans, count, total = self.block = [
-            self.block[0] + 1,
-            self.block[1] + detections,
-            self.block[2] + float(loglik),
-        ]
-        if scans >= _BLOCK_SCANS and count >= _BLOCK_DETECTIONS:
-            if abs(total / count - self.usual) > _CHANGE:
-                self.began, self.due = self.seen - int(scans) // 2, self.seen
-            if self.seen - self.began < _YOUNG or math.isnan(self.usual):
-                self.usual = total / count
-            self.block = [0, 0, 0.0]
-
-    def note_adoption(self) -> None:
-        if self.seen - self.began < 2 * _YOUNG:
-            self.usual, self.block = math.nan, [0, 0, 0.0]
-
-    def take(self, held: list[Scan]) -> list[Scan]:
-        """The scans to learn from, if it is time."""
-        if self.seen < self.due:
-            return []
-        age = self.seen - self.began
-        self.due = self.seen + min(max(age // 2 if age < _YOUNG else 2 * age, 2), _LONGEST_REST)
-        return held[-age:] if sum(len(scan.notes) for scan in held[-age:]) >= _FEWEST_DETECTIONS else []
 
 
 @dataclass(frozen=True)
@@ -87,21 +47,24 @@ class SceneJob:
     limits: Matrix
     """Of the part of the scene that the scans are cut down to."""
     sensor_names: dict[float, str]
+    young: bool
 
     @staticmethod
-    def of(running: Parameters, scans: Sequence[Scan], centre: Vector | None, names: Mapping[float, str]) -> "SceneJob":
+    def of(
+        running: Parameters, scans: Sequence[Scan], centre: Vector | None, names: Mapping[float, str], *, young: bool
+    ) -> "SceneJob":
         kept, limits = crop(scans, MOST_LEARNED, centre)
-        return SceneJob(running, Scans.of(kept), limits, dict(names))
+        return SceneJob(running, Scans.of(kept), limits, dict(names), young)
 
 
 class SceneLikelihood(Likelihood):
     """It is that of a Gaussian filter even where particles track, since theirs is too rough to climb."""
 
-    def __init__(self, named: NamedModel, scans: Scans, limits: Matrix) -> None:
+    def __init__(self, named: NamedModel, scans: Scans, limits: Matrix, *, far_off: bool = False) -> None:
         if choose_kind(named) == "particle":
             named = replace(named, config=named.config.model_copy(update={"filter": FilterSection()}))
         super().__init__(named)
-        self._scans, self._limits = scans, limits
+        self._scans, self._limits, self._scales = scans, limits, _SCALES * far_off
 
     def problem(self, configured: NamedModel, ranges: Ranges, prior_weight: float) -> Problem:
         unknowns = find_unknowns(self.named, configured, ranges)
@@ -137,15 +100,15 @@ class SceneLikelihood(Likelihood):
                 scanner if filter is scanner.filter else replace(scanner, filter=filter), scans, exposure
             )
 
-        return Differenced(space, prior_weight, logliks, exact=False)
+        return Gated(space, prior_weight, logliks, exact=False)
 
     def start(self, objective: Objective) -> Numbers:
         """Under far too little noise all is clutter, and no slope leads away. So other scales are tried first."""
         space, direction = objective.space, np.zeros(len(objective.space.start))
         for key, (_, place) in space.parts.items():
             direction[place] = space.noise[place] * key.startswith("sensors.")
-        tried = [space.project(space.start + 2 * math.log(scale) * direction) for scale in _SCALES if direction.any()]
-        return max([space.start, *tried], key=lambda x: objective.at(x).objective)
+        tried = [space.project(space.start + 2 * math.log(scale) * direction) for scale in self._scales]
+        return max([space.start, *tried], key=lambda x: objective.at(x).objective) if tried else space.start
 
     def _filter_of(self, named: NamedModel) -> Filter:
         return Filter.of(self._own(named), smoothing=False, blending=True)
@@ -157,11 +120,13 @@ def refit_scene(configured: NamedModel, job: SceneJob) -> Parameters | None:
     named = admit_devices(running, job.scans.readings.T, job.sensor_names)
     if not len(job.scans.readings):
         return None
-    problem = SceneLikelihood(named, job.scans, job.limits).problem(configured, RANGES, _PRIOR_WEIGHT)
+    problem = SceneLikelihood(named, job.scans, job.limits, far_off=job.young).problem(
+        configured, RANGES, _PRIOR_WEIGHT
+    )
     if not problem.space.freedom:
         return None
     with one_thread(), np.errstate(all="ignore"):
-        estimate = problem.solve(_EFFORT)
+        estimate = problem.solve(_YOUNG_EFFORT if job.young else _EFFORT)
         if not np.isfinite(estimate.climb.end.loglik):
             return None
         # A rate that nothing was counted towards is low, however large its error.
@@ -186,5 +151,5 @@ def prepare_scene(named: NamedModel) -> None:
     readings = np.zeros((1, reading_size(len(named.values))))
     look = np.zeros(LOOK_SIZE)
     look[SECTION] = [each.fixes_position for each in named.sensors].index(True)
-    job = SceneJob.of(Parameters(0, {}), [Scan(0.0, look, readings, np.zeros((1, NOTES)))], None, {})
+    job = SceneJob.of(Parameters(0, {}), [Scan(0.0, look, readings, np.zeros((1, NOTES)))], None, {}, young=True)
     refit_scene(named, job)

@@ -15,7 +15,7 @@ from engine.bank import USED
 from engine.learning.scene_pass import Scans
 from engine.migration import Convert
 from engine.structs import Integers
-from tracker.learning.scenes import SceneSchedule
+from tracker.learning.scene_schedule import SceneSchedule
 from tracker.scanning import Scanning
 
 _PLAIN = "count", "oldest", "numbers", "late", "silence"
