@@ -12,8 +12,9 @@ from benchmarks.contenders import ours, peer
 from benchmarks.scenes import crowd, in_view
 
 GOALS = {"norfair": 10, "Stone Soup": 50}
-# Targets, and the scans timed for trackerd and for a peer. Ours are many, so that they hold its refits.
-SIZES = (10, 5000, 500), (100, 2000, 100), (1000, 500, 10), (10_000, 200, 0)
+# Targets, and the scans timed for trackerd and for a peer. Ours are many, so that they hold its first refits and
+# the routine ones, which come every 10,000 scans.
+SIZES = (10, 25_000, 500), (100, 12_000, 100), (1000, 500, 10), (10_000, 200, 0)
 WARM_UP, NEAR, LEAST_SHARE = 10, 5.0, 0.9
 
 

@@ -65,11 +65,11 @@ class Scanning(Tracking):
         outcome = self.prepare(look, batch, now, readings)
         if outcome != _PENDING:
             return outcome
-        readings = readings[: self.sieve.usable[0]]
-        outcome = history.insert(self.scanner, int(self.sieve.key[0]), look[:, 0], readings, now)
+        readings = readings[: self.sieve.usable.item()]
+        outcome = history.insert(self.scanner, self.sieve.key.item(), look[:, 0], readings, now)
         if outcome <= LAST_ABSORBED:
             report(self.names, self.scanner, history.table(history.count))
-            if self.names.tally[NEW]:
+            if self.names.tally.item(NEW):
                 shown = self.shown()
                 self.spell_ids(shown[self.names.reports["new"][shown]])
             self.refits.note(history.loglik.item(), len(readings))
@@ -78,15 +78,13 @@ class Scanning(Tracking):
     def prepare(self, look: Matrix, batch: Batch, now: float = math.nan, kept: Matrix = _NOWHERE) -> Outcome:
         """All that comes before tracking. Returns APPLIED if the scan is usable, with its good detections in `kept`."""
         self.check_size(len(batch.outcomes))
-        if len(self._looking) > 1:
-            look[SECTION] = self._choose_section(look, batch)
-        else:
-            [look[SECTION, 0]] = self._looking.values()
-        if self._relative[int(look[SECTION, 0])]:
+        [section] = [self._choose_section(look, batch)] if len(self._looking) > 1 else self._looking.values()
+        look[SECTION, 0] = section
+        if self._relative[section]:
             self._to_world(look[:, 0], batch.readings)
         latest = now + self._config.time.future_seconds
         sift(self.sieve, self.scanner, look, batch.readings, batch.outcomes, latest, kept)
-        return OUTCOMES[int(self.sieve.outcome[0])]
+        return OUTCOMES[self.sieve.outcome.item()]
 
     def check_size(self, detections: int) -> None:
         if detections > self.most_detections:
@@ -106,18 +104,19 @@ class Scanning(Tracking):
         return self.reader.reason(alone, 0)
 
     def refit_if_due(self) -> None:
-        if self._refits_inline and (job := self.take_job()) and (parameters := refit_scene(self.configured, job)):
+        job = self._refits_inline and self.refits.seen >= self.refits.due and self.take_job()
+        if job and (parameters := refit_scene(self.configured, job)):
             self.adopt(parameters)
 
     def shown(self) -> Integers:
         """After a scan, the slots of the reported tracks."""
-        return self.names.shown[: self.names.tally[SHOWN]]
+        return self.names.shown[: self.names.tally.item(SHOWN)]
 
     def lost(self) -> Integers:
-        return self.names.lost[: self.names.tally[LOST]]
+        return self.names.lost[: self.names.tally.item(LOST)]
 
     def ended(self) -> Integers:
-        return self.names.ended[: self.names.tally[ENDED]]
+        return self.names.ended[: self.names.tally.item(ENDED)]
 
     def spell_ids(self, slots: Integers) -> None:
         """The number alone would repeat if the state were lost, and the time alone if a clock went back."""
@@ -178,7 +177,7 @@ class Scanning(Tracking):
             room = capacity + self.most_detections
             self.scene = Scene.create(self.filter, self.named.model.size, tables, room, self.most_detections)
             return Bank.create(capacity, self.named.precedence, size, 0, 0.0, 0)
-        except (MemoryError, ValueError):
+        except (MemoryError, OSError, ValueError):
             raise ConfigError(
                 f"{capacity:,} targets and {self.most_detections:,} detections of {each / 1000:,.0f} kB do not fit in"
                 " memory; lower targets.capacity, scans.most_detections, filter.particles or time.late_observations"

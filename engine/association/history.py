@@ -36,6 +36,7 @@ class History:
     def __init__(self, clutter: Clutter, late_scans: int, lateness: float, window: int) -> None:
         """Without a `window` of scans to keep for it, nothing is learned."""
         self.clutter, self._late_scans, self._lateness, self._window = clutter, late_scans, lateness, window
+        self._fewest = max(late_scans + 1, min(window, FEWEST_LEARNED))
         self.scans: list[Scan] = []
         self.count = self.oldest = 0
         """The number of the newest table, and of the oldest that can be gone back to."""
@@ -53,7 +54,7 @@ class History:
 
     def newest(self, scanner: Scanner) -> float:
         """The time of the last scan; NaN before the first."""
-        return float(scanner.scene.times[self.table(self.count)])
+        return scanner.scene.times.item(self.table(self.count))
 
     def reachable(self, times: Vector) -> Iterator[int]:
         """The tables from which a scan could yet step, newest first. `times` are those of all."""
@@ -64,7 +65,7 @@ class History:
 
     def insert(self, scanner: Scanner, key: int, look: Vector, readings: Matrix, now: float) -> Outcome:
         """`loglik` is then that of this scan. `now` is NaN where no clock is read."""
-        scans, t = self.scans, float(look[TIME])
+        scans, t = self.scans, look.item(TIME)
         if key in self.keys:
             return Outcome.DUPLICATE
         newest, outcome, behind = self.newest(scanner), Outcome.APPLIED, 0
@@ -84,7 +85,8 @@ class History:
         scans.insert(len(scans) - behind, scan)
         self.count, self._held, self.loglik[0] = self.count + 1, self._held + len(scan.notes), 0.0
         self._step(scanner, self.count - behind, scan, self._number(look), self.loglik)
-        self.replay(scanner, behind)
+        if behind:
+            self.replay(scanner, behind)
         self._forget()
         return outcome
 
@@ -127,7 +129,7 @@ class History:
             return FAMILIAR
         if len(self.numbers) >= _MOST_DEVICES:
             self.numbers.clear()
-        sensor = float(look[SENSOR])
+        sensor = look.item(SENSOR)
         device = int(sensor) if sensor >= 0 else -1 - int(look[SECTION])
         number = self.numbers[device] = self.numbers.get(device, 0) + 1
         return number
@@ -138,6 +140,6 @@ class History:
         self.keys[key] = None
 
     def _forget(self) -> None:
-        scans, needed = self.scans, max(self._late_scans + 1, min(self._window, FEWEST_LEARNED))
-        while len(scans) > needed and (len(scans) > self._window or self._held > MOST_LEARNED):
+        scans = self.scans
+        while len(scans) > self._fewest and (len(scans) > self._window or self._held > MOST_LEARNED):
             self._held -= len(scans.pop(0).notes)

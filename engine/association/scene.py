@@ -1,5 +1,6 @@
 """All that may be a target, after each of the last few scans, and room to work on the next."""
 
+import mmap
 from typing import Annotated, Any
 
 import numba
@@ -102,8 +103,8 @@ class Scene(Struct):
             room=room,
             counts=np.zeros(tables, np.int64),
             times=np.full(tables, np.nan),
-            candidates=np.zeros(rows, CANDIDATE),
-            states=np.zeros((rows + detections + lanes, filter.state_size)),
+            candidates=_reserve(rows, CANDIDATE),
+            states=_reserve(rows + detections + lanes, np.dtype((float, (filter.state_size,)))),
             newborn=rows,
             spare=rows + detections,
             detections=np.zeros(detections, DETECTION),
@@ -130,6 +131,11 @@ class Scene(Struct):
 
     def clear(self) -> None:
         self.counts[:], self.times[:] = 0, np.nan
+
+
+def _reserve(rows: int, row: np.dtype[Any]) -> NDArray[Any]:
+    """Zeros. numpy would ask for huge pages, and the first few rows of each table would then take 2 MiB."""
+    return np.frombuffer(mmap.mmap(-1, rows * row.itemsize, mmap.MAP_PRIVATE), row)
 
 
 class Scanner(Struct):

@@ -97,6 +97,8 @@ def _numbers(name: str, column: Any, count: int) -> Any:
 
 
 def _is_column(given: Any) -> bool:
+    if type(given) is np.ndarray:
+        return given.ndim > 0
     return hasattr(given, "__len__") and not isinstance(given, str | bytes) and getattr(given, "ndim", 1) > 0
 
 
