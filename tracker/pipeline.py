@@ -10,7 +10,7 @@ import numpy as np
 from engine import summary
 from engine.bank import NO_SLOT
 from engine.readings import LAST_ABSORBED, TIME, Outcome
-from engine.structs import Codes
+from engine.structs import Codes, Integers
 from tracker.config.named import NamedModel
 from tracker.config.schema import Config
 from tracker.ingest.batches import Batch
@@ -122,22 +122,29 @@ class Pipeline:
 
         With a clock, those of targets that have ended are passed over: they would stay on the broker for good.
         """
-        roster, tracking, runs = self.roster, self.tracking, self.backlog.take(most)
+        roster, runs = self.roster, self.backlog.take(most)
         if runs and not math.isnan(now):
             run = Waiting.join(runs)
             runs = [run.part(run.ids == np.array([roster.ids[slot] for slot in run.slots.tolist()], object))]
             self.backlog.merged += len(run.slots) - len(runs[0].slots)
         taken = sum(len(run.slots) for run in runs)
         if len(slots := roster.begun(self.backlog.take_refreshed(most - taken))):
-            ids = [roster.ids[slot] for slot in slots.tolist()]
-            runs.append(Waiting.of(slots, ids, tracking.parameters.version, tracking.summarise(slots)))
+            runs.append(self._newest(slots))
         elif not taken:
             return {}
         return self._describe(Waiting.join(runs), now)
 
+    def newest(self, slots: Integers, now: float) -> Columns:
+        """The posteriors of these tracks, of which there must be some, as they would go out now."""
+        return self._describe(self._newest(slots), now)
+
     def take_posteriors(self, most: int, now: float = math.nan) -> list[dict[str, Any]]:
         """The same, each as a map."""
         return rows(self.take_columns(most, now))
+
+    def _newest(self, slots: Integers) -> Waiting:
+        ids = [self.roster.ids[slot] for slot in slots.tolist()]
+        return Waiting.of(slots, ids, self.tracking.parameters.version, self.tracking.summarise(slots))
 
     def _describe(self, run: Waiting, now: float) -> Columns:
         tracking = self.tracking

@@ -29,8 +29,10 @@ _LINES_AT_ONCE = 1024
 """Small parts stay in the processor's cache."""
 
 
-def replay(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "jsonl") -> None:
-    """Write each posterior, and log the counts by outcome."""
+def replay(
+    config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "jsonl", events: BinaryIO | None = None
+) -> None:
+    """Write each posterior, and each event if there is a place for them, and log the counts by outcome."""
     pipeline = pipeline_of(config, refits_inline=True)
     writer, sources = (
         _writer(pipeline, out, format),
@@ -39,6 +41,8 @@ def replay(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "
     in_order = _advance_sorted if config.feed and config.feed.sort else _advance
     for refusals in in_order(pipeline, sources):
         _show(sources, refusals)
+        if events:
+            events.write(json_lines(list(pipeline.roster.events)))
         pipeline.roster.events.clear()
         while posteriors := pipeline.take_columns(_LINES_AT_ONCE):
             writer.write(posteriors)

@@ -19,6 +19,7 @@ from tracker.config.build import build_model, revise
 from tracker.config.filters import build_filter
 from tracker.config.guards import build_guard
 from tracker.config.schema import Config
+from tracker.config.shapes import build_shapes
 from tracker.errors import ConfigError
 from tracker.ingest.batches import Batch, BatchReader
 from tracker.learning.estimates import Parameters, reported
@@ -50,6 +51,7 @@ class Tracking:
         self.learned: Parameters | None = None
         """The latest that were adopted. They outlast a spell with learning off."""
         self.describer = Describer(named, self.filter.layout)
+        self.shapes = build_shapes(config.zones, geodetic=named.geodetic)
         self.horizons = np.array([0.0, *sorted(set(config.output.horizons))])
         self.summary_size = HEADER + (len(self.horizons) + bool(lag)) * self.filter.layout.width
         self.limits = Limits.of(named.values)

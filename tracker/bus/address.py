@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from tracker.config.schema import Service
+from tracker.config.service import Service
 from tracker.errors import TrackerError
 
 LOOPBACK = "127.0.0.1"

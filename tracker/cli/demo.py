@@ -22,10 +22,10 @@ _TARGETS, _RATE = 8, 10.0
 _TRUE_NOISE = {"motion.noise": 2.0, "sensors.fix.std": 8.0}
 
 
-def run_demo(seconds: float | None) -> None:
+def run_demo(seconds: float | None, http: str | None) -> None:
     logging.getLogger("tracker").setLevel(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="trackerd-demo-") as state:
-        config = load_config(Path(__file__).with_name("demo.toml")).serving(state_dir=state)
+        config = load_config(Path(__file__).with_name("demo.toml")).serving(state_dir=state, http=http)
         serve(config, lambda: config, partial(_show, seconds))
 
 

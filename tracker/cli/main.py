@@ -81,11 +81,12 @@ def trackerd() -> None:
 
 @trackerd.command()
 @click.option("--seconds", type=_POSITIVE, help="Stop after tracking for this long.")
-def demo(seconds: float | None) -> None:
+@click.option("--http", metavar="HOST:PORT", help="Serve the live page here.  [default: a free port on loopback]")
+def demo(seconds: float | None, http: str | None) -> None:
     """Watch simulated targets being tracked, and their noise being learned."""
     from tracker.cli.demo import run_demo
 
-    run_demo(seconds)
+    run_demo(seconds, http)
 
 
 @trackerd.command()
@@ -96,7 +97,7 @@ def demo(seconds: float | None) -> None:
 @click.option(
     "--state-dir", metavar="DIR", help="Keep the journal and checkpoints here.  [default: the user's state folder]"
 )
-@click.option("--http", metavar="HOST:PORT", help="Serve /healthz and /metrics; with only a port, on loopback.")
+@click.option("--http", metavar="HOST:PORT", help="Serve the live page and /metrics; with only a port, on loopback.")
 @click.option("--log-format", type=click.Choice(["text", "json"], case_sensitive=False))
 @_no_learning
 def run(config: Path, no_learning: bool, **service: str | None) -> None:
@@ -162,6 +163,7 @@ def check(config: Path, sample: Path | None, rows: int) -> None:
 @_no_learning
 @_output
 @_format
+@click.option("--events", type=_NEW_FILE, help="Write the events here as JSON Lines.")
 @click.option("--broker", metavar="URL", help="Publish the files' observations to this broker, and track nothing.")
 @click.option("--speed", type=_Number(min=0), help="Times real time, with --broker; 0 is at once.  [default: 1]")
 def replay(
@@ -169,7 +171,7 @@ def replay(
 ) -> None:
     """Track the observations in CSV, JSON, GPX or captured files (- is stdin), and print each posterior."""
     if any(where.values()) if broker else speed is not None:
-        raise click.UsageError("--speed goes with --broker, and --output and --format without it")
+        raise click.UsageError("--speed goes with --broker, and --output, --format and --events without it")
     loaded = _load(config, no_learning)
     if broker:
         from tracker.cli.playback import run_playback
@@ -180,7 +182,9 @@ def replay(
 
         # Rows live for one batch and form no cycles, so looking through them costs a tenth of the time for nothing.
         gc.set_threshold(100_000)
-        recordings.replay(loaded, files, *_open_output([config, *files], **where))
+        events = where.pop("events")
+        noted = _open_output([config, *files], events, None)[0] if events else None
+        recordings.replay(loaded, files, *_open_output([config, *files], **where), noted)
 
 
 @trackerd.command()

@@ -7,9 +7,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from pydantic_core import PydanticCustomError
 
 from tracker.config.feed import Feed
+from tracker.config.home_assistant import HomeAssistant
 from tracker.config.presets import overlay, with_preset
 from tracker.config.rooms import Rooms, with_rooms
 from tracker.config.section import AnyCase, Keys, Name, Positive, Section
+from tracker.config.service import Service
+from tracker.config.zones import Events, Zones, with_zone_file
 
 
 def _squarable(noise: float) -> float:
@@ -48,10 +51,6 @@ ModelName = Annotated[str, AfterValidator(_model_name)]
 Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=64)]], Field(min_length=1, max_length=256)]
 Place = Annotated[list[float], Field(min_length=1, max_length=3)]
 Rows = list[list[float]]
-Beside = Annotated[
-    str, AfterValidator(lambda path, info: str(Path(info.context or "", Path(path).expanduser()).absolute()))
-]
-"""A path from the config's folder."""
 Bounds = Annotated[
     list[Annotated[float, Field(allow_inf_nan=True)]], Field(min_length=2, max_length=2), AfterValidator(_rising)
 ]
@@ -212,22 +211,6 @@ class Output(Section):
     lag: int = Field(default=0, ge=0, le=1000)
 
 
-class Service(Section):
-    broker: str | None = None
-    mqtt: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] | None = None
-    keepalive_seconds: int = Field(default=30, ge=1, le=65535)
-    username: str | None = None
-    password_file: Beside | None = None
-    ca_file: Beside | None = None
-    cert_file: Beside | None = None
-    key_file: Beside | None = None
-    embedded_host: str = "127.0.0.1"
-    embedded_port: int = Field(default=1883, ge=0, le=65535)
-    state_dir: Beside | None = None
-    http: str | None = None
-    log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
-
-
 class Config(Section):
     name: Name
     # Left out of what is stored, which then does not change with the package.
@@ -246,12 +229,16 @@ class Config(Section):
     targets: Targets = Targets()
     time: Time = Time()
     output: Output = Output()
+    zones: Zones = {}
+    zones_file: str | None = Field(default=None, exclude=True)
+    events: Events = Events()
+    home_assistant: HomeAssistant | None = None
     service: Service = Service()
 
     @model_validator(mode="before")
     @classmethod
-    def _over_preset(cls, document: object) -> object:
-        document = with_rooms(with_preset("models", document))
+    def _over_preset(cls, document: object, info: ValidationInfo) -> object:
+        document = with_zone_file(with_rooms(with_preset("models", document)), Path(info.context or ""))
         return overlay(_WITH_SCANS, document) if isinstance(document, dict) and "scans" in document else document
 
     def serving(self, **settings: str | None) -> "Config":
