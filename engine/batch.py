@@ -12,7 +12,9 @@ from engine.readings import Outcome
 from engine.reporting import FixedLag, report, report_smoothed
 from engine.screening import Limits, new_stream, screen
 from engine.structs import Codes, Integers, Matrix, Struct, Vector
+from engine.summary import HEADER
 from engine.timeline import Insertions, insert
+from engine.zones.geometry import Survey
 
 Slot = TypeVar("Slot", int, Integers)
 
@@ -25,6 +27,7 @@ class Intake(Struct):
     bank: Bank
     limits: Limits
     guard: Guard
+    survey: Survey
     horizons: Vector
     """Seconds ahead of each estimate in a summary, rising from 0."""
     fixed_lag: FixedLag
@@ -36,11 +39,14 @@ class Intake(Struct):
     order: Integers
 
     @staticmethod
-    def create(bank: Bank, limits: Limits, guard: Guard, horizons: Vector, fixed_lag: FixedLag) -> "Intake":
+    def create(
+        bank: Bank, limits: Limits, guard: Guard, survey: Survey, horizons: Vector, fixed_lag: FixedLag
+    ) -> "Intake":
         return Intake(
             bank,
             limits,
             guard,
+            survey,
             horizons,
             fixed_lag,
             new_stream(),
@@ -112,9 +118,10 @@ def taken(slot: Slot) -> Slot:
 @kernel
 def _report(intake: Intake, filter: Filter, summaries: Matrix, n: int) -> None:
     pending = intake.pending
-    report(intake.bank, filter, intake.horizons, pending.slot, pending.row, summaries, n)
+    report(intake.bank, filter, intake.survey, intake.horizons, pending.slot, pending.row, summaries, n)
     if intake.fixed_lag.lag:
-        report_smoothed(intake.bank, filter, intake.fixed_lag, pending.slot, pending.row, summaries, n)
+        column = HEADER + len(intake.horizons) * filter.layout.width
+        report_smoothed(intake.bank, filter, intake.fixed_lag, pending.slot, pending.row, summaries, column, n)
 
 
 @kernel

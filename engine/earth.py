@@ -39,6 +39,43 @@ def _dot(a: Triple, b: Triple) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
+@inline
+def _along_arc(old: Triple, old_east: Triple, old_north: Triple, new: Triple) -> tuple[float, float]:
+    chord = new[0] - old[0], new[1] - old[1], new[2] - old[2]
+    arc = 2 * _MEAN_RADIUS * math.asin(min(1.0, math.sqrt(_dot(chord, chord)) / (2 * _MEAN_RADIUS)))
+    east, north = _dot(chord, old_east), _dot(chord, old_north)
+    stretch = arc / (math.hypot(east, north) + 1e-300)
+    return stretch * east, stretch * north
+
+
+@kernel
+def offset(lat: float, lon: float, other_lat: float, other_lon: float) -> tuple[float, float]:
+    """Metres east and north from one place to another."""
+    point, east, north = _frame(lat, lon)
+    return _along_arc(point, east, north, _frame(other_lat, other_lon)[0])
+
+
+@kernel
+def place(lat: float, lon: float, east: float, north: float) -> tuple[float, float]:
+    """The latitude and longitude so many metres away."""
+    point, e, n = _frame(lat, lon)
+    angle = math.hypot(east, north) / _MEAN_RADIUS + 1e-300
+    kept, stretch = math.cos(angle), math.sin(angle) / angle
+    x = kept * point[0] + stretch * (east * e[0] + north * n[0])
+    y = kept * point[1] + stretch * (east * e[1] + north * n[1])
+    z = kept * point[2] + stretch * north * n[2]
+    return math.degrees(math.atan2(z, (1 - _ECCENTRICITY_SQUARED) * math.hypot(x, y))), math.degrees(math.atan2(y, x))
+
+
+@inline
+def degree_lengths(lat: float) -> tuple[float, float]:
+    """In metres, of longitude and of latitude."""
+    sine, cosine = sin_cos(lat / 360)
+    squeeze = 1 - _ECCENTRICITY_SQUARED * sine**2
+    normal = math.radians(_EQUATORIAL_RADIUS) / math.sqrt(squeeze)
+    return max(normal * cosine, 1e-9), normal * (1 - _ECCENTRICITY_SQUARED) / squeeze
+
+
 @kernel
 def recentre(origin: Matrix, fix: Matrix, shift: Matrix, n: int) -> None:
     """Move each origin (lat, lon) to its fix, which becomes (0, 0), and write the shift that states need.
@@ -55,11 +92,7 @@ def recentre(origin: Matrix, fix: Matrix, shift: Matrix, n: int) -> None:
         if not np.isnan(origin[0, lane]):
             old, old_east, old_north = _frame(origin[0, lane], origin[1, lane])
             new, new_east, new_north = _frame(lat, lon)
-            chord = new[0] - old[0], new[1] - old[1], new[2] - old[2]
-            arc = 2 * _MEAN_RADIUS * math.asin(min(1.0, math.sqrt(_dot(chord, chord)) / (2 * _MEAN_RADIUS)))
-            east, north = _dot(chord, old_east), _dot(chord, old_north)
-            stretch = arc / (math.hypot(east, north) + 1e-300)
-            shift[EAST, lane], shift[NORTH, lane] = stretch * east, stretch * north
+            shift[EAST, lane], shift[NORTH, lane] = _along_arc(old, old_east, old_north, new)
             # The rotation nearest to the projection of one frame on the other carries directions along the arc.
             cosine = _dot(new_east, old_east) + _dot(new_north, old_north) + 1e-300
             sine = _dot(new_north, old_east) - _dot(new_east, old_north)

@@ -22,6 +22,9 @@ Summarise = Annotated[Callable[..., None], pointer(Struct, Matrix, Matrix, int, 
 # (own, state, other, share). Makes a state the mixture of itself and another of the same time, which has this share.
 Blend = Annotated[Callable[..., None], pointer(Struct, Vector, Vector, float)]
 
+# (own, estimate, lane, parts). Right after `summarise`, writes that lane's level position as the parts of a mixture.
+Decompose = Annotated[Callable[..., None], pointer(Struct, Vector, int, Matrix)]
+
 
 class Filter(Struct):
     """To the rest of the engine a target's state is an opaque row of floats."""
@@ -32,6 +35,7 @@ class Filter(Struct):
     smooth: Smooth | None
     summarise: Summarise
     blend: Blend | None
+    decompose: Decompose | None
     block: Block
     state_size: int
     layout: Layout
@@ -41,7 +45,14 @@ class Filter(Struct):
     """Whether a lane may read what the lane before it writes."""
 
     @staticmethod
-    def of(own: Any, *, smoothing: bool, blending: bool = False) -> "Filter":
+    def of(own: Any, *, smoothing: bool, blending: bool = False, decomposing: bool = False) -> "Filter":
         """A method that is not asked for is not compiled."""
-        verbs = own.step, own.smooth if smoothing else None, own.summarise, own.blend if blending else None
-        return Filter(own, *verbs, own.block, own.state_size, own.layout, own.exact, own.chains)
+        return Filter(
+            own=own,
+            step=own.step,
+            smooth=own.smooth if smoothing else None,
+            summarise=own.summarise,
+            blend=own.blend if blending else None,
+            decompose=own.decompose if decomposing else None,
+            **{name: getattr(own, name) for name in ("block", "state_size", "layout", "exact", "chains")},
+        )

@@ -23,7 +23,7 @@ _FLOATS_AT_ONCE = 2**21
 def converter(old: Struct, new: Struct) -> Convert | None:
     """Of states (target, field) whose components mean the same in both filters. None between two families."""
     if isinstance(old, Gaussian) and isinstance(new, Gaussian):
-        return partial(_gaussian, old, new)
+        return partial(_gaussian, old, new) if old.model.size == new.model.size else None
     if isinstance(old, Particles) and isinstance(new, Particles):
         return partial(resized, old, new)
     if isinstance(old, Discrete) and isinstance(new, Discrete) and old.in_logs != new.in_logs:

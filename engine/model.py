@@ -70,6 +70,8 @@ class Model(Struct):
     """The noise's scale is 1 + skew times the usual above zero, and 1 - skew times below."""
     lasting: Matrix
     """For each value, the errors that outlast a reading: by TARGET_BIAS, DEVICE_BIAS, DRIFT and DRIFT_SECONDS."""
+    drifting: Integers
+    """The values whose drifts are the state's last components, inside a Gaussian filter."""
     gated: Flags
     noise: Vector
     """The process noise densities, then the sensors' variances; after these `shared_noises`, what calibrates."""

@@ -9,6 +9,7 @@ from engine.jit import entry, inline, kernel
 from engine.lanes import copy
 from engine.readings import TIME
 from engine.structs import Integers, Matrix, Struct, Vector, present
+from engine.zones.geometry import Survey
 
 SNAPSHOT_SINCE = summary.HEADER + summary.TIME + 1
 SNAPSHOT_STATE = SNAPSHOT_SINCE + 1
@@ -41,38 +42,54 @@ def _write_header(bank: Bank, slot: int, out: Vector) -> int:
 
 @kernel
 def report(
-    bank: Bank, filter: Filter, horizons: Vector, slots: Integers, rows: Integers, summaries: Matrix, n: int
+    bank: Bank,
+    filter: Filter,
+    survey: Survey,
+    horizons: Vector,
+    slots: Integers,
+    rows: Integers,
+    summaries: Matrix,
+    n: int,
 ) -> None:
-    """Write each slot's header, and its estimate at each horizon, in its row of the summaries."""
+    """Write each slot's header, and its estimate at each horizon, in its row of the summaries.
+
+    Where a row's time is not 0 beforehand, its present is so many seconds after the target's newest.
+    """
     for lane in range(n):
-        filter.block.source[lane] = _write_header(bank, slots[lane], summaries[rows[lane]])
-        filter.block.destination[lane] = rows[lane]
-    for index in range(len(horizons)):
-        filter.summarise(
-            filter.own, bank.states, summaries, summary.HEADER + index * filter.layout.width, horizons[index], n
-        )
+        out = summaries[rows[lane]]
+        ahead, filter.block.destination[lane] = out[summary.HEADER + summary.TIME], rows[lane]
+        filter.block.source[lane] = _write_header(bank, slots[lane], out)
+        out[summary.HEADER + summary.TIME] += ahead
+    _estimate(bank, filter, survey, horizons, 0.0, summaries, n)
     for lane in range(n):
-        if bank.tracks[slots[lane]]["coasts"]:
-            _coast(bank, filter, horizons, slots[lane], rows[lane], summaries)
+        # After a refused reading too, the present is itself a forecast.
+        source = ring_row(bank, slots[lane], bank.tracks[slots[lane]]["count"] - 1)
+        coasted = summaries[rows[lane], summary.HEADER + summary.TIME] - state_time(bank, source)
+        if coasted:
+            filter.block.source[0], filter.block.destination[0] = source, rows[lane]
+            _estimate(bank, filter, survey, horizons, coasted, summaries, 1)
 
 
 @kernel
-def _coast(bank: Bank, filter: Filter, horizons: Vector, slot: int, row: int, summaries: Matrix) -> None:
-    """After a refused reading, the present is itself a forecast."""
-    track = bank.tracks[slot]
-    filter.block.source[0], filter.block.destination[0] = ring_row(bank, slot, track["count"] - 1), row
-    coasted = track["newest"] - state_time(bank, filter.block.source[0])
+def _estimate(
+    bank: Bank, filter: Filter, survey: Survey, horizons: Vector, coasted: float, summaries: Matrix, n: int
+) -> None:
+    zones = survey.zones
     for index in range(len(horizons)):
         column = summary.HEADER + index * filter.layout.width
-        filter.summarise(filter.own, bank.states, summaries, column, coasted + horizons[index], 1)
+        filter.summarise(filter.own, bank.states, summaries, column, coasted + horizons[index], n)
+        if survey.measure is not None:
+            present(survey.measure)(
+                zones, filter, summaries, column, zones.column + index * zones.listed, zones.stretch[index], n
+            )
 
 
 @kernel
 def report_smoothed(
-    bank: Bank, filter: Filter, fixed: FixedLag, slots: Integers, rows: Integers, summaries: Matrix, n: int
+    bank: Bank, filter: Filter, fixed: FixedLag, slots: Integers, rows: Integers, summaries: Matrix, column: int, n: int
 ) -> None:
-    """p(x[newest - lag] | all so far), as the last estimate of each row. Its time is NaN for too short a track."""
-    block, column, lanes = filter.block, summaries.shape[1] - filter.layout.width, 0
+    """p(x[newest - lag] | all so far), from this column of each row. Its time is NaN for too short a track."""
+    block, lanes = filter.block, 0
     for lane in range(n):
         track = bank.tracks[slots[lane]]
         summaries[rows[lane], column + summary.TIME] = np.nan
@@ -141,4 +158,4 @@ def summarise_states(filter: Filter, states: Matrix, horizon: float, estimates: 
 def smooth_slot(bank: Bank, filter: Filter, fixed: FixedLag, slot: int, estimates: Matrix) -> None:
     """Into the one row of `estimates`."""
     fixed.slots[0], fixed.rows[0] = slot, 0
-    report_smoothed(bank, filter, fixed, fixed.slots, fixed.rows, estimates, 1)
+    report_smoothed(bank, filter, fixed, fixed.slots, fixed.rows, estimates, 0, 1)

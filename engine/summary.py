@@ -6,6 +6,9 @@ COUNT, LOGLIK, HEADER = range(3)
 TIME, RADIUS, EFFECTIVE_SIZE, ORIGIN, MEAN = 0, 1, 2, 3, 5
 COVERAGE = 0.95
 
+WEIGHT, EAST, NORTH, XX, XY, YY = range(6)
+"""The rows of a level position's parts: the offsets from its mean, and for Gaussians their covariances."""
+
 
 class Layout(Struct):
     """Where the parts of an estimate begin, after its fixed fields and its mean. A part may be empty."""

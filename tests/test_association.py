@@ -87,7 +87,7 @@ def test_two_close_targets_get_the_doubt_that_belief_propagation_would_lose():
     weights = np.array([[2e4, 1e4], [1e4, 2e4]])
     links = linked(weights)
     assert links.chance[0] == pytest.approx(0.8, abs=1e-3)
-    propagate(links, np.arange(2), np.arange(4))
+    propagate(links, np.arange(2), np.arange(4), 200)
     assert links.chance[0] > 0.99
 
 

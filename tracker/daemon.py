@@ -140,6 +140,8 @@ class Daemon:
                 )
                 systemd.notify("WATCHDOG=1")
             self.store.tend_checkpoints()
+            if self.link.online.is_set():
+                self.pipeline.release(time.time())
             self.link.tick()
             if self._learning and self._learning.done():
                 self._learning.result()

@@ -10,7 +10,7 @@ import numpy as np
 from engine import summary
 from engine.bank import NO_SLOT
 from engine.readings import LAST_ABSORBED, TIME, Outcome
-from engine.structs import Codes, Integers
+from engine.structs import Codes, Flags, Integers, Matrix
 from tracker.config.named import NamedModel
 from tracker.config.schema import Config
 from tracker.ingest.batches import Batch
@@ -18,15 +18,19 @@ from tracker.ingest.inbox import Inbox
 from tracker.ingest.offset import ClockOffset
 from tracker.ingest.rows import Envelope
 from tracker.ingest.scans import ScanInbox
+from tracker.labels import Labeller
 from tracker.publish.backlog import Backlog, Waiting
 from tracker.publish.columns import Columns, Same, Sometimes, rows
-from tracker.roster import Roster
+from tracker.publish.policy import Policy
+from tracker.roster import Ids, Roster
 from tracker.scanning import tracking_of
 from tracker.topics import Topics
+from tracker.zones import chances_by_name
 
 log = logging.getLogger(__name__)
 
 ROWS_AT_ONCE = 2048
+_NOT_ANY = np.zeros(1, bool)
 
 
 class Refusal(NamedTuple):
@@ -44,6 +48,12 @@ class Pipeline:
         self.tracking = tracking_of(config, refits_inline=refits_inline)
         self.roster = Roster(self.tracking.bank, config.targets, self.tracking.reader.keys)
         self.backlog = Backlog(len(self.tracking.bank.tracks))
+        self.labeller = Labeller(config, self.tracking)
+        self._zone_names = [shape.name for shape in self.tracking.shapes]
+        steady = slice(self.labeller.columns.start, self.tracking.summary_size - bool(config.scans))
+        self._policy = (
+            Policy(config.output, self.tracking, self.roster, steady) if Policy.is_wanted(config.output) else None
+        )
         self.inbox = inbox_of(self.tracking.named)
         self.clock_offset = ClockOffset()
         if complaint := unplaced(self.tracking.named):
@@ -54,6 +64,10 @@ class Pipeline:
     @property
     def unabsorbed(self) -> int:
         return len(self.inbox)
+
+    @property
+    def any_usable(self) -> bool:
+        return bool(self.tally[: LAST_ABSORBED + 1].any())
 
     def counts(self) -> dict[str, int]:
         """Inputs so far, by outcome."""
@@ -80,10 +94,10 @@ class Pipeline:
         summaries, slots = np.zeros((len(batch.keys), self.tracking.summary_size)), np.full(len(batch.keys), NO_SLOT)
         self.clock_offset.note(now, batch.readings[TIME][batch.outcomes == Outcome.APPLIED])
         runs = self.tracking.absorb(batch, summaries, slots, now + self.config.time.future_seconds)
-        slots = self.roster.note(batch.ids, batch.outcomes, slots, summaries[:, summary.HEADER + summary.TIME])
+        slots = self._note(batch.ids, batch.outcomes, slots, summaries, now)
         for start, stop, version in runs:
             run = Waiting.of(slots[start:stop], batch.ids[start:stop], version, summaries[start:stop])
-            self.backlog.add(run.part(run.summaries[:, summary.COUNT] != 0))
+            self._queue(run.part(run.summaries[:, summary.COUNT] != 0), now)
         self.count(batch.outcomes)
 
     def read(self) -> tuple[Batch, Callable[[int], str]]:
@@ -117,6 +131,11 @@ class Pipeline:
         """Mark as lost, or end, the targets whose time has come by the roster's clock."""
         self.backlog.refresh(self.roster.expire())
 
+    def release(self, now: float) -> None:
+        """A few times a second: queue what the publishing policy has due."""
+        if self._policy:
+            self.backlog.refresh(self._policy.due(now))
+
     def take_columns(self, most: int, now: float = math.nan) -> Columns:
         """The next posteriors; empty if there are none.
 
@@ -132,7 +151,10 @@ class Pipeline:
             runs.append(self._newest(slots))
         elif not taken:
             return {}
-        return self._describe(Waiting.join(runs), now)
+        run = Waiting.join(runs)
+        if self._policy and not math.isnan(now):
+            self._policy.note_sent(run, now)
+        return self._describe(run, now)
 
     def newest(self, slots: Integers, now: float) -> Columns:
         """The posteriors of these tracks, of which there must be some, as they would go out now."""
@@ -142,18 +164,43 @@ class Pipeline:
         """The same, each as a map."""
         return rows(self.take_columns(most, now))
 
+    def _note(self, ids: Ids, outcomes: Codes, slots: Integers, summaries: Matrix, now: float) -> Integers:
+        """Raise the events of these posteriors, whose slots are as the engine gives them. Returns plain slots."""
+        changes = self.labeller.judge(summaries, slots, outcomes, now - self.config.time.stale_seconds)
+        return self.roster.note(ids, outcomes, slots, summaries[:, summary.HEADER + summary.TIME], changes)
+
+    def _queue(self, run: Waiting, now: float) -> None:
+        self.backlog.add(self._policy.admit(run, now) if self._policy and not math.isnan(now) else run)
+
     def _newest(self, slots: Integers) -> Waiting:
+        summaries = self.tracking.summarise(slots, self._policy.ahead(slots) if self._policy else 0.0)
+        self.labeller.show(slots, summaries)
         ids = [self.roster.ids[slot] for slot in slots.tolist()]
-        return Waiting.of(slots, ids, self.tracking.parameters.version, self.tracking.summarise(slots))
+        return Waiting.of(slots, ids, self.tracking.parameters.version, summaries)
 
     def _describe(self, run: Waiting, now: float) -> Columns:
-        tracking = self.tracking
-        columns = tracking.describer.posteriors(run.ids.tolist(), run.versions, tracking.horizons, run.summaries)
-        if (lost := self.roster.lost[run.slots]).any():
-            columns["status"] = np.where(lost, "lost", "tracking").tolist()
+        tracking, zones = self.tracking, self.tracking.zones
+        columns = tracking.describer.posteriors(
+            run.ids.tolist(), run.versions, tracking.horizons, run.summaries[:, : zones.column]
+        )
+        for index, estimate in enumerate((columns, *columns.get("predictions", ())) if zones.listed else ()):
+            packed = run.summaries[:, zones.column + index * zones.listed :][:, : zones.listed]
+            estimate["zones"] = chances_by_name(self._zone_names, packed)
+        if self.labeller.active:
+            columns |= self.labeller.describe(run.summaries)
+        lost, coasting = self._doubts(run, now)
+        if lost.any() or coasting.any():
+            columns["status"] = np.where(lost, "lost", np.where(coasting, "coasting", "tracking")).tolist()
         if (stale := columns["t"] < now - self.config.time.stale_seconds).any():
             columns["stale"] = Sometimes(stale, Same(True))
         return columns
+
+    def _doubts(self, run: Waiting, now: float) -> tuple[Flags, Flags]:
+        """Which are lost, and which are coasting."""
+        if not (self._policy and self.config.output.coast):
+            return self.roster.lost[run.slots], _NOT_ANY
+        carried = run.summaries[:, summary.HEADER + summary.TIME] > self.roster.t[run.slots]
+        return self.roster.lost[run.slots], carried & (self._policy.ahead(run.slots) > 0)
 
 
 def topics_of(config: Config) -> Topics:

@@ -11,9 +11,11 @@ from engine import summary
 from engine.readings import Outcome
 from engine.reporting import SNAPSHOT_STATE, smooth_slot, summarise_snapshot
 from engine.structs import Matrix, Vector
-from tracker.learning.forecasts import rescale
+from engine.zones.chances import measure
+from tracker.learning.forecasts import factors_at, rescale
 from tracker.publish.columns import Columns, rows
 from tracker.tracking import Edition, Tracking
+from tracker.zones import chances_by_name
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Estimate:
     ess: float | None = None
     mc_error: dict[str, float] | None = None
     observation: dict[str, dict[str, float]] | None = None
+    zones: dict[str, float] | None = None
 
     def __getitem__(self, field: str) -> Any:
         """So that code written for the message's maps reads this too."""
@@ -51,7 +54,10 @@ class Posterior:
 
     status = "tracking"
     existence: float | None = None
+    state = zone = inside = None
+    """The steady labels need every posterior of a target, and are the daemon's and `replay`'s."""
     smoothed: Estimate | None = None
+    zones: dict[str, float] = _of_the_present("zones")
     cov: Matrix = _of_the_present("cov")
     r95: float = _of_the_present("r95")
     probs: dict[str, float] = _of_the_present("probs")
@@ -112,9 +118,10 @@ class Posterior:
         if not 0 <= dt < 1e15:
             raise ValueError(f"dt must be a number of seconds from 0 up, got {dt}")
         estimates = self._summarise(float(dt))
+        zones = self._chances(estimates, dt)
         if self._parameters.calibration:
             rescale(self._parameters.calibration, dt, self._filter.layout, estimates)
-        return _estimate(self._describer.forecast(dt, estimates))
+        return _estimate(self._describer.forecast(dt, estimates) | zones)
 
     def __repr__(self) -> str:
         parts = {name: getattr(self, name) for name in ("id", "t", "n", "mean", "r95", "probs", "existence")}
@@ -122,7 +129,20 @@ class Posterior:
 
     @cached_property
     def _present(self) -> Estimate:
-        return _estimate(self._describer.present(self._summarise(0.0)))
+        estimates = self._summarise(0.0)
+        return _estimate(self._chances(estimates, 0.0) | self._describer.present(estimates))
+
+    def _chances(self, estimates: Matrix, dt: float) -> Columns:
+        """Right after they were summarised."""
+        zones, width = self._tracking.zones, estimates.shape[1]
+        if not zones.listed:
+            return {}
+        row, stretch = (
+            np.pad(estimates, ((0, 0), (0, zones.listed))),
+            factors_at(self._parameters.calibration, dt, self._filter.layout),
+        )
+        measure(zones, self._filter, row, 0, width, stretch, 1)
+        return {"zones": [dict(chances_by_name([shape.name for shape in self._tracking.shapes], row[:, width:])[0])]}
 
     def _summarise(self, horizon: float) -> Matrix:
         estimates = np.empty((1, self._filter.layout.width))

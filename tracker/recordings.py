@@ -46,7 +46,7 @@ def replay(
         pipeline.roster.events.clear()
         while posteriors := pipeline.take_columns(_LINES_AT_ONCE):
             writer.write(posteriors)
-    if not _any_usable(pipeline):
+    if not pipeline.any_usable:
         raise sources.nothing_usable(format_counts(pipeline.counts()))
     writer.finish()
     if pipeline.tally[Outcome.TOO_LATE] > pipeline.tally.sum() / 10 and in_order is _advance:
@@ -103,13 +103,9 @@ def read_scans(config: Config, paths: Sequence[Path]) -> tuple[ScanPipeline, lis
 
 def report_counts(pipeline: Pipeline) -> None:
     """Raises if nothing was usable."""
-    if not _any_usable(pipeline):
+    if not pipeline.any_usable:
         raise TrackerError(f"no usable observation ({format_counts(pipeline.counts())})")
     log.info("%s", format_counts(pipeline.counts()))
-
-
-def _any_usable(pipeline: Pipeline) -> bool:
-    return bool(pipeline.tally[: LAST_ABSORBED + 1].any())
 
 
 def _advance(pipeline: Pipeline, sources: Sources) -> Iterator[list[Refusal]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from engine.structs import Codes, Flags, Integers, Vector
 from tracker.config.schema import Targets
 from tracker.ingest.ids import Keys
 
+Ids = Sequence[str] | NDArray[np.object_]
+
 _HEADROOM = 0.01
 """The share of a full bank that is kept for newcomers, by ending the targets that have been lost the longest."""
 
@@ -25,7 +27,7 @@ class Roster:
     def __init__(self, bank: Bank, section: Targets, keys: Keys) -> None:
         self._keys = keys
         self._bank, self._section, capacity = bank, section, len(bank.tracks)
-        self.clock = 0.0
+        self.clock, self.lost_seconds = 0.0, section.lost_seconds
         self.ids = [""] * capacity
         """By slot, as are the arrays; empty for a vacant one."""
         self.heard, self.t = np.full(capacity, np.inf), np.full(capacity, np.nan)
@@ -37,15 +39,17 @@ class Roster:
         self.ended = Counter[str]()
 
     def note(
-        self, ids: Sequence[str] | NDArray[np.object_], outcomes: Codes, slots: Integers, times: Vector
+        self, ids: Ids, outcomes: Codes, slots: Integers, times: Vector, changes: Mapping[int, list[dict[str, Any]]]
     ) -> Integers:
-        """After a batch, with the slots that the engine gave and the posteriors' times. Returns plain slots."""
+        """After a batch, with the slots that the engine gave, the posteriors' times, and each row's other events.
+
+        Returns plain slots.
+        """
         new, absorbed = slots < NO_SLOT, outcomes <= LAST_ABSORBED
         slots = np.where(new, taken(slots), slots)
         restarted = outcomes == Outcome.RESTARTED
-        for row in np.flatnonzero(
-            new | restarted | (outcomes == Outcome.STARTED) | (absorbed & self.lost[slots])
-        ).tolist():
+        eventful = new | restarted | (outcomes == Outcome.STARTED) | (absorbed & self.lost[slots])
+        for row in sorted({*np.flatnonzero(eventful).tolist(), *changes}):
             slot = int(slots[row])
             if new[row]:
                 self._end(slot, "evicted")
@@ -55,6 +59,8 @@ class Roster:
                 event = "started" if math.isnan(self.t[slot]) else "reacquired"
                 self.t[slot], self.lost[slot] = times[row], False
                 self.announce(event, self.ids[slot], self.t[slot], **{"restarted": True} if restarted[row] else {})
+            for change in changes.get(row, ()):
+                self.announce(id=ids[row], **change)
         chosen = slots[absorbed]
         self.heard[chosen], self.t[chosen] = self.clock, np.where(np.isnan(self.t[chosen]), np.nan, times[absorbed])
         return slots

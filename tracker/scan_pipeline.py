@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine import summary
 from engine.association.naming import UNPLACED
 from engine.batch import taken
 from engine.readings import LAST_ABSORBED, TIME, Outcome
-from engine.structs import Matrix
+from engine.structs import Flags, Matrix
 from tracker.config.schema import Config
 from tracker.errors import ObservationError
 from tracker.ingest.batches import Batch
@@ -37,6 +36,11 @@ class ScanPipeline(Pipeline):
 
     tracking: Scanning
     inbox: ScanInbox
+    _detections = _refused = 0
+
+    @property
+    def any_usable(self) -> bool:
+        return super().any_usable and not 0 < self._refused == self._detections
 
     def advance(self, now: float = math.nan, most: int = ROWS_AT_ONCE) -> list[Refusal]:
         refusals, work = list[Refusal](), 0
@@ -59,7 +63,7 @@ class ScanPipeline(Pipeline):
         outcome, refusals = self.account(scan, partial(tracking.scan, now=now), most)
         if outcome <= LAST_ABSORBED:
             self.clock_offset.note(now, scan.look[TIME])
-            self._publish(live=not math.isnan(now))
+            self._publish(now)
             tracking.refit_if_due()
             if crowded := int(tracking.names.tally[UNPLACED]):
                 reason = f"{crowded:,} tracks find no place, and are not reported; raise targets.capacity"
@@ -79,12 +83,14 @@ class ScanPipeline(Pipeline):
         self.tally[outcome] += 1
         if reason:
             return outcome, [Refusal(outcome, reason, scan.source)]
+        self._detections += len(batch.outcomes)
         if not (refused := batch.outcomes > LAST_ABSORBED).any():
             return outcome, []
         if isinstance(rows, Table):
             # A row with only a time is how a table says that a scan was empty.
             batch.outcomes[batch.outcomes == Outcome.NO_VALUES] = Outcome.IGNORED
         self.count(batch.outcomes[refused])
+        self._refused += int(refused.sum())
         return outcome, self.refused_rows(batch, lambda row: rows.envelope(row).source, most)
 
     def _read(self, raw: RawScan) -> ReadScan | Passed:
@@ -101,25 +107,27 @@ class ScanPipeline(Pipeline):
         look = new_look(given["t"], sensor, at, given["heading"])
         return ReadScan(look, reader.read_detections(detections), raw.source, raw.detections)
 
-    def _publish(self, *, live: bool) -> None:
+    def _publish(self, now: float) -> None:
         tracking, roster, shown, lost = self.tracking, self.roster, self.tracking.shown(), self.tracking.lost()
         roster.end(tracking.ended(), "gone")
         if len(shown):
             ids, summaries = tracking.ids[shown], tracking.summarise(shown)
             marked = np.where(tracking.names.reports["new"][shown], taken(shown), shown)
             applied = np.full(len(shown), Outcome.APPLIED, np.uint8)
-            slots = roster.note(ids, applied, marked, summaries[:, summary.HEADER + summary.TIME])
-            self.backlog.add(Waiting(slots, ids, np.full(len(slots), tracking.parameters.version), summaries))
+            slots = self._note(ids, applied, marked, summaries, now)
+            self._queue(Waiting(slots, ids, np.full(len(slots), tracking.parameters.version), summaries), now)
         if len(lost) and len(losing := lost[~roster.lost[lost]]):
             roster.lose(losing)
             # A retained posterior must say that its track is lost. In a file, the track's lines just stop.
-            self.backlog.refresh(losing if live else losing[:0])
+            self.backlog.refresh(losing[:0] if math.isnan(now) else losing)
 
     def _describe(self, run: Waiting, now: float) -> Columns:
-        columns = super()._describe(run._replace(summaries=run.summaries[:, :EXISTENCE]), now)
-        status = np.where(run.summaries[:, COASTING], "coasting", "tracking")
-        status = status if math.isnan(now) else np.where(self.roster.lost[run.slots], "lost", status)
-        return columns | {"status": status.tolist(), "existence": run.summaries[:, EXISTENCE]}
+        return super()._describe(run, now) | {"existence": run.summaries[:, EXISTENCE]}
+
+    def _doubts(self, run: Waiting, now: float) -> tuple[Flags, Flags]:
+        """In a file, the lines of many scans wait together, and none is of a track that was lost then."""
+        lost, coasting = super()._doubts(run, now)
+        return lost & (not math.isnan(now)), coasting | (run.summaries[:, COASTING] > 0)
 
 
 def pipeline_of(config: Config, *, refits_inline: bool) -> Pipeline:

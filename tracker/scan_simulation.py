@@ -88,6 +88,7 @@ class _Sensor:
         chosen = rng.permutation(np.flatnonzero(self._sees(states[:axes])))
         fleet.states = np.ascontiguousarray(states[:, chosen])
         values, sensor = fleet.observe(modes[chosen]), named.model.sensors[self._index]
+        values = np.maximum(values, [[value.lowest] for value in named.values])
         if self._section.relative and named.sensors[self._index].linear:
             values[sensor.first : sensor.stop] -= sensor.at[:axes, None]
         others = {name for name, each in zip(named.config.sensors, named.sensors, strict=True) if each.fixes_position}

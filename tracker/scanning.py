@@ -12,10 +12,8 @@ from engine.association.naming import ENDED, LOST, NEW, SHOWN, Names, report
 from engine.association.scene import CANDIDATE, Scene
 from engine.association.views import HEADING, LOOK_SIZE, SECTION
 from engine.bank import Bank, slot_in
-from engine.filter import Filter
 from engine.readings import AT, LAST_ABSORBED, OUTCOMES, SENSOR, TIME, VALUES, Outcome
-from engine.structs import Integers, Matrix
-from tracker.config.filters import build_own
+from engine.structs import Integers, Matrix, Vector
 from tracker.config.noise import sensor_number
 from tracker.config.scanners import build_scanner
 from tracker.config.scans import resolution
@@ -27,7 +25,7 @@ from tracker.learning.scene_schedule import SceneSchedule
 from tracker.learning.scenes import SceneJob, refit_scene
 from tracker.tracking import USUAL_MEMORY, Tracking
 
-EXISTENCE, COASTING = -2, -1
+COASTING, EXISTENCE = -2, -1
 """A summary's last columns."""
 
 _USUAL_MOST = 20_000
@@ -128,8 +126,8 @@ class Scanning(Tracking):
         key = int(number) if number.isdecimal() and len(number) < 19 else 0
         return key if self.ids[slot_in(self.bank, key)] == id else 0
 
-    def summarise(self, slots: Integers) -> Matrix:
-        summaries, reports = super().summarise(slots), self.names.reports
+    def summarise(self, slots: Integers, ahead: Vector | float = 0.0) -> Matrix:
+        summaries, reports = super().summarise(slots, ahead), self.names.reports
         summaries[:, EXISTENCE], summaries[:, COASTING] = reports["existence"][slots], reports["coasting"][slots]
         return summaries
 
@@ -138,7 +136,11 @@ class Scanning(Tracking):
             return None
         slots = self.shown()
         centre = self.names.reports["position"][slots[self.history.count % len(slots)]] if len(slots) else None
-        return SceneJob.of(self.parameters, scans, centre, self.reader.sensor_names, young=self.refits.is_young)
+        links = self.scene.links.first[self.scene.counts[self.history.table(self.history.count - 1)]]
+        crowding = links / max(len(scans[-1].notes), 1)
+        return SceneJob.of(
+            self.parameters, scans, centre, self.reader.sensor_names, crowding, young=self.refits.is_young
+        )
 
     def adopt(self, parameters: Parameters) -> None:
         super().adopt(parameters)
@@ -158,9 +160,6 @@ class Scanning(Tracking):
         self.scene.clear()
         report(self.names, self.scanner, 0)
         self.summarise(self.shown())
-
-    def _build_filter(self) -> Filter:
-        return Filter.of(build_own(self.named, smoothing=False), smoothing=False, blending=True)
 
     def _take_up_model(self) -> None:
         assert self.named.views

@@ -13,8 +13,10 @@ from engine.learning.windows import record
 from engine.readings import reading_size
 from engine.reporting import FixedLag
 from engine.screening import Limits
-from engine.structs import Codes, Integers, Matrix
-from engine.summary import COUNT, HEADER
+from engine.structs import Codes, Integers, Matrix, Vector
+from engine.summary import COUNT, HEADER, TIME
+from engine.zones.chances import measure
+from engine.zones.geometry import NO_SURVEY, Survey
 from tracker.config.build import build_model, revise
 from tracker.config.filters import build_filter
 from tracker.config.guards import build_guard
@@ -23,7 +25,7 @@ from tracker.config.shapes import build_shapes
 from tracker.errors import ConfigError
 from tracker.ingest.batches import Batch, BatchReader
 from tracker.learning.estimates import Parameters, reported
-from tracker.learning.forecasts import rescale
+from tracker.learning.forecasts import factors_at, rescale
 from tracker.learning.mixing import coefficients
 from tracker.learning.pacing import Pacing
 from tracker.learning.refit import refit
@@ -31,6 +33,7 @@ from tracker.learning.scenes import SceneJob
 from tracker.learning.schedule import Job, Schedule
 from tracker.learning.unknowns import check_patterns
 from tracker.publish.posteriors import Describer
+from tracker.zones import build_zones
 
 NO_SUMMARIES, _NO_SLOTS = np.zeros((0, 0)), np.zeros(0, np.int64)
 _USUAL_CAPACITY, USUAL_MEMORY = 10_000, 2**31
@@ -45,7 +48,7 @@ class Tracking:
         self._config, lag = config, config.output.lag
         self.configured = self.named = named = build_model(config)
         check_patterns(named)
-        self.filter, self.learns = self._build_filter(), config.learning.enabled
+        self.filter, self.learns = build_filter(named, smoothing=lag > 0), config.learning.enabled
         self.fixed_lag = FixedLag.create(self.filter, lag)
         self.parameters = Parameters(0, reported(named), fit=coefficients(named))
         self.learned: Parameters | None = None
@@ -53,13 +56,15 @@ class Tracking:
         self.describer = Describer(named, self.filter.layout)
         self.shapes = build_shapes(config.zones, geodetic=named.geodetic)
         self.horizons = np.array([0.0, *sorted(set(config.output.horizons))])
-        self.summary_size = HEADER + (len(self.horizons) + bool(lag)) * self.filter.layout.width
+        estimates_end = HEADER + (len(self.horizons) + bool(lag)) * self.filter.layout.width
+        self.zones = build_zones(self.shapes, named, self.filter, len(self.horizons), estimates_end)
+        self.labels_column = estimates_end + len(self.horizons) * self.zones.listed
+        self.summary_size = self.labels_column + 1 + self.zones.listed
         self.limits = Limits.of(named.values)
         self.bank = self._create_bank()
         self.reader = BatchReader(named, len(self.bank.tracks))
-        self.intake = Intake.create(
-            self.bank, self.limits, build_guard(named, self.filter.state_size), self.horizons, self.fixed_lag
-        )
+        guard, survey = build_guard(named, self.filter.state_size), Survey(self.zones, measure if self.shapes else None)
+        self.intake = Intake.create(self.bank, self.limits, guard, survey, self.horizons, self.fixed_lag)
         self.schedule = self._create_schedule()
         self._pacing = Pacing(self.schedule) if self.schedule and refits_inline else None
 
@@ -86,8 +91,10 @@ class Tracking:
                 return runs
             start = stop
 
-    def summarise(self, slots: Integers) -> Matrix:
+    def summarise(self, slots: Integers, ahead: Vector | float = 0.0) -> Matrix:
+        """Of each target's newest posterior, carried on by so many seconds."""
         summaries = np.zeros((len(slots), self.summary_size))
+        summaries[:, HEADER + TIME] = ahead
         summarise_slots(self.intake, self.filter, slots, summaries)
         self._calibrate(summaries)
         return summaries
@@ -98,9 +105,11 @@ class Tracking:
     def adopt(self, parameters: Parameters) -> None:
         """Swap in a new filter. Targets' states carry over, and the old filter stays valid for whoever holds it."""
         self.named = self.reader.named = revise(self.configured, parameters.arrays())
-        self.filter = self._build_filter()
+        self.filter = build_filter(self.named, smoothing=self.fixed_lag.lag > 0)
         self.parameters, self.describer = parameters, Describer(self.named, self.filter.layout)
         self.learned = parameters if parameters.version else None
+        for stretch, dt in zip(self.zones.stretch, self.horizons.tolist(), strict=False):
+            stretch[:] = factors_at(parameters.calibration, dt, self.filter.layout)
         vars(self).pop("smoother", None)
 
     @property
@@ -115,7 +124,9 @@ class Tracking:
     def sift(self, readings: Matrix, outcomes: Codes) -> Integers:
         """Set the outcomes that the gate and restarts give one series, in time order. Returns each row's `n`."""
         bank = Bank.create(1, self.named.precedence, self.filter.state_size, 1, 0.0, 0, guarded=True)
-        intake = Intake.create(bank, self.limits, self.intake.guard, np.zeros(0), FixedLag.create(self.filter, 0))
+        intake = Intake.create(
+            bank, self.limits, self.intake.guard, NO_SURVEY, np.zeros(0), FixedLag.create(self.filter, 0)
+        )
         keys, headers = np.zeros(len(outcomes), np.int64), np.zeros((len(outcomes), HEADER + 1))
         absorb(intake, self.filter, keys, readings, outcomes, headers, _NO_SLOTS, 0, len(keys), math.inf)
         return headers[:, COUNT].astype(np.int64)
@@ -126,9 +137,6 @@ class Tracking:
 
     def key_of(self, id: str) -> int:
         return self.reader.keys[id]
-
-    def _build_filter(self) -> Filter:
-        return build_filter(self.named, smoothing=self._config.output.lag > 0)
 
     def _create_schedule(self) -> Schedule | None:
         return Schedule(self.bank, self.named) if self.learns else None

@@ -110,7 +110,7 @@ def locate(scanner: Scanner, look: Vector, readings: Matrix) -> None:
 def _divide_by_jacobian(scanner: Scanner, look: Vector, first: int, n: int) -> None:
     """That of the sensor's leading values in the position."""
     scene, model, sensor = scanner.scene, scanner.model, scanner.model.sensors[int(look[SECTION])]
-    steps = scene.shares
+    steps = scene.steps
     for lane in range(n):
         steps[lane] = _STEP * math.sqrt(scene.detections[first + lane]["spread"])
     for axis in range(3):

@@ -19,7 +19,9 @@ FEWEST_LEARNED, MOST_LEARNED = 24, 2048
 """Scans, and detections: learning has the first if there have been so many, and no more scans than hold the second."""
 
 _REMEMBERED = 2**14
-_LATE_IN_A_ROW, _MOST_DEVICES = 8, 4096
+_AFTER_A_LEAP, _LATE_IN_A_ROW, _LATE_OF_ANOTHER = 2, 8, 200
+"""Too late in a row: scans that undo a lone stamp, or restart the scene if its newest is their sensor's, or not."""
+_MOST_DEVICES = 4096
 
 
 class Scan(NamedTuple):
@@ -73,9 +75,8 @@ class History:
             outcome, behind = Outcome.REPLAYED, len(scans) - bisect.bisect(scans, t, key=attrgetter("t"))
             reachable = list(self.reachable(scanner.scene.times))
             if t < newest - self._lateness or behind >= len(reachable) or t < scanner.scene.times[reachable[behind]]:
-                if not self._has_new_clock(t, newest, now):
+                if not self._turn_back(scanner, t, look, now):
                     return Outcome.TOO_LATE
-                self.clear(scanner)
                 outcome, behind = Outcome.RESTARTED, 0
         elif t > newest + self._lateness:
             self.silence = [newest, t]
@@ -115,23 +116,33 @@ class History:
             assign(scanner.scene.links, scanner.scene.counts[source])
         conclude(scanner, self.clutter, own_number, source, destination, scan.look, scan.readings, terms)
 
-    def _has_new_clock(self, t: float, newest: float, now: float) -> bool:
-        """A backlog from a silence is no sign of one, unless the stamp that ended the silence was wrong."""
-        began, ended = self.silence
-        wrong = ended == newest and not ended <= now + self._lateness
-        if began < t < ended and not wrong:
+    def _turn_back(self, scanner: Scanner, t: float, look: Vector, now: float) -> bool:
+        """After a scan that is too late. Returns whether it is the scene's time that was wrong, and has been mended.
+
+        A backlog from a silence is no sign of that, nor is a sensor that lags behind another.
+        """
+        (began, ended), scans = self.silence, self.scans
+        alone = bool(scans) and ended == scans[-1].t and not ended <= now + self._lateness
+        if began < t < ended and not alone:
             return False
-        self.late = [*self.late, t] if self.late and t >= self.late[-1] - self._lateness else [t]
-        return len(self.late) >= _LATE_IN_A_ROW
+        follows = self.late and t >= self.late[-1] - self._lateness
+        self.late = [*self.late, t] if follows else [t]
+        if began < t < ended and self.count > self.oldest and len(self.late) >= _AFTER_A_LEAP:
+            self._held -= len(scans.pop().notes)
+            self.count = self.oldest = self.count - 1
+            self.silence = [0.0, 0.0]
+            return True
+        leads = not scans or _device(look) == _device(scans[-1].look)
+        if restarts := len(self.late) >= (_LATE_IN_A_ROW if leads else _LATE_OF_ANOTHER):
+            self.clear(scanner)
+        return restarts
 
     def _number(self, look: Vector) -> int:
         if not self._window:
             return FAMILIAR
         if len(self.numbers) >= _MOST_DEVICES:
             self.numbers.clear()
-        sensor = look.item(SENSOR)
-        device = int(sensor) if sensor >= 0 else -1 - int(look[SECTION])
-        number = self.numbers[device] = self.numbers.get(device, 0) + 1
+        number = self.numbers[_device(look)] = self.numbers.get(_device(look), 0) + 1
         return number
 
     def _remember(self, key: int) -> None:
@@ -143,3 +154,8 @@ class History:
         scans = self.scans
         while len(scans) > self._fewest and (len(scans) > self._window or self._held > MOST_LEARNED):
             self._held -= len(scans.pop(0).notes)
+
+
+def _device(look: Vector) -> int:
+    sensor = look.item(SENSOR)
+    return int(sensor) if sensor >= 0 else -1 - int(look[SECTION])

@@ -15,7 +15,8 @@ MOST_TRACKS, MOST_EVENTS = 12, 20_000
 """Of a cluster that is enumerated. Six tracks and six detections have 13,327 events at most."""
 HEAVIEST = 1e20
 """Of a link, so that no event overflows."""
-_MOST_ROUNDS, _SETTLED = 200, 1e-12
+_TREE_ROUNDS, _LOOP_ROUNDS, _SETTLED = 200, 25, 1e-12
+"""On a loop, further rounds only approach an answer that is not the true one."""
 _NONE = -1
 
 
@@ -89,7 +90,8 @@ def find_marginals(links: Links, tracks: int, detections: int) -> None:
         if count <= MOST_TRACKS and min(events, _complete_events(count, distinct)) <= MOST_EVENTS:
             links.evidence[root] = _enumerate(links, links.tracks[:count], links.members[:members])
         else:
-            links.evidence[root] = propagate(links, links.tracks[:count], links.members[:members])
+            rounds = _TREE_ROUNDS if members < count + distinct else _LOOP_ROUNDS
+            links.evidence[root] = propagate(links, links.tracks[:count], links.members[:members], rounds)
 
 
 @kernel
@@ -173,12 +175,12 @@ def _enumerate(links: Links, tracks: Integers, members: Integers) -> float:
 
 
 @entry
-def propagate(links: Links, tracks: Integers, members: Integers) -> float:
+def propagate(links: Links, tracks: Integers, members: Integers, rounds: int) -> float:
     """Loopy belief propagation (Williams and Lau 2014), which is exact on a tree. Returns Bethe's evidence."""
     offer, vacancy, others = links.messages[0], links.messages[1], links.messages[2]
     for link in members:
         vacancy[link] = 1.0
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(rounds):
         for link in members:
             links.chance[link] = links.weight[link] * vacancy[link]
         _sum_others(members, links.track, links.chance, links.missed, others)

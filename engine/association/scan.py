@@ -56,11 +56,22 @@ def conclude(
 ) -> None:
     """Write the next table, and add the scan's log-likelihood to `terms`, but for the clutter that it lacked."""
     _score(scanner, source, look, len(readings), terms)
-    update(scanner, source, destination, look, readings)
-    for row in range(len(readings) if number != FAMILIAR else 0):
-        detection = scanner.scene.detections[row]
-        if detection["stray"] > 0.5 and not np.isnan(detection["spread"]):
-            count_stray(clutter, _device(look), number, detection["place"])
+    dropped = update(scanner, source, destination, look, readings)
+    if number != FAMILIAR:
+        _count_strays(scanner, clutter, _device(look), number, len(readings), dropped)
+
+
+@kernel
+def _count_strays(scanner: Scanner, clutter: Clutter, device: int, number: int, detections: int, dropped: int) -> None:
+    """Where targets may stand still, the map waits until a candidate has come to nothing, or it would hide a crowd."""
+    scene = scanner.scene
+    if scanner.life.min_speed:
+        for detection in scene.detections[:detections]:
+            if detection["stray"] > 0.5 and not np.isnan(detection["spread"]):
+                count_stray(clutter, device, number, detection["place"])
+    else:
+        for row in scene.dropped[:dropped]:
+            count_stray(clutter, device, number, scene.candidates[row]["position"])
 
 
 @kernel
@@ -73,14 +84,14 @@ def _score(scanner: Scanner, source: int, look: Vector, detections: int, terms: 
     """Each cluster goes whole to a term at random, so that the terms are independent and show their own variance."""
     scene, links, mask = scanner.scene, scanner.scene.links, len(terms) - 1
     for row in range(detections):
-        links.owner[row] = scene.detections[row]["key"]
+        scene.detections[row]["term"] = scene.detections[row]["key"]
     for track in range(scene.counts[source]):
         key = mix_number(scene.candidates[source * scene.room + links.cluster[track]]["key"], look[TIME])
         expected = scene.expected[track]
         terms[key & mask] += links.evidence[track] + math.log1p(-expected[VISIBLE] * expected[DETECTABLE])
         for each in range(links.first[track], links.first[track + 1]):
-            links.owner[links.detection[each]] = key
+            scene.detections[links.detection[each]]["term"] = key
     for row in range(detections):
         detection = scene.detections[row]
         if not np.isnan(detection["spread"]):
-            terms[links.owner[row] & mask] += math.log(detection["density"]) + detection["scale"]
+            terms[detection["term"] & mask] += math.log(detection["density"]) + detection["scale"]

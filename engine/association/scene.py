@@ -46,6 +46,7 @@ DETECTION = np.dtype(
         ("spread", np.float64),  # NaN if it could not start a track
         ("scale", np.float64),  # the logarithm that turns a density of places into one of its values
         ("density", np.float64),  # of clutter and new targets there
+        ("term", np.int64),  # of the log-likelihood, to which it adds
         ("stray", np.float64),  # the chance that it is of nothing that would be reported
     ],
     align=True,
@@ -89,12 +90,15 @@ class Scene(Struct):
     estimates: Matrix
     points: Matrix
     at: Matrix
+    steps: Vector
     images: Cube
     """(step along an axis, value, lane)."""
     into: Integers
     shares: Vector
     """For each lane, the row that its state is for, and its share there."""
     blended: Vector
+    dropped: Integers
+    """The rows of the candidates that the last scan dropped after only a few detections."""
 
     @staticmethod
     def create(filter: Filter, size: int, tables: int, room: int, detections: int) -> "Scene":
@@ -115,10 +119,12 @@ class Scene(Struct):
             estimates=np.zeros((lanes, filter.layout.width)),
             points=np.zeros((size, lanes)),
             at=np.zeros((3, lanes)),
+            steps=np.zeros(lanes),
             images=np.zeros((4, len(filter.block.value), lanes)),
             into=np.zeros(lanes, np.int64),
             shares=np.zeros(lanes),
             blended=np.zeros(room),
+            dropped=np.zeros(room, np.int64),
         )
 
     @property

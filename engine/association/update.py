@@ -28,33 +28,39 @@ _CLEAR, _SURE = 3.0, 2.0
 """Standard deviations by which a moving target is ahead of its anchor, and by which its speed that way is above 0."""
 _EARNED = 3.0
 """Seconds of counting as moving, for each one of moving."""
+_STEADY, _SURE_ECHO = 5, 0.99
+"""Detections, and an existence, with which a candidate is no clutter."""
 _NO_DETECTION = -1
 
 
 @kernel
-def update(scanner: Scanner, source: int, destination: int, look: Vector, readings: Matrix) -> None:
+def update(scanner: Scanner, source: int, destination: int, look: Vector, readings: Matrix) -> int:
+    """Returns how many candidates are in `dropped`."""
     scene = scanner.scene
     for number in range(len(readings)):
         scene.detections[number]["stray"] = scene.links.free[number]
-    count = _carry_on(scanner, source, destination, look, readings)
+    count, dropped = _carry_on(scanner, source, destination, look, readings)
     scene.counts[destination] = _add_newborn(scanner, source, destination, count, look, len(readings))
     scene.times[destination] = look[TIME]
     _note_places(scanner, destination, count, look[TIME] - scene.times[source])
+    return dropped
 
 
 @kernel
-def _carry_on(scanner: Scanner, source: int, destination: int, look: Vector, readings: Matrix) -> int:
-    """Returns how many candidates are left."""
+def _carry_on(scanner: Scanner, source: int, destination: int, look: Vector, readings: Matrix) -> tuple[int, int]:
+    """Returns how many candidates are left, and how many are in `dropped`."""
     scene, links, life, t = scanner.scene, scanner.scene.links, scanner.life, look[TIME]
-    count = lanes = 0
+    count = lanes = dropped = 0
     for track in range(scene.counts[source]):
         row, expected, best, found = destination * scene.room + count, scene.expected[track], _NO_DETECTION, 0.0
         scene.candidates[row] = scene.candidates[source * scene.room + track]
         candidate, unseen = scene.candidates[row], links.missed[track] / (1 - expected[VISIBLE] * expected[DETECTABLE])
+        # A steady echo is explained by its own candidate, and may be a slow boat's.
+        fleeting = not is_moving(life, candidate, t) and existence(candidate) < _SURE_ECHO
         for link in range(links.first[track], links.first[track + 1]):
             found += links.chance[link]
             best = link if best == _NO_DETECTION or links.chance[link] > links.chance[best] else best
-            scene.detections[links.detection[link]]["stray"] += links.chance[link] * (not is_moving(life, candidate, t))
+            scene.detections[links.detection[link]]["stray"] += links.chance[link] * fleeting
         candidate["visible"] = found + unseen * expected[VISIBLE] * (1 - expected[DETECTABLE])
         candidate["hidden"] = unseen * expected[HIDDEN]
         mass = candidate["visible"] + candidate["hidden"]
@@ -65,6 +71,8 @@ def _carry_on(scanner: Scanner, source: int, destination: int, look: Vector, rea
         elif expected[DETECTABLE] > scanner.views.detection[int(look[SECTION])] / 2:
             candidate["missed"] = True
         if not mass > _NEGLIGIBLE or t - candidate["detected"] > life.lost_seconds + life.end_seconds:
+            scene.dropped[dropped] = source * scene.room + track
+            dropped += candidate["absorbed"] < _STEADY
             continue
 
         scene.blended[count] = 0.0
@@ -87,7 +95,7 @@ def _carry_on(scanner: Scanner, source: int, destination: int, look: Vector, rea
         count += 1
     if lanes:
         _blend(scanner, destination, lanes)
-    return count
+    return count, dropped
 
 
 @kernel
@@ -161,11 +169,11 @@ def _judge_movement(scanner: Scanner, candidate: Any, t: float, dt: float) -> No
     life, axes, position, anchor = scanner.life, scanner.model.axes, candidate["position"], candidate["anchor"]
     clear = life.size / 2 + _CLEAR * math.sqrt(candidate["spread"] / axes)
     distance = math.sqrt(squared_distance(position, anchor))
-    behind = min(max(distance - life.min_speed * dt, 0.0), 1.5 * clear)
+    behind = min(max(distance - life.min_speed * dt, 0.0), 2.5 * clear)
     onward = 0.0
     for axis in range(3):
         onward += (position[axis] - anchor[axis]) * candidate["velocity"][axis] / distance
         anchor[axis] = position[axis] + ((anchor[axis] - position[axis]) * behind / distance if behind else 0.0)
-    under_way = not scanner.has_velocity or onward > _SURE * math.sqrt(candidate["velocity_spread"] / axes)
-    if behind > clear and under_way and not candidate["missed"]:
+    under_way = scanner.has_velocity and onward > _SURE * math.sqrt(candidate["velocity_spread"] / axes)
+    if behind > (1 if under_way or t <= candidate["moving"] else 2) * clear and not candidate["missed"]:
         candidate["moving"] = min(max(candidate["moving"], t) + _EARNED * dt, t + life.still_seconds)

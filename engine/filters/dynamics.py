@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from engine.filters.conditioning import GAIN, Evidence, condition
+from engine.filters.drift import discretise_drift
 from engine.filters.linearisation import Linearisation, choose_directions, fit_line, set_point
 from engine.filters.moments import Belief, Sparse, cell, moments_size, times_mean, transform_belief
 from engine.jit import entry, kernel
@@ -42,6 +43,8 @@ class Dynamics(Struct):
         F, Q = model.with_noise(np.ones_like(model.noise)).transition(
             np.linspace(0, size + 1, size + 2) * (model.step or 0.37)
         )
+        for i in range(size - len(model.drifting), size):
+            F[i, i] = Q[i, i] = 1.0
         F_pattern, Q_pattern = (Sparse(np.zeros((size, size, LANES)), (each != 0).any(axis=2)) for each in (F, Q))
         return Dynamics(
             model=model,
@@ -68,6 +71,7 @@ def _linearise(dynamics: Dynamics, belief: Belief, dt: Vector, n: int) -> None:
         for lane in range(n):
             factors[lane] = noise_factor(model.noise_speed, east[lane], north[lane])
         scale_with_speed(model, dynamics.Q.entries, factors, n)
+    discretise_drift(model, dt, dynamics.F.entries, dynamics.Q.entries, n)
     if model.move is not None:
         copy(dynamics.dt[0], dt, n)
         present(dynamics.fit_motion)(dynamics.line, model, belief, dynamics.dt, dynamics.F.entries, dynamics.missed, n)
@@ -89,7 +93,8 @@ def _fit_motion(line: Linearisation, model: Model, belief: Belief, dt: Matrix, F
 def _add_noise(dynamics: Dynamics, out: Vector, i: int, j: int, n: int) -> None:
     model = dynamics.model
     if dynamics.Q.pattern[i, j]:
-        add_scaled(out, model.noise[model.noise_of_state[i]], dynamics.Q.entries[i, j], n)
+        density = model.noise[model.noise_of_state[i]] if i < model.size - len(model.drifting) else 1.0
+        add_scaled(out, density, dynamics.Q.entries[i, j], n)
     if model.move is not None:
         add_scaled(out, 1.0, dynamics.missed[i, j], n)
 

@@ -5,6 +5,7 @@ import numpy as np
 from engine import earth
 from engine.block import NO_SOURCE, Block, fill_noise, interpret, round_steps
 from engine.filters.conditioning import Evidence, condition
+from engine.filters.drift import with_drift
 from engine.filters.dynamics import Dynamics, predict, retrodict
 from engine.filters.moments import DIFFUSE, Belief, blend_moments, cell, load, moments_size, store, turn
 from engine.filters.observing import Linearise, Observer, linearise_sensors
@@ -14,7 +15,7 @@ from engine.model import Model
 from engine.radius import gaussian_radius, gaussian_radius_table
 from engine.readings import Outcome
 from engine.structs import Matrix, Struct, Vector, present
-from engine.summary import MEAN, ORIGIN, RADIUS, Layout
+from engine.summary import EAST, MEAN, NORTH, ORIGIN, RADIUS, WEIGHT, XX, XY, YY, Layout
 
 
 class Gaussian(Struct):
@@ -36,7 +37,7 @@ class Gaussian(Struct):
     shift: Matrix
     radius_table: Matrix
 
-    chains = False
+    chains, parts = False, (YY + 1, 1)
 
     @staticmethod
     def create(
@@ -45,6 +46,7 @@ class Gaussian(Struct):
         """Without `exact_start`, DIFFUSE stands in for infinity. That halves a state, and is as good where each value
         observes one component. As one mode of several, the filter works on their block and keeps no noise.
         """
+        layout, model = Layout.create(model.size), with_drift(model)
         size, block = model.size, mode_in or Block.create(len(model.period), LANES)
         lower, infinite = np.tril_indices(size), np.diag(model.diffuse.astype(float))
         apart = exact_start and bool(model.diffuse.any())
@@ -62,7 +64,7 @@ class Gaussian(Struct):
             model=model,
             block=block,
             state_size=len(start),
-            layout=Layout.create(size),
+            layout=layout,
             exact=model.linear_sensors and model.plain_noise and not model.geodetic,
             start=start,
             assumed=assumed,
@@ -108,11 +110,17 @@ class Gaussian(Struct):
             write_moments(self, lane, estimate)
             if self.model.axes and not self.block.brief[0]:
                 cov, axes = estimate[self.layout.cov :], known_axes(self, estimate)
-                estimate[RADIUS] = gaussian_radius(self.radius_table, cov, self.model.size, axes)
+                estimate[RADIUS] = gaussian_radius(self.radius_table, cov, self.layout.cov - MEAN, axes)
 
     @entry
     def blend(self, state: Vector, other: Vector, share: float) -> None:
         blend_moments(state, other, self.model.size, share)
+
+    @entry
+    def decompose(self, estimate: Vector, lane: int, parts: Matrix) -> None:
+        part, cov = parts[:, 0], estimate[self.layout.cov :]
+        part[WEIGHT], part[EAST], part[NORTH] = 1.0, 0.0, 0.0
+        part[XX], part[XY], part[YY] = cov[0], cov[1], cov[self.layout.cov - MEAN + 1]
 
 
 @kernel
@@ -234,21 +242,20 @@ def revise(gaussian: Gaussian, smoothed: Matrix, column: int, n: int) -> None:
 @inline
 def known_axes(gaussian: Gaussian, estimate: Vector) -> int:
     """On the Earth, a radius is horizontal until some reading has given the height."""
-    model = gaussian.model
-    unknown = (
-        model.latitude >= 0 and model.axes == 3 and estimate[gaussian.layout.cov + 2 * model.size + 2] > DIFFUSE / 2
-    )
+    model, cov = gaussian.model, gaussian.layout.cov
+    unknown = model.latitude >= 0 and model.axes == 3 and estimate[cov + 2 * (cov - MEAN) + 2] > DIFFUSE / 2
     return model.axes - int(unknown)
 
 
 @inline
 def write_moments(gaussian: Gaussian, lane: int, estimate: Vector) -> None:
     size, state, diffuse = gaussian.model.size, gaussian.belief.state, gaussian.belief.diffuse
-    for i in range(size):
+    shown = gaussian.layout.cov - MEAN
+    for i in range(shown):
         estimate[MEAN + i] = state[i, lane]
-        for j in range(size):
+        for j in range(shown):
             row = cell(size, i, j)
             infinite = state[diffuse + row, lane] if diffuse else 0.0
-            estimate[gaussian.layout.cov + i * size + j] = state[row, lane] + DIFFUSE * infinite
+            estimate[gaussian.layout.cov + i * shown + j] = state[row, lane] + DIFFUSE * infinite
     for i in range(gaussian.state_size - gaussian.origin):
         estimate[ORIGIN + i] = state[gaussian.origin + i, lane]

@@ -18,7 +18,7 @@ from engine.model import Model, chance_to_enter
 from engine.radius import cloud_radius, standard_cloud
 from engine.readings import TIME, Outcome
 from engine.structs import Cube, Matrix, Struct, Vector
-from engine.summary import MEAN, RADIUS, Layout
+from engine.summary import EAST, MEAN, NORTH, RADIUS, WEIGHT, XX, XY, YY, Layout
 from engine.triangular import factor
 
 
@@ -63,6 +63,10 @@ class Imm(Struct):
             standard=standard,
             cloud=np.zeros((3, count * standard.shape[1])),
         )
+
+    @property
+    def parts(self) -> tuple[int, int]:
+        return YY + 1, len(self.modes)
 
     @entry
     def step(self, states: Matrix, n: int) -> None:
@@ -129,6 +133,15 @@ class Imm(Struct):
             added = share * other[place]
             state[place] = (1 - share) * state[place] + added
             blend_moments(state[first:], other[first:], size, added / state[place] if added else 0.0)
+
+    @entry
+    def decompose(self, estimate: Vector, lane: int, parts: Matrix) -> None:
+        for number in range(len(self.modes)):
+            part, mean, root = parts[:, number], self.held[number, :, lane], self.root[3 * number :, :, lane]
+            part[WEIGHT] = estimate[self.layout.probs + number]
+            part[EAST], part[NORTH] = mean[0] - estimate[MEAN], mean[1] - estimate[MEAN + 1]
+            part[XX], part[XY] = root[0, 0], root[0, 0] * root[1, 0]
+            part[YY] = root[1, 1] + part[XY] * root[1, 0]
 
 
 @kernel

@@ -32,7 +32,7 @@ from engine.radius import cloud_radius
 from engine.random import fill_normal, mix, mix_number, uniform
 from engine.readings import TIME, Outcome, digest
 from engine.structs import Matrix, Struct, Vector
-from engine.summary import EFFECTIVE_SIZE, MEAN, ORIGIN, RADIUS, Layout
+from engine.summary import EAST, EFFECTIVE_SIZE, MEAN, NORTH, ORIGIN, RADIUS, WEIGHT, Layout
 
 # After the components, a state has a run of floats for each of these, the sensors' lasting errors, and its tail.
 _WEIGHTS, _FAMILIES, _ANCESTORS = range(3)
@@ -111,6 +111,10 @@ class Particles(Struct):
             weights=np.zeros(count),
             origins=np.zeros((4, 1)),
         )
+
+    @property
+    def parts(self) -> tuple[int, int]:
+        return NORTH + 1, self.cloud.count
 
     @entry
     def step(self, states: Matrix, n: int) -> None:
@@ -201,6 +205,14 @@ class Particles(Struct):
             for run in range(size + _ANCESTORS if uniform(mix(stream, i)) * both < added else 0):
                 state[run * count + i] = other[run * count + i]
             weights[i] = both
+
+    @entry
+    def decompose(self, estimate: Vector, lane: int, parts: Matrix) -> None:
+        cloud = self.cloud
+        copy(parts[WEIGHT], cloud.weights, cloud.count)
+        for axis in range(2):
+            for i in range(cloud.count):
+                parts[EAST + axis, i] = cloud.points[axis, i] - estimate[MEAN + axis]
 
 
 def resized(old: Particles, new: Particles, states: Matrix) -> Matrix:

@@ -15,6 +15,7 @@ from engine.readings import AT, SENSOR, TIME
 from engine.structs import Cube, Integers, Matrix, Struct, Vector
 
 _TERMS = 512
+_BULK, _BEYOND = 0.85, 2.0
 _NO_MAP = Clutter.create(1.0, fine=False)
 
 
@@ -70,7 +71,8 @@ def narrowed(views: Views, limits: Matrix) -> Cube:
 def exposures(scans: Scans, sections: int, axes: int, margin: float) -> Vector:
     """For each sensor's section, the space that its scans covered, summed over them.
 
-    A device is taken to cover the hull of its detections as it saw them, widened by the margin.
+    A device is taken to cover the hull of its detections as it saw them, widened by the margin. A few echoes from
+    far beyond the rest would make it far too large, and all clutter look like targets.
     """
     from scipy.spatial import ConvexHull
 
@@ -84,7 +86,10 @@ def exposures(scans: Scans, sections: int, axes: int, margin: float) -> Vector:
     devices, device = np.unique(np.nan_to_num(looks[:, [SECTION, SENSOR]], nan=-1), axis=0, return_inverse=True)
     for number, (section, _) in enumerate(devices):
         if len(own := offsets[np.repeat(device == number, counts)]):
-            points = (own[:, None] - own[0] + corners).reshape(-1, axes)
+            own = own - np.median(own, axis=0)
+            distances = np.linalg.norm(own, axis=1)
+            own = own[distances <= _BEYOND * np.quantile(distances, _BULK, method="lower")]
+            points = (own[:, None] + corners).reshape(-1, axes)
             space = np.ptp(points) if axes == 1 else ConvexHull(points, qhull_options="QJ").volume
             total[int(section)] += space * (device == number).sum()
     return total

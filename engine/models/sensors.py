@@ -13,7 +13,7 @@ import numpy as np
 from engine.elementary import atan2, exp, log, sin_cos
 from engine.jit import entry, inline
 from engine.lanes import copy
-from engine.models.declarations import SensorModel, Value, need_a_plane
+from engine.models.declarations import LARGEST_VALUE, SensorModel, Value, need_a_plane
 from engine.models.linear import linear_sensor
 from engine.models.signatures import LIFTED_PARAMETERS, LaneMap, Parameters, Triple, lifted
 from engine.structs import Matrix, Vector
@@ -89,7 +89,10 @@ def speed_course(axes: int) -> SensorModel:
 def _box(names: str, first: tuple[float, float], second: tuple[float, float]) -> Callable[[int], SensorModel]:
     """Two values for each axis, each given as so much of the centre and so much of the size."""
     matrix = np.kron([[first[0], 0, first[1]], [second[0], 0, second[1]]], np.eye(2))
-    model = linear_sensor(tuple(Value(name, "px") for name in names.split()), np.asarray(matrix, float))
+    model = linear_sensor(
+        tuple(Value(name, "px", 0 if name[0] in "wh" else -LARGEST_VALUE) for name in names.split()),
+        np.asarray(matrix, float),
+    )
     return lambda axes: replace(model, fixes_position=True)
 
 

@@ -28,6 +28,8 @@ def build_model(config: Config) -> NamedModel:
     for value, owner in zip(named.values, named.owners, strict=True):
         if value.name in _FIELDS:
             raise ConfigError(f"sensors.{owner}: a value cannot be named {value.name}, which every observation uses")
+    if config.zones and not (named.models and named.model.axes >= 2):
+        raise ConfigError("zones: expected a model with a position in 2 or 3 dimensions")
     return named
 
 
@@ -89,6 +91,7 @@ def _build_state_space(config: Config, build: Build) -> NamedModel:
         slots=tuple(layout.slots for layout in layouts),
         sensors=tuple(sensor.model for sensor in sensors),
         labels=tuple(config.modes),
+        resting=tuple("vx" not in motion.model.states for motion in motions if config.modes),
         chain=chain,
         views=build_views(config, models[0], [sensor.sight for sensor in sensors]) if config.scans else None,
     )
@@ -142,6 +145,7 @@ def _assemble(
         value_factor=np.array([motion.std_factors.get(sensor.name, 1.0) ** 2 for sensor in owners], float),
         skew=np.array([sensor.skew for sensor in owners], float),
         lasting=np.vstack([sensor.lasting for sensor in sensors]),
+        drifting=np.zeros(0, np.int64),
         gated=np.array([sensor.gated for sensor in owners]),
         noise=layout.noise,
         shared_noises=layout.shared,

@@ -47,7 +47,11 @@ def build_hmm(config: Config, build: Build) -> NamedModel:
     if "states" not in options or config.modes:
         raise ConfigError("motion: this table is required, unless chain.states names the states of an HMM")
     Options(build, "start", config.start).finish()
-    labels = options.names("states")
+    labels, between = options.names("states"), options.take("between", {})
+    for stray in (between.keys() - labels) | (
+        {each for own in between.values() for each in own} - ({*labels} - {*between})
+    ):
+        raise options.error("between", f"expected states, each between others that are not; got {stray!r}")
     chain, models = build_chain(options, len(labels), hidden=True), []
     for name, section in config.sensors.items():
         options = Options(build, f"sensors.{name}", section)

@@ -8,6 +8,8 @@ from engine.filters.gaussian import Gaussian
 from engine.filters.imm import Imm
 from engine.filters.particle import Particles, Sampling
 from engine.filters.weights import Resampling
+from engine.model import DRIFT
+from engine.models.motions import MOTIONS
 from engine.structs import Struct
 from tracker.config.named import NamedModel
 from tracker.config.sensors import place
@@ -34,7 +36,7 @@ def _obstacle(kind: str, named: NamedModel) -> str | None:
         return "it has a motion" if named.models else "it has no motion"
     if kind == "hmm":
         return None
-    model, sections = named.model, list(dict.fromkeys(named.owners))
+    config, model, sections = named.config, named.model, list(dict.fromkeys(named.owners))
     curved = [name for name, sensor in zip(sections, named.sensors, strict=True) if not sensor.linear]
     if kind == "kalman" and not named.linear:
         return f"sensors.{curved[0]} is not linear" if curved else "its motion is not linear"
@@ -46,8 +48,13 @@ def _obstacle(kind: str, named: NamedModel) -> str | None:
         return "a sensor has a noise_speed"
     if kind != "particle" and len(model.floor):
         return "it has a floor"
-    if kind != "particle" and (model.skew.any() or model.lasting.any()):
-        return "a sensor has a skew, drift, bias_std or target_bias_std"
+    if kind != "particle" and (model.skew.any() or model.lasting[:, :DRIFT].any()):
+        return "a sensor has a skew, bias_std or target_bias_std"
+    drifting = {
+        config.sensors[owner].model for owner, drift in zip(named.owners, model.lasting[:, DRIFT], strict=True) if drift
+    }
+    if kind != "particle" and drifting and not (drifting <= {"lat_lon", "position"} and _is_kinematic(named)):
+        return "a drift needs particles, but for that of a fix in a linear model from the catalogue"
     if (kind == "particle" or not named.linear) and model.diffuse[model.axes :].any():
         return "start.variance is infinite for more than the position"
     if (kind == "particle" or curved) and model.diffuse.any():
@@ -58,8 +65,14 @@ def _obstacle(kind: str, named: NamedModel) -> str | None:
     return None
 
 
+def _is_kinematic(named: NamedModel) -> bool:
+    motions = named.config.motion, *named.config.modes.values()
+    return named.linear and all(each and each.model in (None, *MOTIONS) for each in motions)
+
+
 def build_filter(named: NamedModel, *, smoothing: bool) -> Filter:
-    return Filter.of(build_own(named, smoothing=smoothing), smoothing=smoothing)
+    config, own = named.config, build_own(named, smoothing=smoothing)
+    return Filter.of(own, smoothing=smoothing, blending=bool(config.scans), decomposing=bool(config.zones))
 
 
 def build_own(named: NamedModel, *, smoothing: bool) -> Struct:

@@ -10,7 +10,7 @@ from engine.chain import Chain
 from engine.model import Model, Slots
 from engine.models.declarations import EmissionModel, SensorModel, Value
 from engine.parameter import Parameter, Values
-from engine.structs import Integers
+from engine.structs import Integers, Matrix
 from tracker.config.schema import Config
 from tracker.plugins.compiling import Compiled
 
@@ -35,6 +35,8 @@ class NamedModel:
     sensors: tuple[SensorModel, ...] = ()
     labels: tuple[str, ...] = ()
     """The chain's states."""
+    resting: tuple[bool, ...] = ()
+    """For each mode, whether it has no velocity."""
     chain: Chain | None = None
     in_logs: bool = False
     """Whether an HMM's states are kept as logarithms. The config decides, since targets' states outlive a refit."""
@@ -53,6 +55,17 @@ class NamedModel:
     @cached_property
     def value_names(self) -> list[str]:
         return list(dict.fromkeys(value.name for value in self.values))
+
+    @cached_property
+    def shown_labels(self) -> tuple[str, ...]:
+        """Those that are published."""
+        return tuple(label for label in self.labels if label not in (self.config.chain.between or {}))
+
+    @cached_property
+    def shares(self) -> Matrix:
+        """(label, shown label): a state between others counts evenly towards each."""
+        parts = [(self.config.chain.between or {}).get(label, [label]) for label in self.labels]
+        return np.array([[own.count(shown) / len(own) for shown in self.shown_labels] for own in parts])
 
     @property
     def shares_names(self) -> bool:
@@ -81,7 +94,7 @@ class NamedModel:
 
     @property
     def exactly_gaussian(self) -> bool:
-        return len(self.models) == 1 and self.linear and self.model.plain_noise
+        return len(self.models) == 1 and self.linear and self.model.plain_noise and not self.model.lasting.any()
 
     def latest_fault(self) -> str | None:
         """What a user's function raised, if one has failed while running."""

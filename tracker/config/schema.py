@@ -90,6 +90,7 @@ class Chain(Section):
     step: Positive | None = None
     rates: Rows | None = None
     dwell: Positive | list[Positive] | None = None
+    between: dict[str, Names] | None = None
 
 
 class Start(Section):
@@ -209,6 +210,10 @@ class Output(Section):
     format: Annotated[Literal["json", "msgpack"], AnyCase] = "json"
     horizons: list[Positive] = Field(default=[], max_length=32)
     lag: int = Field(default=0, ge=0, le=1000)
+    min_interval: Density = 0.0
+    dead_band: Density = 0.0
+    heartbeat: Positive | None = None
+    coast: Positive | None = None
 
 
 class Config(Section):

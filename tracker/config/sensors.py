@@ -76,7 +76,7 @@ def build_sensor(options: Options, states: tuple[str, ...], scanning: Sensor | N
         std = _take_std(options, name, model, *([] if declared_std is None else [declared_std]))
         if dof := options.take("dof", 0.0):
             dof = float(options.parameter("dof", Kind.RATE, dof, usual=False, limits=(1.0, 1000.0)))
-        skew, lasting = options.take("skew", 0.0), _take_lasting(options, count)
+        skew, lasting = options.take("skew", 0.0), _take_lasting(options, count, learned=name == "lat_lon")
     moving = states[axes : axes + 2] == ("vx", "vy")
     noise_speed = options.take("noise_speed", np.inf) if moving and noise == "std" else np.inf
     sight = take_sight(options, scanning, axes) if scanning and model.fixes_position else None
@@ -108,11 +108,13 @@ def build_sensor(options: Options, states: tuple[str, ...], scanning: Sensor | N
     )
 
 
-def _take_lasting(options: Options, count: int) -> Matrix:
+def _take_lasting(options: Options, count: int, *, learned: bool) -> Matrix:
     """In the order of `Model.lasting`."""
-    variances = [options.array(key, (count,), 0.0) ** 2 for key in ("target_bias_std", "bias_std", "drift")]
+    stds = [options.array(key, (count,), 0.0) for key in ("target_bias_std", "bias_std", "drift")]
+    if learned and stds[-1].any():
+        stds[-1][:] = options.parameter("drift", Kind.STD, options.array("drift", ()))
     seconds = options.take("drift_seconds") if "drift" in options else 1.0
-    return np.column_stack([*variances, seconds * np.any(variances, axis=0)])
+    return np.column_stack([*np.square(stds), seconds * np.any(stds, axis=0)])
 
 
 def devices_among(keys: Iterable[str], section: str) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from engine.filters.drift import with_drift
 from engine.filters.particle import Particles
 from engine.innovations import FARTHEST, scores_of_clouds, scores_of_emissions, scores_of_states
 from engine.learning.pool import Pool, follow
@@ -54,6 +55,9 @@ class Agreement:
 
 def measure_agreement(named: NamedModel, pool: Pool) -> tuple[Agreement, dict[str, Vector]]:
     """Also gives each value's scores."""
+    if choose_kind(named) != "particle":
+        # A forecast of a reading needs the sensor's drift, which estimates otherwise leave out.
+        named = replace(named, models=tuple(map(with_drift, named.models)))
     filter = build_filter(named, smoothing=False)
     logliks, forecasts, estimates = follow(filter, pool)
     if isinstance(filter.own, Particles) and (named.model.lasting.any() or named.model.skew.any()):

@@ -97,16 +97,21 @@ class Mapping:
         return mapped
 
     @np.errstate(over="ignore", invalid="ignore")
-    def apply_to_scan(self, head: Rows, rows: Rows) -> tuple[Mapped, Mapped]:
-        """What a scan says of itself, and its detections. A filter on the enclosing message is one on the scan."""
-        look, detections = Mapped(1), Mapped(len(rows))
-        self._filter(head, look, lambda name: name.startswith((ENCLOSING, "topic")))
-        look.columns["t"] = self._stamps(head, look)
-        self._map_sensors(head, look)
-        look.columns["heading"] = self._value(head, look, "heading", [self.feed.heading or "heading"])
-        self._filter(rows, detections)
-        self._map_values(rows, detections)
-        return look, detections
+    def apply_to_looks(self, rows: Rows) -> Mapped:
+        """What scans say of themselves. A filter on the enclosing message is one on the scan."""
+        mapped = Mapped(len(rows))
+        self._filter(rows, mapped, lambda name: name.startswith((ENCLOSING, "topic")))
+        mapped.columns["t"] = self._stamps(rows, mapped)
+        self._map_sensors(rows, mapped)
+        mapped.columns["heading"] = self._value(rows, mapped, "heading", [self.feed.heading or "heading"])
+        return mapped
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def apply_to_detections(self, rows: Rows) -> Mapped:
+        mapped = Mapped(len(rows))
+        self._filter(rows, mapped)
+        self._map_values(rows, mapped)
+        return mapped
 
     def _map_values(self, rows: Rows, mapped: Mapped) -> None:
         feed = self.feed

@@ -1,6 +1,5 @@
 """Messages and tables in; whole scans out, in the order that they came. It needs no engine."""
 
-import itertools
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -25,7 +24,7 @@ class RawScan(NamedTuple):
         return self.head.envelope(0).source
 
     def mapped(self) -> tuple[Mapped, Mapped]:
-        return self.mapping.apply_to_scan(self.head, self.detections)
+        return self.mapping.apply_to_looks(self.head), self.mapping.apply_to_detections(self.detections)
 
 
 class ScanInbox(Inbox):
@@ -34,7 +33,7 @@ class ScanInbox(Inbox):
     def __init__(self, topics: Topics, feed: Feed | None, values: Sequence[str]) -> None:
         super().__init__(topics, feed, values)
         self._scans: deque[RawScan] = deque()
-        self._open: dict[tuple[Any, ...], RawScan] = {}
+        self._open: dict[tuple[Any, ...], Table] = {}
         self.mapping.id = self._standard.id = []
 
     def take_scan(self) -> RawScan | None:
@@ -44,8 +43,8 @@ class ScanInbox(Inbox):
         return self._scans.popleft()
 
     def finish(self) -> None:
-        for scan in self._open.values():
-            self._queue(scan)
+        for rows in self._open.values():
+            self._queue(RawScan(self.mapping_for(rows), rows[:1], rows))
         self._open.clear()
 
     def clear(self) -> None:
@@ -59,18 +58,19 @@ class ScanInbox(Inbox):
         return self.as_sent(look.observation(0)) | {DETECTIONS: [each for each in listed if each]}
 
     def _add_table(self, table: Table) -> None:
-        mapping, first = self.mapping_for(table), 0
-        shared = (table.column(name) or [None] * len(table) for name in (*mapping.t, *mapping.sensor))
-        for cells, run in itertools.groupby(zip([table.header.file] * len(table), *shared, strict=True)):
-            rows = table[first : (first := first + len(list(run)))]
-            if scan := self._open.get(cells):
-                assert isinstance(scan.detections, Table)
-                scan.detections.cells += rows.cells
-                scan.detections.lines += rows.lines
+        mapping = self.mapping_for(table)
+        looks = mapping.apply_to_looks(table)
+        sensors = looks.columns.get("sensor") or [None] * len(table)
+        for row, (t, sensor) in enumerate(zip(looks.columns["t"].tolist(), sensors, strict=True)):
+            if row in looks.faults:
+                self.pass_over(*looks.faults[row], table.envelope(row).source)
                 continue
-            if not mapping.feed.sort:
-                self.finish()
-            self._open[cells] = RawScan(mapping, rows[:1], rows)
+            if (key := (table.header.file, t, sensor)) not in self._open:
+                if not mapping.feed.sort:
+                    self.finish()
+                self._open[key] = table[row:row]
+            self._open[key].cells.append(table.cells[row])
+            self._open[key].lines.append(table.lines[row])
 
     def _add_decoded(self, mapping: Mapping, message: Any, envelope: Envelope) -> None:
         each, first = mapping.feed.each or DETECTIONS, message[0] if isinstance(message, list) and message else None
@@ -92,6 +92,7 @@ class ScanInbox(Inbox):
         return None
 
     def _add_scan(self, mapping: Mapping, scan: dict[str, Any], listed: Any, envelope: Envelope) -> None:
+        listed = [] if listed == {} else listed
         if isinstance(listed, dict) and any(isinstance(column, list) for column in listed.values()):
             listed = rows_of_lists(listed, self._values)
         maps = [each for each in split_foreign(listed, "", optional=False) if isinstance(each, dict)]

@@ -39,13 +39,19 @@ def calibrate(named: NamedModel, pool: Pool) -> list[Calibration]:
     return [each for each in found if each]
 
 
+def factors_at(calibrations: Sequence[Calibration], dt: float, layout: Layout) -> Vector:
+    """By mode. Between horizons, and from 1 at no time ahead, they are interpolated."""
+    modes, horizons = layout.errors - layout.probs, [0.0, *(each["dt"] for each in calibrations)]
+    known: list[Any] = [
+        np.ones(modes or 1),
+        *([*each["factor"].values()] if modes else [each["factor"]] for each in calibrations),
+    ]
+    return np.array([np.interp(dt, horizons, own) for own in np.transpose(known)])
+
+
 def rescale(calibrations: Sequence[Calibration], dt: float, layout: Layout, estimates: Matrix) -> None:
-    """Of forecasts `dt` ahead, in place. Between horizons, and from 1 at no time ahead, the factor is interpolated."""
-    by_mode = np.array(
-        [[*each["factor"].values()] if layout.errors > layout.probs else [each["factor"]] for each in calibrations]
-    )
-    horizons = [0.0, *(each["dt"] for each in calibrations)]
-    factors = _modes(layout, estimates) @ [np.interp(dt, horizons, [1.0, *own]) for own in by_mode.T]
+    """Of forecasts `dt` ahead, in place."""
+    factors = _modes(layout, estimates) @ factors_at(calibrations, dt, layout)
     estimates[:, summary.RADIUS] *= factors
     estimates[:, layout.cov : layout.probs] *= factors[:, None] ** 2
 

@@ -38,6 +38,8 @@ _PRIOR_WEIGHT = 0.5
 _EFFORT = Effort(tolerance=0.05, iterations=60, averaged=1)
 _SAMPLED_EFFORT = replace(_EFFORT, iterations=8)
 _HELD_OUT, _SHORT = 0.2, 8
+_CLEARLY = 5.0
+"""Nats by which a refit from another start must be the better."""
 
 
 class _Candidate(NamedTuple):
@@ -145,7 +147,29 @@ def _chain_candidates(running: Likelihood, configured: NamedModel, trial: _Trial
         known |= seen
         if known.all():
             break
+    best = max((each.gain for each in candidates), default=0.0)
+    if (other := _without_doors(running, configured, trial, burn_in)) and other.gain > best + _CLEARLY:
+        candidates.append(other)
     return candidates
+
+
+def _without_doors(running: Likelihood, configured: NamedModel, trial: _Trial, burn_in: int) -> _Candidate | None:
+    """A loud receiver can pass for a tag that is always between its room and another. So the search also starts from
+    the biases that fit when no time is spent between states.
+    """
+    between, rates = configured.config.chain.between, running.named.parameters.get("chain.rates")
+    if not (between and rates):
+        return None
+    doors = np.isin(configured.labels, list(between))
+    shut = running.revised({"chain.rates": np.where(doors, 0.0, np.where(doors[:, None], 1.0, rates.value))})
+    unknowns = {
+        key: each for key, each in find_unknowns(shut.named, configured, RANGES).items() if key.endswith(".bias")
+    }
+    if not (biases := _solve(Problem(shut, configured, unknowns, trial.earlier, burn_in, _PRIOR_WEIGHT), {})):
+        return None
+    start = running.revised(biases.values)
+    seen = visited(configured, trial.earlier, start.state_probabilities(trial.earlier, {}))
+    return _candidate(start, configured, trial, burn_in, of_states(configured, ~seen))
 
 
 def _candidate(

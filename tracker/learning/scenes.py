@@ -36,6 +36,8 @@ from tracker.learning.unknowns import Ranges, find_unknowns
 _PRIOR_WEIGHT = 4.0
 _YOUNG_EFFORT, _EFFORT = Effort(tolerance=1.0, iterations=8), Effort(tolerance=1.0, iterations=2)
 _SCALES = 1 / 4, 2.5, 6.0
+_USUAL_LINKS, _MOST_CUT = 4.0, 8.0
+_CALMER = 30.0
 _MARGIN = 4.0
 """Standard deviations round a sensor's detections that it is taken to see too."""
 
@@ -51,9 +53,16 @@ class SceneJob:
 
     @staticmethod
     def of(
-        running: Parameters, scans: Sequence[Scan], centre: Vector | None, names: Mapping[float, str], *, young: bool
+        running: Parameters,
+        scans: Sequence[Scan],
+        centre: Vector | None,
+        names: Mapping[float, str],
+        crowding: float,
+        *,
+        young: bool,
     ) -> "SceneJob":
-        kept, limits = crop(scans, MOST_LEARNED, centre)
+        """`crowding` is the links for each detection, by which the cost of a pass grows."""
+        kept, limits = crop(scans, int(MOST_LEARNED / min(max(crowding / _USUAL_LINKS, 1), _MOST_CUT)), centre)
         return SceneJob(running, Scans.of(kept), limits, dict(names), young)
 
 
@@ -108,6 +117,8 @@ class SceneLikelihood(Likelihood):
         for key, (_, place) in space.parts.items():
             direction[place] = space.noise[place] * key.startswith("sensors.")
         tried = [space.project(space.start + 2 * math.log(scale) * direction) for scale in self._scales]
+        # So too under far too much noise in the motion, if scans are far apart.
+        tried += [space.project(space.start - math.log(_CALMER) * (space.noise - direction))] if tried else []
         return max([space.start, *tried], key=lambda x: objective.at(x).objective) if tried else space.start
 
     def _filter_of(self, named: NamedModel) -> Filter:
@@ -151,5 +162,5 @@ def prepare_scene(named: NamedModel) -> None:
     readings = np.zeros((1, reading_size(len(named.values))))
     look = np.zeros(LOOK_SIZE)
     look[SECTION] = [each.fixes_position for each in named.sensors].index(True)
-    job = SceneJob.of(Parameters(0, {}), [Scan(0.0, look, readings, np.zeros((1, NOTES)))], None, {}, young=True)
+    job = SceneJob.of(Parameters(0, {}), [Scan(0.0, look, readings, np.zeros((1, NOTES)))], None, {}, 0.0, young=True)
     refit_scene(named, job)

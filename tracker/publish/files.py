@@ -76,8 +76,10 @@ def _flattened(path: str, column: Any, count: int) -> Iterator[tuple[str, list[A
             yield path, list(map(_as_text, column))
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a formula, and shows one behind an apostrophe as it is."""
+def _as_text(cell: Any) -> str:
+    """A spreadsheet would run a formula, and shows one behind an apostrophe as it is. A list or a map is JSON."""
+    if not isinstance(cell, str):
+        return ENCODERS["json"](cell).decode()
     return "'" + cell if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 

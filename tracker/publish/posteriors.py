@@ -17,6 +17,8 @@ class Describer:
     def __init__(self, named: NamedModel, layout: Layout) -> None:
         self._named, self._layout = named, layout
         self.mean_names = geodetic_names(named.states) if named.geodetic else named.states
+        self._resting = np.array(named.resting, float) * ("course" in self.mean_names and named.geodetic)
+        """The modes in which a target has no course."""
 
     def posteriors(self, ids: list[str], versions: Integers, horizons: Vector, summaries: Matrix) -> Columns:
         """One for each row. An estimate beyond those of the horizons is the smoothed one."""
@@ -68,16 +70,18 @@ class Describer:
             if named.model.axes:
                 result["r95"] = estimates[:, summary.RADIUS]
         if named.labels:
-            result["probs"] = estimates[:, layout.probs : layout.errors]
+            probs = estimates[:, layout.probs : layout.errors]
+            result["probs"] = probs @ named.shares if named.config.chain.between else probs
         if layout.width > layout.errors:
             result["ess"] = estimates[:, summary.EFFECTIVE_SIZE]
         return result
 
     def _columns(self, estimates: Matrix) -> Columns:
-        names = {"mean": self.mean_names, "probs": self._named.labels}
-        return {
-            key: _maps(names[key], array) if key in names else array for key, array in self.arrays(estimates).items()
-        }
+        names, arrays = {"mean": self.mean_names, "probs": self._named.shown_labels}, self.arrays(estimates)
+        columns: Columns = {key: _maps(names[key], array) if key in names else array for key, array in arrays.items()}
+        if self._resting.any() and (stopped := arrays["probs"] @ self._resting > 0.5).any():
+            columns["mean"]["course"] = Sometimes(~stopped, columns["mean"]["course"])
+        return columns
 
     def _next_observations(self, probs: Matrix) -> Columns:
         """By value: the mean and variance of an HMM's observation, or the chance of each of its symbols."""

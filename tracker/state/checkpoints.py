@@ -113,6 +113,7 @@ def _arrays(pipeline: Pipeline, deliveries: Deliveries) -> Iterator[NDArray[Any]
     tracking, roster = pipeline.tracking, pipeline.roster
     yield from tracking.bank.arrays()
     yield from (each[: tracking.bank.tally[USED]] for each in (roster.heard, roster.t, roster.lost))
+    yield from pipeline.labeller.arrays()
     yield from (pipeline.tally, tracking.intake.stream, deliveries.table)
     if tracking.schedule:
         windows = tracking.schedule.windows

@@ -89,6 +89,7 @@ def _keep_targets(old: Pipeline, new: Pipeline) -> list[str]:
             getattr(new.roster, name)[moved] = getattr(roster, name)[kept]
         for slot, source in zip(moved.tolist(), kept.tolist(), strict=True):
             new.roster.ids[slot] = roster.ids[source]
+        new.labeller.take_over(old.labeller, kept, moved)
         new.roster.present = set(filter(None, new.roster.ids))
     if isinstance(before, Scanning) and isinstance(after, Scanning):
         keep_scene(before, after, kept, moved, convert)

@@ -1,0 +1,115 @@
+"""Each target's steady zones and state under their names, and the events of their changes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.bank import USED
+from engine.structs import Codes, Integers, Matrix
+from engine.zones.changes import CHANGE, ENTERS, INFERRED, LAST, OF_STATE, Labels, judge, show
+from tracker.config.schema import Config
+from tracker.publish.columns import Columns, Sometimes
+from tracker.tracking import Tracking
+
+_GNSS_SLACK = 5.0
+"""Metres by which a receiver may be off for minutes."""
+_CHANGES_AT_ONCE = 4096
+
+
+class Labeller:
+    def __init__(self, config: Config, tracking: Tracking) -> None:
+        section, zones, named, capacity = config.events, tracking.zones, tracking.named, len(tracking.bank.tracks)
+        self._bank, self._zones = tracking.bank, [shape.name for shape in tracking.shapes]
+        self._states = named.shown_labels if section.states else ()
+        self.active = bool(self._zones or self._states)
+        self.columns = slice(tracking.labels_column, tracking.labels_column + 1 + zones.listed)
+        self._labels = Labels(
+            zones=zones,
+            layout=tracking.filter.layout,
+            shares=named.shares if self._states else np.zeros((0, 0)),
+            column=self.columns.start,
+            enter=section.enter,
+            exit=section.exit,
+            settle_seconds=section.settle_seconds,
+            slack=_GNSS_SLACK * named.geodetic if section.slack is None else section.slack,
+            state_seconds=section.state_seconds,
+            longest_step=config.targets.lost_seconds,
+            last=np.zeros(capacity * self.active, LAST),
+            inside=np.zeros((capacity, zones.listed)),
+            doubted=np.zeros((capacity, zones.listed)),
+            changes=np.zeros(_CHANGES_AT_ONCE + 2 * len(self._zones), CHANGE),
+            probs=np.zeros(len(self._states)),
+        )
+        self.show(none := np.zeros(0, np.int64), np.zeros((0, 0)))
+        self._judge(np.zeros((0, 0)), none, np.zeros(0, np.uint8), 0, 0.0)
+
+    def judge(
+        self, summaries: Matrix, slots: Integers, outcomes: Codes, stale_before: float
+    ) -> dict[int, list[dict[str, Any]]]:
+        """Write each row's labels into its summary. Returns the events by row, in time order and without their ids."""
+        events, row = defaultdict[int, list[dict[str, Any]]](list), 0
+        while self.active and row < len(slots):
+            row, count = self._judge(summaries, slots, outcomes, row, stale_before)
+            for changed, kind, index, t, chance in self._labels.changes[:count].tolist():
+                events[changed].append(
+                    {"event": "enter" if kind & ENTERS else "exit", "t": t}
+                    | ({"state": self._states[index]} if kind & OF_STATE else {"zone": self._zones[index]})
+                    | ({"inferred": True} if kind & INFERRED else {"probability": round(chance, 4)})
+                )
+        for own in events.values():
+            own.sort(key=lambda event: event["t"])
+        return events
+
+    def show(self, slots: Integers, summaries: Matrix) -> None:
+        if self.active:
+            show(self._labels, slots, summaries)
+
+    def describe(self, summaries: Matrix) -> Columns:
+        columns, numbers = dict[str, Any](), summaries[:, self.columns].astype(np.int64)
+        if self._states:
+            columns["state"] = _named(self._states, numbers[:, 0])
+        if self._zones:
+            inside: list[list[str]] = [[]] * len(numbers)
+            for row in np.flatnonzero(numbers[:, 1]).tolist():
+                inside[row] = [self._zones[number - 1] for number in numbers[row, 1:].tolist() if number]
+            columns |= {"inside": inside, "zone": _named(self._zones, numbers[:, 1])}
+        return columns
+
+    def arrays(self) -> Iterator[NDArray[Any]]:
+        """For a checkpoint."""
+        return (
+            each[: self._bank.tally[USED]] for each in (self._labels.last, self._labels.inside, self._labels.doubted)
+        )
+
+    def take_over(self, old: "Labeller", kept: Integers, moved: Integers) -> None:
+        """A target stays inside each zone that still has its name, until a posterior says otherwise."""
+        before, after = old._labels, self._labels
+        if not self.active:
+            return
+        if old.active:
+            after.last[moved] = before.last[kept]
+        if self._states != old._states:
+            after.last["state"][moved] = after.last["rival"][moved] = 0
+        if not old._zones:
+            after.last["t"][moved] = math.nan
+            return
+        numbers = {name: number for number, name in enumerate(self._zones, 1)}
+        renamed = np.array([np.inf, *(numbers.get(name, np.inf) for name in old._zones)])[
+            before.inside[kept].astype(int)
+        ]
+        order = np.argsort(renamed, axis=1)[:, : after.zones.listed]
+        after.inside[moved, : order.shape[1]] = np.nan_to_num(np.take_along_axis(renamed, order, 1), posinf=0)
+        after.doubted[moved, : order.shape[1]] = np.take_along_axis(before.doubted[kept], order, 1)
+
+    def _judge(
+        self, summaries: Matrix, slots: Integers, outcomes: Codes, row: int, stale_before: float
+    ) -> tuple[int, int]:
+        return judge(self._labels, summaries, slots, outcomes, row, stale_before) if self.active else (0, 0)
+
+
+def _named(names: Any, numbers: Integers) -> Sometimes:
+    return Sometimes(numbers > 0, [names[number - 1] for number in numbers.tolist()])

@@ -1,0 +1,59 @@
+"""A config's zones as the engine has them, and their chances under their names."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from engine.filter import Filter
+from engine.structs import Matrix
+from engine.zones.chances import unpack
+from engine.zones.geometry import MOST_LISTED, NO_SURVEY, Zones
+from tracker.config.named import NamedModel
+from tracker.config.shapes import Shape
+from tracker.errors import ConfigError
+
+_NONE: dict[str, float] = {}
+_CIRCLE_BOX = 1.002
+"""A circle's outline lies a little inside it."""
+
+
+def build_zones(shapes: Sequence[Shape], named: NamedModel, filter: Filter, horizons: int, column: int) -> Zones:
+    if not shapes:
+        return replace(NO_SURVEY.zones, column=column)
+    outlines = [each.outline for each in shapes]
+    points = shapely.point_on_surface([*outlines, *shapely.boundary(outlines)])
+    if (depths := np.bincount(shapely.STRtree(outlines).query(points, "within")[0], minlength=1)).max() > MOST_LISTED:
+        name = shapes[int(depths.argmax()) % len(shapes)].name
+        raise ConfigError(f"zones: {name!r}: more than {MOST_LISTED} zones overlap there")
+    corners, edges = shapely.bounds(outlines), list(map(_edges, shapes))
+    return Zones(
+        geodetic=named.geodetic,
+        size=len(named.states),
+        listed=min(len(shapes), MOST_LISTED),
+        column=column,
+        boxes=np.hstack([corners[:, 2:] + corners[:, :2], _CIRCLE_BOX * (corners[:, 2:] - corners[:, :2])]) / 2,
+        circles=np.array([each.circle or (0, 0, 0) for each in shapes], float),
+        bounds=np.cumsum([0, *map(len, edges)]),
+        edges=np.vstack(edges),
+        stretch=np.ones((horizons, max(len(named.labels), 1))),
+        parts=np.zeros(filter.own.parts),  # type: ignore[attr-defined]
+        near=np.zeros(len(shapes), np.int64),
+    )
+
+
+def _edges(shape: Shape) -> Matrix:
+    rings = [] if shape.circle else map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(shape.outline)))
+    return np.vstack([np.zeros((0, 4)), *(np.hstack([ring[:-1], ring[1:]]) for ring in rings)])
+
+
+def chances_by_name(names: Sequence[str], packed: Matrix) -> list[dict[str, float]]:
+    """For each row. Most name no zone, and share one empty map."""
+    maps, (rows, places) = [_NONE] * len(packed), np.nonzero(packed)
+    zones, chances = unpack(packed[rows, places])
+    for row, zone, chance in zip(rows.tolist(), zones.tolist(), chances.round(4).tolist(), strict=True):
+        if maps[row] is _NONE:
+            maps[row] = {}
+        maps[row][names[int(zone)]] = chance
+    return maps
