@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.bank import USED
-from engine.structs import Codes, Integers, Matrix
+from engine.structs import Codes, Flags, Integers, Matrix
 from engine.zones.changes import CHANGE, ENTERS, INFERRED, LAST, OF_STATE, Labels, judge, show
 from tracker.config.schema import Config
 from tracker.publish.columns import Columns, Sometimes
@@ -31,6 +31,7 @@ class Labeller:
             zones=zones,
             layout=tracking.filter.layout,
             shares=named.shares if self._states else np.zeros((0, 0)),
+            resting=tracking.describer.resting,
             column=self.columns.start,
             enter=section.enter,
             exit=section.exit,
@@ -67,6 +68,12 @@ class Labeller:
     def show(self, slots: Integers, summaries: Matrix) -> None:
         if self.active:
             show(self._labels, slots, summaries)
+
+    def at_rest(self, summaries: Matrix) -> Flags | bool:
+        resting = self._labels.resting
+        if not (self._states and resting.any()):
+            return False
+        return np.isin(summaries[:, self.columns.start], np.flatnonzero(resting) + 1)
 
     def describe(self, summaries: Matrix) -> Columns:
         columns, numbers = dict[str, Any](), summaries[:, self.columns].astype(np.int64)

@@ -181,7 +181,11 @@ class Pipeline:
     def _describe(self, run: Waiting, now: float) -> Columns:
         tracking, zones = self.tracking, self.tracking.zones
         columns = tracking.describer.posteriors(
-            run.ids.tolist(), run.versions, tracking.horizons, run.summaries[:, : zones.column]
+            run.ids.tolist(),
+            run.versions,
+            tracking.horizons,
+            run.summaries[:, : zones.column],
+            self.labeller.at_rest(run.summaries),
         )
         for index, estimate in enumerate((columns, *columns.get("predictions", ())) if zones.listed else ()):
             packed = run.summaries[:, zones.column + index * zones.listed :][:, : zones.listed]

@@ -21,7 +21,7 @@ _CIRCLE_BOX = 1.002
 
 def build_zones(shapes: Sequence[Shape], named: NamedModel, filter: Filter, horizons: int, column: int) -> Zones:
     if not shapes:
-        return replace(NO_SURVEY.zones, column=column)
+        return replace(NO_SURVEY.zones, geodetic=named.geodetic, column=column)
     outlines = [each.outline for each in shapes]
     points = shapely.point_on_surface([*outlines, *shapely.boundary(outlines)])
     if (depths := np.bincount(shapely.STRtree(outlines).query(points, "within")[0], minlength=1)).max() > MOST_LISTED:

@@ -32,6 +32,7 @@ CANDIDATE = np.dtype(
         ("velocity", np.float64, 3),
         ("velocity_spread", np.float64),
         ("anchor", np.float64, 3),  # follows the position, but no faster than the least speed that counts as moving
+        ("anchored", np.float64),  # when it was last at its anchor, or got clear of it
         ("moving", np.float64),  # the time until which it counts as moving
         ("shadowed", np.int32),  # scans in a row for which an older track has been on the same target
         ("missed", np.bool_),  # whether the last scan that could see it did not

@@ -139,7 +139,7 @@ def _add_newborn(scanner: Scanner, source: int, destination: int, count: int, lo
 def _begin(candidate: Any, detection: Any, chance: float, t: float) -> None:
     candidate["key"], candidate["visible"], candidate["hidden"] = detection["key"], chance, 0.0
     candidate["name"], candidate["absorbed"], candidate["shadowed"], candidate["missed"] = 0, 1, 0, False
-    candidate["detected"], candidate["loglik"], candidate["moving"] = t, 0.0, -np.inf
+    candidate["detected"], candidate["loglik"], candidate["moving"], candidate["anchored"] = t, 0.0, -np.inf, t
     candidate["spread"], candidate["velocity_spread"] = detection["spread"], np.inf
     copy(candidate["position"], detection["place"], 3)
     copy(candidate["anchor"], detection["place"], 3)
@@ -165,15 +165,21 @@ def _note_places(scanner: Scanner, table: int, count: int, dt: float) -> None:
 
 @inline
 def _judge_movement(scanner: Scanner, candidate: Any, t: float, dt: float) -> None:
-    """Moving earns it time to stand still, so that an echo which jumps once is not taken for a boat at rest."""
+    """Each time that it gets clear of its anchor, it earns time in proportion to how long that took. So a slow boat
+    stays reported, and an echo that jumps once is not taken for a boat at rest.
+    """
     life, axes, position, anchor = scanner.life, scanner.model.axes, candidate["position"], candidate["anchor"]
     clear = life.size / 2 + _CLEAR * math.sqrt(candidate["spread"] / axes)
-    distance = math.sqrt(squared_distance(position, anchor))
-    behind = min(max(distance - life.min_speed * dt, 0.0), 2.5 * clear)
-    onward = 0.0
+    distance, onward = math.sqrt(squared_distance(position, anchor)), 0.0
     for axis in range(3):
         onward += (position[axis] - anchor[axis]) * candidate["velocity"][axis] / distance
-        anchor[axis] = position[axis] + ((anchor[axis] - position[axis]) * behind / distance if behind else 0.0)
     under_way = scanner.has_velocity and onward > _SURE * math.sqrt(candidate["velocity_spread"] / axes)
+    behind = max(distance - life.min_speed * dt, 0.0)
     if behind > (1 if under_way or t <= candidate["moving"] else 2) * clear and not candidate["missed"]:
-        candidate["moving"] = min(max(candidate["moving"], t) + _EARNED * dt, t + life.still_seconds)
+        earned = _EARNED * (t - candidate["anchored"])
+        candidate["moving"] = min(max(candidate["moving"], t) + earned, t + life.still_seconds)
+        candidate["anchored"], behind = t, clear / 2
+    elif behind < clear / 4:
+        candidate["anchored"] = t
+    for axis in range(3):
+        anchor[axis] = position[axis] + ((anchor[axis] - position[axis]) * behind / distance if behind else 0.0)

@@ -24,6 +24,7 @@ LAST = np.dtype(
         ("x", np.float64),  # in the zones' coordinates
         ("y", np.float64),
         ("spread", np.float64),
+        ("rest", np.float64, 2),  # where it was last likely to be at rest
         ("since", np.float64),  # when the rival state took the lead
         ("state", np.int32),  # each is its index plus one, or 0
         ("rival", np.int32),
@@ -40,6 +41,8 @@ _UNLIKELY = 0.05
 _SURE, _SWERVE = 1.645, 0.05
 """A crossing is inferred if the step would cross from so many standard deviations to either side, and from this share
 of its length more."""
+_AWAY = 3.0
+"""Standard deviations from where it stopped at which a target has surely set off."""
 
 
 class Labels(Struct):
@@ -47,6 +50,8 @@ class Labels(Struct):
     layout: Layout
     shares: Matrix
     """(the filter's state, a published one); empty if there are none to follow."""
+    resting: Vector
+    """By published state, whether it is a stop that a receiver's slow error must not end."""
     column: int
     """Of a summary: the state, and then the zones that it is inside, each as its index plus one, or 0."""
     enter: float
@@ -123,6 +128,8 @@ def _judge_state(labels: Labels, last: Any, estimate: Vector, made: int) -> int:
             probs[label] += estimate[labels.layout.probs + state] * labels.shares[state, label]
         best = label if probs[label] > probs[best] else best
     leads = probs[best] > 0.5 if own < 0 else probs[best] * (1 - labels.enter) >= probs[own] * labels.enter
+    if own >= 0 and labels.resting[own] and _stays(labels, last, estimate, probs[own]):
+        leads = False
     if not leads:
         last["rival"] = 0
         return made
@@ -133,7 +140,25 @@ def _judge_state(labels: Labels, last: Any, estimate: Vector, made: int) -> int:
         made = made if own < 0 else _note(labels, made, OF_STATE, own, t, probs[own])
         made = _note(labels, made, OF_STATE | ENTERS, best, t, probs[best])
         last["state"], last["rival"] = best + 1, 0
+        if labels.resting[best]:
+            _stays(labels, last, estimate, probs[best])
     return made
+
+
+@kernel
+def _stays(labels: Labels, last: Any, estimate: Vector, chance: float) -> bool:
+    """Whether a stop that has this chance goes on: it is not ruled out, and the target is still about there."""
+    frame, rest, cov = frame_of(labels.zones, estimate), last["rest"], estimate[labels.layout.cov :]
+    if chance > 0.5:
+        rest[0], rest[1] = frame[0], frame[1]
+    x, y = _back_to(labels.zones, frame, rest[0], rest[1])
+    return chance > labels.exit and math.hypot(x, y) < _AWAY * math.sqrt(cov[0] + labels.slack**2)
+
+
+@inline
+def _back_to(zones: Zones, frame: Frame, x: float, y: float) -> tuple[float, float]:
+    """Metres from the frame's origin to a place in the zones' coordinates."""
+    return wrap(x - frame[0], 360.0 * zones.geodetic) * frame[2], (y - frame[1]) * frame[3]
 
 
 @kernel
@@ -183,7 +208,7 @@ def _leave(labels: Labels, slot: int, frame: Frame, listed: Vector, cov: Vector,
 def _infer(labels: Labels, slot: int, frame: Frame, spread: float, t: float, first: int, made: int) -> int:
     """Zones that it must have passed through since its last posterior. The changes from `first` are its exits."""
     zones, last, exits = labels.zones, labels.last[slot], made
-    x, y = wrap(last["x"] - frame[0], 360.0 * zones.geodetic) * frame[2], (last["y"] - frame[1]) * frame[3]
+    x, y = _back_to(zones, frame, last["x"], last["y"])
     length, error = math.hypot(x, y), math.sqrt(spread + labels.slack**2)
     aside = _SWERVE + _SURE * error / length
     for zone in zones.near[: find_near(zones, frame, length) if length > 4 * error else 0]:

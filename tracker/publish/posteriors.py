@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine import summary
-from engine.structs import Integers, Matrix, Vector
+from engine.structs import Flags, Integers, Matrix, Vector
 from engine.summary import Layout
 from tracker.config.named import NamedModel
 from tracker.publish.columns import Columns, Same, Sometimes
@@ -17,10 +17,14 @@ class Describer:
     def __init__(self, named: NamedModel, layout: Layout) -> None:
         self._named, self._layout = named, layout
         self.mean_names = geodetic_names(named.states) if named.geodetic else named.states
-        self._resting = np.array(named.resting, float) * ("course" in self.mean_names and named.geodetic)
-        """The modes in which a target has no course."""
+        self.resting = np.zeros(len(named.shown_labels))
+        """By mode, 1 if a target has no course in it."""
+        if named.geodetic and "course" in self.mean_names:
+            self.resting[np.flatnonzero(named.resting)] = 1
 
-    def posteriors(self, ids: list[str], versions: Integers, horizons: Vector, summaries: Matrix) -> Columns:
+    def posteriors(
+        self, ids: list[str], versions: Integers, horizons: Vector, summaries: Matrix, at_rest: Flags | bool = False
+    ) -> Columns:
         """One for each row. An estimate beyond those of the horizons is the smoothed one."""
         estimates = summaries[:, summary.HEADER :].reshape(len(summaries), -1, self._layout.width)
         columns: Columns = {
@@ -30,7 +34,7 @@ class Describer:
             "status": Same("tracking"),
             "model": versions,
             "loglik": summaries[:, summary.LOGLIK],
-            **self.present(estimates[:, 0]),
+            **self.present(estimates[:, 0], at_rest),
         }
         if ahead := tuple(
             self.forecast(dt, estimates[:, index]) for index, dt in enumerate(horizons.tolist()) if index
@@ -41,8 +45,8 @@ class Describer:
             columns["smoothed"] = Sometimes(~np.isnan(smoothed["t"]), smoothed)
         return columns
 
-    def present(self, estimates: Matrix) -> Columns:
-        layout, columns = self._layout, self._columns(estimates)
+    def present(self, estimates: Matrix, at_rest: Flags | bool = False) -> Columns:
+        layout, columns = self._layout, self._columns(estimates, at_rest)
         if layout.width > layout.errors:
             columns["mc_error"] = _maps(self._named.states, estimates[:, layout.errors :])
         return columns
@@ -76,10 +80,10 @@ class Describer:
             result["ess"] = estimates[:, summary.EFFECTIVE_SIZE]
         return result
 
-    def _columns(self, estimates: Matrix) -> Columns:
+    def _columns(self, estimates: Matrix, at_rest: Flags | bool = False) -> Columns:
         names, arrays = {"mean": self.mean_names, "probs": self._named.shown_labels}, self.arrays(estimates)
         columns: Columns = {key: _maps(names[key], array) if key in names else array for key, array in arrays.items()}
-        if self._resting.any() and (stopped := arrays["probs"] @ self._resting > 0.5).any():
+        if self.resting.any() and (stopped := at_rest | (arrays["probs"] @ self.resting > 0.5)).any():
             columns["mean"]["course"] = Sometimes(~stopped, columns["mean"]["course"])
         return columns
 
