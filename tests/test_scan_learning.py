@@ -25,6 +25,13 @@ def test_from_five_times_off_it_finds_the_parameters_and_the_targets(noise, clut
         assert abs(trk.model.params[key] - truth) < 4 * trk.model.stderr[key] < truth / 2
 
 
+def test_one_echo_from_far_away_does_not_thin_the_learned_clutter():
+    trk = scanner(**LEARNING)
+    for t, points, _ in lanes(60, clutter=20):
+        tracks = see(trk, t, np.vstack([points, [[1e5, 1e5]]]) if t == 2 else points)
+    assert (len(tracks), trk.model.params[CLUTTER]) == (4, pytest.approx(2e-5, rel=0.3))
+
+
 def test_a_change_in_noise_and_clutter_is_followed_soon():
     trk = scanner(**LEARNING)
     calm, rough = lanes(400, targets=8, density=1e-4), lanes(400, targets=8, std=4, clutter=30, density=1e-4)

@@ -106,6 +106,17 @@ def test_in_a_table_a_row_with_only_a_time_is_an_empty_scan(command, tmp_path):
     assert (ran.lines[-1]["t"], ran.lines[-1]["status"], ran.counts) == (10, "coasting", {"applied": 11, "ignored": 1})
 
 
+def test_a_scans_rows_may_spell_its_time_differently(command, tmp_path):
+    (table := tmp_path / "a.csv").write_text("t,x,y\n" + "".join(f"{t},{5 * t},0\n{t}.0,0,900\n" for t in range(10)))
+    assert command("replay", HARBOUR, table).counts == {"applied": 10}
+
+
+def test_a_file_whose_detections_are_all_refused_fails(command, tmp_path):
+    (path := tmp_path / "a.jsonl").write_text(json.dumps({"t": 0, "detections": [{"east": 1, "north": 2}]}))
+    with pytest.raises(TrackerError):
+        command("replay", HARBOUR, path)
+
+
 def test_a_cameras_bare_list_is_a_scan_at_its_arrival_and_the_topic_names_a_sensor():
     pipeline = ScanPipeline(scan_config(feed={"topics": "cam/+", "sensor": "topic[1]"}), refits_inline=False)
     for t in range(6):

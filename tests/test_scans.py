@@ -259,14 +259,41 @@ def test_a_clock_that_starts_again_restarts_the_scene_and_a_backlog_does_not():
     assert {see(trk, t, [2 * t, 0]).outcome for t in range(15, 80)} == {Outcome.TOO_LATE}
 
 
-def test_one_wrong_stamp_ahead_does_not_stop_the_scene_for_good():
+def test_one_wrong_stamp_ahead_is_undone():
     trk = scanner()
-    followed(trk)
+    before = followed(trk)
     with pytest.raises(ObservationError, match="far in the future"):
         see(trk, 4e7, [20, 50])
     assert see(trk, 10, [20, 50])[0].n == 11
     see(trk, 3000, [22, 50])
-    assert len([see(trk, t, [2 * t, 50]) for t in range(12, 25)][-1]) == 1
+    after = [see(trk, t, [2 * t, 50]) for t in (12, 13)][-1]
+    assert (len(after), after[0].n, after[0].t) == (len(before), 12, 13)
+
+
+def test_a_sensor_whose_clock_lags_does_not_restart_the_scene():
+    trk = scanner()
+    before = followed(trk, sensor="good")
+    for t in range(30):
+        assert see(trk, t - 500, [0, 0], sensor="slow").outcome == Outcome.TOO_LATE
+    assert see(trk, 10, [20, 50], sensor="good").ids == before.ids
+
+
+def test_a_crowd_that_stands_still_is_not_learned_as_clutter():
+    trk, rng, crowd = (
+        scanner(scans={"top_speed": 3}),
+        np.random.default_rng(0),
+        10 * np.indices((6, 6)).reshape(2, -1).T,
+    )
+    tracks = [see(trk, t, rng.normal(crowd, 1)[rng.uniform(size=36) < 0.9]) for t in range(40)][-1]
+    assert len(tracks) == 36
+    assert errors(tracks, crowd).max() < 4
+
+
+def test_a_slow_boat_is_reported_and_stays_so():
+    trk, rng = tracker("harbour"), np.random.default_rng(0)
+    ids = [see(trk, t, rng.normal([0.75 * t, 0], 3)).ids for t in np.arange(0, 500, 2.5)]
+    assert len(ids[-1]) == 1
+    assert ids[60:] == ids[-1:] * 140
 
 
 def test_a_bad_detection_costs_only_itself():
