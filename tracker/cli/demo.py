@@ -1,4 +1,4 @@
-"""`trackerd demo`: simulated targets go through a real broker and the daemon, and come back to a live view."""
+"""`trackerd demo`: simulated targets go through a real broker and the daemon, and come back to a page and a table."""
 
 import asyncio
 import json
@@ -14,39 +14,37 @@ from typing import TYPE_CHECKING, Any
 from tracker.bus.address import Address
 from tracker.cli.serve import serve
 from tracker.config.load import load_config
+from tracker.web.site import Site
 
 if TYPE_CHECKING:
     from tracker.daemon import Daemon
-
-_TARGETS, _RATE = 8, 10.0
-_TRUE_NOISE = {"motion.noise": 2.0, "sensors.fix.std": 8.0}
 
 
 def run_demo(seconds: float | None, http: str | None) -> None:
     logging.getLogger("tracker").setLevel(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="trackerd-demo-") as state:
-        config = load_config(Path(__file__).with_name("demo.toml")).serving(state_dir=state, http=http)
+        config = load_config(Path(__file__).with_name("demo.toml")).serving(state_dir=state, http=http or "0")
         serve(config, lambda: config, partial(_show, seconds))
 
 
-async def _show(seconds: float | None, daemon: "Daemon", address: Address) -> None:
+async def _show(seconds: float | None, daemon: "Daemon", address: Address, site: Site | None) -> None:
     from rich.live import Live
 
     from tracker.bus.clients import connect, publish_on_time
+    from tracker.cli.demo_scene import MOTION_NOISE, SENSOR_STD, sail
     from tracker.cli.demo_view import DemoView
     from tracker.publish.encoding import ENCODERS
-    from tracker.simulation import Scene, simulate, with_true_noise
 
     await daemon.link.online.wait()
     topics = daemon.pipeline.topics
-    view = DemoView(_TRUE_NOISE, f"{address}  {topics.all_posteriors}")
+    assert site
+    print(f"The live page is at {site.url}", flush=True)
+    view = DemoView(
+        {"motion.noise": MOTION_NOISE, "sensors.fix.std": SENSOR_STD}, f"{address}  {topics.all_posteriors}"
+    )
 
     def observations() -> Iterator[dict[str, Any]]:
-        scene = Scene(_TARGETS, _RATE, start=time.time(), extent=200)
-        true = with_true_noise(
-            daemon.pipeline.tracking.named, {"x": _TRUE_NOISE["sensors.fix.std"]}, _TRUE_NOISE["motion.noise"]
-        )
-        for sighting in simulate(true, scene):
+        for sighting in sail(time.time()):
             view.expect(sighting)
             yield sighting.observation
 

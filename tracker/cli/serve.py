@@ -4,25 +4,23 @@ import asyncio
 import multiprocessing
 import os
 import signal
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from tracker import logs
-from tracker.bus.address import LOOPBACK, Address, usable_port
+from tracker.bus.address import Address, usable_port
 from tracker.config.schema import Config
-from tracker.errors import TrackerError
 from tracker.state.directory import Directory, usual_directory
+from tracker.web.site import Site
 
 if TYPE_CHECKING:
     from tracker.daemon import Daemon
 
 _STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 
-Companion = Callable[["Daemon", Address], Awaitable[None]]
+Companion = Callable[["Daemon", Address, Site | None], Awaitable[None]]
 
 
 def serve(config: Config, load: Callable[[], Config], companion: Companion | None = None) -> None:
@@ -38,7 +36,7 @@ def serve(config: Config, load: Callable[[], Config], companion: Companion | Non
     if not address:
         usable_port(service.embedded_port, service.embedded_host)
     directory = Directory(Path(service.state_dir) if service.state_dir else usual_directory(config.name))
-    listener = None if service.http is None else _listen(service.http)
+    site = None if service.http is None else Site.open(service.http, service)
     learner = Learner(config) if config.learning.enabled else None
 
     from tracker.daemon import Daemon
@@ -49,15 +47,15 @@ def serve(config: Config, load: Callable[[], Config], companion: Companion | Non
             loop.add_signal_handler(number, stop.set)
         loop.add_signal_handler(signal.SIGHUP, reloads.put_nowait, load)
         async with AsyncExitStack() as stack:
-            if listener:
+            if site:
                 from tracker.web.server import serve_http
 
-                await stack.enter_async_context(serve_http(daemon, listener))
+                await stack.enter_async_context(serve_http(daemon, site))
             if not (broker := address):
                 from tracker.bus.embedded import embedded_broker
 
                 broker = await stack.enter_async_context(embedded_broker(service.embedded_port, service.embedded_host))
-            beside = asyncio.ensure_future(companion(daemon, broker) if companion else stop.wait())
+            beside = asyncio.ensure_future(companion(daemon, broker, site) if companion else stop.wait())
             beside.add_done_callback(lambda _: stop.set())
             try:
                 await daemon.run(broker, stop, reloads)
@@ -83,18 +81,3 @@ def _handle_early_signals(reload: Callable[[], None]) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, leave)
     signal.signal(signal.SIGHUP, lambda *_: reload())
-
-
-def _listen(where: str) -> socket.socket:
-    try:
-        parts = urlsplit(f"//{':' * where.isdigit()}{where}")
-        host, port = parts.hostname or LOOPBACK, parts.port
-        if port is None or parts.path:
-            raise ValueError
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except ValueError:
-        raise TrackerError(f"http: expected HOST:PORT, or PORT for loopback, got {where!r}") from None
-    except OSError as error:
-        raise TrackerError(
-            f"cannot serve HTTP at {where}: {os.strerror(error.errno) if error.errno else error}"
-        ) from None

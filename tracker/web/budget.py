@@ -1,0 +1,33 @@
+"""Holds work for readers to a share of the loop's time, however many they are."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import ParamSpec, TypeVar
+
+_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+
+
+class Budget:
+    def __init__(self, share: float) -> None:
+        self._share, self._free_at, self._queue = share, 0.0, asyncio.Lock()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Begins once earlier work is paid for. Nothing in it may wait for a reader."""
+        async with self._queue:
+            await asyncio.sleep(self._free_at - time.monotonic())
+            self._free_at = time.monotonic()
+            yield
+
+    async def step(
+        self, work: Callable[_Arguments, _Result], *arguments: _Arguments.args, **named: _Arguments.kwargs
+    ) -> _Result:
+        """A few milliseconds of a turn. Tracking goes on before each, so slots may have changed hands."""
+        await asyncio.sleep(0)
+        began = time.thread_time()
+        try:
+            return work(*arguments, **named)
+        finally:
+            self._free_at += (time.thread_time() - began) / self._share
