@@ -7,7 +7,6 @@ import numpy as np
 
 from engine.filters.particle import Particles
 from engine.readings import TIME, values_of
-from engine.reporting import summarise_states
 from engine.structs import Matrix
 from engine.summary import MEAN, ORIGIN
 from tracker.pipeline import Pipeline
@@ -16,7 +15,7 @@ from tracker.publish.geodetic import travel
 from tracker.tracking import Tracking
 from tracker.web.fixes import locate_fixes
 from tracker.web.scenery import has_map
-from tracker.web.slots import affordable, newest_rows, recent_rows
+from tracker.web.slots import affordable, estimate, newest_rows, recent_rows
 
 _MOST_STEPS, _MOST_PARTICLES = 32, 1000
 
@@ -45,12 +44,6 @@ def describe_past(pipeline: Pipeline, slot: int) -> dict[str, Any]:
         if has_map(tracking.named):
             past["fix"] = locate_fixes(tracking.named, readings)
     return past
-
-
-def estimate(tracking: Tracking, states: Matrix) -> Matrix:
-    estimates = np.zeros((len(states), tracking.filter.layout.width))
-    summarise_states(tracking.filter, states, 0.0, estimates, False)
-    return estimates
 
 
 def _sample_cloud(tracking: Tracking, particles: Particles, state: Matrix) -> Matrix:

@@ -41,7 +41,7 @@ class Frames:
 
     async def scenery(self) -> bytes:
         if not self._scenery:
-            shapes, zones = self.pipeline.tracking.shapes, []
+            shapes, zones = self.pipeline.tracking.shapes, list[orjson.Fragment]()
             for first in range(0, len(shapes), _ZONES_AT_ONCE):
                 zones += await self._step(describe_zones, shapes[first : first + _ZONES_AT_ONCE])
             self._scenery = encode({"scenery": describe_scenery(self.pipeline, self._service) | {"zones": zones}})
@@ -78,7 +78,8 @@ class Frames:
             scene["selected"], followed = describe_target(pipeline, slot), list(dict.fromkeys([*followed, slot]))
             if slot not in shown:
                 parts.append(glance(pipeline, np.array([slot])))
-        targets = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]} if parts else {"id": []}
+        parts = parts or [{"id": np.zeros(0, object)}]
+        targets = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
         scene |= {"targets": targets, "pasts": [describe_past(pipeline, slot) for slot in followed]}
         return scene | self._sensing(shown) if self._has_map else scene
 

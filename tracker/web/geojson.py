@@ -1,6 +1,7 @@
 """`/tracks.geojson`: every track, read from the bank as the response is written."""
 
 import asyncio
+import logging
 import time
 
 from aiohttp import web
@@ -12,6 +13,8 @@ from tracker.publish.columns import Same
 from tracker.publish.encoding import columns_as_json
 from tracker.web.budget import Budget
 from tracker.web.slots import in_parts, tracked_slots
+
+log = logging.getLogger(__name__)
 
 _SHARE, _AT_ONCE = 0.25, 256
 _MOST_READERS, _PATIENCE_SECONDS = 16, 30.0
@@ -31,6 +34,11 @@ class Export:
                 if request.method != "HEAD":
                     await self._write(self._daemon.pipeline, response)
             except (TimeoutError, ConnectionError):
+                hang_up(request)
+            except Exception:
+                # The server's own log is off.
+                log.exception("could not write /tracks.geojson")
+                self._daemon.incidents["fault"] += 1
                 hang_up(request)
         return response
 

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.filters.particle import Particles
 from engine.structs import Integers, Matrix
-from engine.summary import HEADER, MEAN, TIME
+from engine.summary import MEAN
 from tracker.pipeline import Pipeline
-from tracker.scanning import COASTING
+from tracker.scanning import Scanning
 from tracker.tracking import Tracking
 from tracker.web.fixes import locate_fixes
 from tracker.web.scenery import has_map
-from tracker.web.slots import newest_rows
+from tracker.web.slots import estimate, newest_rows
 
 MOST_SHOWN = 5000
 _SURVEYED_AT_ONCE = 10_000
@@ -23,16 +22,17 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def glance(pipeline: Pipeline, slots: Integers) -> Arrays:
+    """Each as its last reading left it."""
     tracking, roster, named = pipeline.tracking, pipeline.roster, pipeline.tracking.named
     slots = roster.begun(slots)
-    summaries = _summarise_briefly(tracking, slots)
-    estimates = _estimates(tracking, summaries, 0)
+    rows = newest_rows(tracking.bank, slots)
+    estimates = estimate(tracking, states := tracking.bank.states[rows])
     present = tracking.describer.arrays(estimates)
-    coasts = summaries[:, COASTING] if pipeline.config.scans else tracking.bank.tracks["coasts"][slots]
+    coasts = tracking.names.reports["coasting"] if isinstance(tracking, Scanning) else tracking.bank.tracks["coasts"]
     arrays = {
         "id": np.array([roster.ids[slot] for slot in slots.tolist()], object),
-        "t": estimates[:, TIME],
-        "status": np.where(roster.lost[slots], _LOST, np.where(coasts, _COASTING, _TRACKING)),
+        "t": roster.t[slots],
+        "status": np.where(roster.lost[slots], _LOST, np.where(coasts[slots], _COASTING, _TRACKING)),
     }
     if named.labels:
         arrays["label"] = present["probs"].argmax(axis=1)
@@ -43,10 +43,10 @@ def glance(pipeline: Pipeline, slots: Integers) -> Arrays:
         arrays["heading"] = _headings(named.states.index("vx"), estimates, present)
     if named.states[-2:] == ("w", "h"):
         arrays["size"] = present["mean"][:, -2:].astype(np.float32)
-    if last := len(tracking.horizons) - 1:
-        arrays["ahead"] = places_of(tracking, tracking.describer.arrays(_estimates(tracking, summaries, last)))
+    if horizon := tracking.horizons.item(-1):
+        arrays["ahead"] = places_of(tracking, tracking.describer.arrays(estimate(tracking, states, horizon)))
     if not pipeline.config.scans:
-        arrays["fix"] = locate_fixes(named, tracking.bank.readings[newest_rows(tracking.bank, slots)])
+        arrays["fix"] = locate_fixes(named, tracking.bank.readings[rows])
     return arrays
 
 
@@ -72,7 +72,7 @@ class Atlas:
 
     def survey(self, slots: Integers) -> None:
         tracking, slots = self._pipeline.tracking, self._pipeline.roster.begun(slots)
-        estimates = _estimates(tracking, _summarise_briefly(tracking, slots), 0)
+        estimates = estimate(tracking, tracking.bank.states[newest_rows(tracking.bank, slots)])
         # A geodetic state lies near its origin, the latitude and longitude that come just before the mean.
         self._places[slots] = estimates[:, [MEAN - 1, MEAN - 2] if tracking.named.geodetic else [MEAN, MEAN + 1]]
 
@@ -87,21 +87,6 @@ class Atlas:
         # Multiples of the golden ratio spread evenly, whatever the order in which the targets came.
         lots = slots * 2654435769 & 0xFFFFFFFF
         return np.sort(slots[np.argpartition(lots, MOST_SHOWN)[:MOST_SHOWN]]), len(slots)
-
-
-def _summarise_briefly(tracking: Tracking, slots: Integers) -> Matrix:
-    """Without `r95`, which is most of a mixture's cost. A brief summary of a cloud would lack its origin."""
-    brief = tracking.filter.block.brief
-    brief[0] = not (tracking.named.geodetic and isinstance(tracking.filter.own, Particles))
-    try:
-        return tracking.summarise(slots)
-    finally:
-        brief[0] = False
-
-
-def _estimates(tracking: Tracking, summaries: Matrix, horizon: int) -> Matrix:
-    width = tracking.filter.layout.width
-    return summaries[:, HEADER + horizon * width :][:, :width]
 
 
 def _spreads(present: Arrays) -> NDArray[np.float32]:

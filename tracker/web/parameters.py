@@ -27,7 +27,8 @@ class ParameterHistory:
     def note(self) -> None:
         if (parameters := self._daemon.pipeline.tracking.parameters) is self._newest:
             return
-        every = (_entries(key, value, parameters.stderr.get(key)) for key, value in parameters.params.items())
+        learned_first = sorted(parameters.params, key=lambda key: key not in parameters.stderr)
+        every = (_entries(key, parameters.params[key], parameters.stderr.get(key)) for key in learned_first)
         entries = list(itertools.islice(itertools.chain.from_iterable(every), _MOST_ENTRIES))
         self._versions.append({"t": time.time(), "version": parameters.version, "entries": entries})
         self._newest, self.count = parameters, self.count + 1

@@ -24,7 +24,7 @@ def describe_scenery(pipeline: Pipeline, service: Service) -> dict[str, Any]:
         "name": pipeline.config.name,
         "kind": _kind(named),
         "states": tracking.describer.mean_names,
-        "labels": named.labels,
+        "labels": named.shown_labels,
         "values": [
             {
                 "name": f"{owner}.{value.name}" if named.shares_names else value.name,

@@ -12,11 +12,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tracker.daemon import Daemon
 from tracker.web.access import NO_TOKEN, STATIC, Access
-from tracker.web.closeup import estimate
 from tracker.web.geojson import Export
 from tracker.web.live import Live
 from tracker.web.metrics import registry_of
 from tracker.web.site import Site
+from tracker.web.slots import estimate
 
 log = logging.getLogger(__name__)
 

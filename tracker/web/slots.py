@@ -1,12 +1,15 @@
-"""Finding targets in the bank, a few at a time."""
+"""Reading targets from the bank, a few at a time."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from engine.bank import USED, Bank
-from engine.structs import Integers
+from engine.filters.particle import Particles
+from engine.reporting import summarise_states
+from engine.structs import Integers, Matrix
 from tracker.pipeline import Pipeline
+from tracker.tracking import Tracking
 
 _FLOATS_AT_ONCE = 2**18
 
@@ -34,6 +37,14 @@ def recent_rows(bank: Bank, slot: int, most: int) -> Integers:
     track = bank.tracks[slot]
     rows = _rows(bank, slot, np.arange(max(track["oldest"], track["count"] - most), track["count"]))
     return np.asarray(rows[~np.isnan(bank.since[rows])])
+
+
+def estimate(tracking: Tracking, states: Matrix, horizon: float = 0.0) -> Matrix:
+    """Without `r95`, which is most of a mixture's cost. But a brief summary of a cloud would lack its origin."""
+    estimates = np.zeros((len(states), tracking.filter.layout.width))
+    brief = not (tracking.named.geodetic and isinstance(tracking.filter.own, Particles))
+    summarise_states(tracking.filter, states, horizon, estimates, brief)
+    return estimates
 
 
 def _rows(bank: Bank, slots: Integers | int, numbers: Integers) -> Integers:

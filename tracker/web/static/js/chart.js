@@ -10,9 +10,13 @@ export const line = (colour, more) => ({ stroke: colour, width: 1.75, points: { 
 export const dots = (colour) => ({ stroke: colour, paths: () => null, points: { show: true, size: 4, width: 0, fill: colour } });
 export const unseen = () => ({ width: 0, stroke: "transparent", points: { show: false } });
 
+/** With room after the newest point. */
+const spanOf = (times) => (times[0] < times.at(-1) ? [times[0], 1.02 * times.at(-1) - 0.02 * times[0]] : [times[0] - 1, times[0] + 1]);
+
 export class Chart {
   #plot;
   #observer;
+  #span = [null, null];
 
   /** `y` adds to the vertical axis's options, and `range` is its scale's. The rest goes to uPlot. */
   constructor(parent, { height, series, y, range, timeAxis = true, ...more }) {
@@ -24,7 +28,7 @@ export class Chart {
       padding: [8, 24, timeAxis ? 0 : 8, 0],
       legend: { show: false },
       cursor: { show: false },
-      scales: { x: { time: false, range: (_, low, high) => (low < high ? [low, high] : [low - 1, low + 1]) }, y: range ? { range } : {} },
+      scales: { x: { time: false, range: () => this.#span }, y: range ? { range } : {} },
       series: [{}, ...series],
       axes: [time, { ...AXIS, size: 52, space: 20, ...y }],
       ...more,
@@ -33,7 +37,8 @@ export class Chart {
     this.#observer.observe(node);
   }
 
-  show(columns) {
+  show(columns, times = columns[0]) {
+    this.#span = times.length ? spanOf(times) : [null, null];
     this.#plot.setData(columns);
   }
 
@@ -49,15 +54,19 @@ export class ChanceChart extends Chart {
   #count;
 
   constructor(parent, labels, options) {
-    const series = labels.map((_, index) => line(colourOf(index), { width: 0, fill: paler(colourOf(index)) })).reverse();
+    const paths = uPlot.paths.stepped({ align: 1 });
+    const series = labels.map((_, index) => line(colourOf(index), { paths, width: 0, fill: paler(colourOf(index)) })).reverse();
     super(parent, { series, range: [0, 1], y: { splits: [0, 0.5, 1], values: ["0%", "50%", "100%"] }, ...options });
     this.#count = labels.length;
   }
 
-  show(steps) {
+  /** Each step holds until the next, and the last to the edge. */
+  show(past) {
+    const times = past.map((step) => step.t);
+    const steps = [...past, ...past.slice(-1).map((last) => ({ ...last, t: spanOf(times)[1] }))];
     const sums = [steps.map(() => 0)];
     for (let index = 0; index < this.#count; index++) sums.unshift(steps.map((step, row) => sums[0][row] + step.probs[index]));
-    super.show([steps.map((step) => step.t), ...sums.slice(0, -1)]);
+    super.show([steps.map((step) => step.t), ...sums.slice(0, -1)], times);
   }
 }
 

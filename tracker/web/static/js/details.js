@@ -63,7 +63,7 @@ export class Details {
     const measures = Object.entries(EARTH_UNITS).filter(([name]) => name in mean);
     return [
       ...["lat", "lon"].map((name) => [name, `${mean[name].toFixed(6)}°`]),
-      ...measures.map(([name, unit]) => [name, number(mean[name]) + unit]),
+      ...measures.map(([name, unit]) => [name, mean[name].toFixed(1) + unit]),
     ];
   }
 

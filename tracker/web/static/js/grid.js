@@ -12,7 +12,7 @@ export function drawGrid(context, screen, bounds, { kind, walls, plan }) {
   for (const [x] of columns) context.fillRect(Math.round(x), 0, 1, screen.height);
   for (const [y] of rows) context.fillRect(0, Math.round(y), screen.width, 1);
   context.fillStyle = MUTED;
-  for (const [x, text] of columns) context.fillText(text, x + 4, screen.height - 4);
+  for (const [x, text] of columns.filter(([x]) => x < screen.width - 60)) context.fillText(text, x + 4, screen.height - 4);
   context.textAlign = "right";
   for (const [y, text] of rows.filter(([y]) => y > 16 && y < screen.height - 50)) context.fillText(text, screen.width - 5, y - 2);
   if (walls?.flat().every(Number.isFinite) && !plan) {

@@ -22,8 +22,8 @@ export class MapView {
   #scene = {};
   #sensors = new Map();
   #legend = "";
-  /** The view follows the targets until the user moves it. */
-  #following = true;
+  /** What the view keeps in sight until the user moves it: "all", or the "selected" target. */
+  #following = "all";
   #fitted = false;
   #wanted = null;
   #scheduled = false;
@@ -50,14 +50,14 @@ export class MapView {
     map.on("move resize", () => this.#redraw());
     map.on("resize", () => (this.#fitted = false));
     map.on("moveend", () => this.#following || page.moved());
-    map.on("dragstart zoomstart keydown", () => (this.#following = false));
+    map.on("dragstart zoomstart keydown", () => (this.#following = null));
     map.on("click", ({ containerPoint }) => page.select(this.#nearest(containerPoint)));
     map.on("mousemove", ({ containerPoint, originalEvent }) =>
       originalEvent.buttons || byId("stage").classList.toggle("pointing", this.#nearest(containerPoint) !== null));
   }
 
   bounds() {
-    return this.#following ? null : this.#map.getBounds().pad(0.1).toBBoxString().split(",").map(Number);
+    return this.#following === "all" ? null : this.#map.getBounds().pad(0.1).toBBoxString().split(",").map(Number);
   }
 
   reveal(id) {
@@ -73,7 +73,7 @@ export class MapView {
     if (isPlace(wanted)) {
       this.#wanted = null;
       if (!this.#screen().holds(wanted)) {
-        this.#following = false;
+        this.#following = null;
         this.#map.panTo([wanted[1], wanted[0]], { animate: false });
       }
     }
@@ -89,7 +89,7 @@ export class MapView {
       L.tileLayer(tiles.url, { attribution, referrerPolicy: "origin", maxNativeZoom: 19, maxZoom: 22, opacity: 0.75 }).addTo(this.#map);
     }
     if (plan) L.imageOverlay("plan", toBounds(plan), { pane: "tilePane", zIndex: 2 }).addTo(this.#map);
-    const style = { color: ZONE, weight: 1.25, opacity: 0.7, fillOpacity: 0.07, interactive: false };
+    const style = { color: ZONE, weight: 1.25, opacity: 0.7, smoothFactor: 0.6, fillOpacity: 0.07, interactive: false };
     this.#zones = zones.map(({ name, geometry }) => ({ name, bounds: L.geoJSON(geometry, style).addTo(this.#map).getBounds() }));
   }
 
@@ -97,12 +97,17 @@ export class MapView {
     const fit = Object.assign(element("a", "", "⤢"), { href: "#", role: "button", title: "Show all", ariaLabel: "Show all" });
     fit.onclick = (event) => {
       L.DomEvent.stop(event);
-      [this.#following, this.#fitted] = [true, false];
-      this.#fit();
-      this.#page.moved();
+      this.#follow("all");
     };
+    Object.assign(byId("follow"), { hidden: false, onclick: () => this.#follow("selected") });
     this.#map.zoomControl.getContainer().append(fit);
     if (this.#scenery.kind === "earth") L.control.scale({ imperial: false, position: "bottomright" }).addTo(this.#map);
+  }
+
+  #follow(what) {
+    [this.#following, this.#fitted] = [what, false];
+    this.#fit();
+    this.#page.moved();
   }
 
   /** A frame names only the sensors that were heard last. */
@@ -135,21 +140,21 @@ export class MapView {
 
   /** The view changes only when something leaves it, or it has become far too wide, so that it is mostly still. */
   #fit() {
+    const following = this.#following;
     const bounds = this.#extent();
     if (!bounds.isValid()) return;
     const [map, size] = [this.#map, this.#map.getSize()];
-    const margin = Math.min(size.x, size.y) * (this.#scenery.walls || this.#scenery.plan ? 0.06 : 0.09);
+    const margin = Math.min(size.x, size.y) * 0.1;
     const tooWide = map.getBoundsZoom(bounds) > map.getZoom() + 2;
-    if (this.#fitted && map.getBounds().contains(bounds) && !tooWide) return;
+    if (this.#fitted && map.getBounds().pad(-0.04).contains(bounds) && !tooWide) return;
     map.fitBounds(bounds, { animate: false, padding: [margin, margin] });
     // That counted as the user's zoom.
-    this.#following = this.#fitted = true;
+    [this.#following, this.#fitted] = [following, true];
   }
 
   #extent() {
     const { walls, plan, kind } = this.#scenery;
     const frame = [plan, walls].find((each) => each?.flat().every(Number.isFinite));
-    if (frame) return toBounds(frame);
     const bounds = L.latLngBounds([]);
     const add = ([x, y], metres = 0) => {
       const reach = kind === "earth" ? metres / 111_000 : metres;
@@ -157,6 +162,12 @@ export class MapView {
       if (kind === "earth" && bounds.isValid()) x -= 360 * Math.round((x - bounds.getCenter().lng) / 360);
       bounds.extend([y - reach, x - reach]).extend([y + reach, x + reach]);
     };
+    if (this.#following === "selected") {
+      const { place, spread, size = [0], ahead } = this.#page.targets.byId.get(this.#scene.selected?.posterior.id) ?? {};
+      for (const each of [place, ahead].filter(isPlace)) add(each, Math.max(6 * Math.sqrt(spread[0] + spread[2]), ...size));
+      return bounds;
+    }
+    if (frame) return toBounds(frame);
     for (const { place, spread } of this.#page.targets.byId.values()) {
       const deviation = Math.sqrt(spread[0] + spread[2]);
       if (isPlace(place) && deviation < 1e6) add(place, Math.max(3 * deviation, kind === "earth" ? 50 : 1));

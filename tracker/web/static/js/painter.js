@@ -31,7 +31,7 @@ export function paint(context, screen, { targets, selected, steps, detections = 
 }
 
 function drawDetections(pen, detections) {
-  if (detections[0]?.length !== 4) return pen.specks(detections, `${MUTED}b0`, 3);
+  if (detections[0]?.length !== 4) return pen.specks(detections, MUTED, 3.5);
   for (const box of detections) pen.box(box, box.slice(2), { stroke: MUTED, width: 1, dash: [3, 3] });
 }
 
@@ -55,7 +55,7 @@ function drawSelected(pen, target, { posterior, cloud }, steps) {
     pen.specks([forecast.place], colour, 4);
   }
   pen.path([place, ...forecasts.map((each) => each.place)], { stroke: colour, width: 1.75, dash: [4, 4] });
-  if (cloud) pen.specks(cloud, `${colour}66`, 2);
+  if (cloud) pen.specks(cloud, `${colour}80`, 2.5);
   pen.specks(steps.filter(({ refused, fix }) => refused && isPlace(fix)).map(({ fix }) => fix), REFUSED, 5);
   // The rings reach back to before the page was opened.
   const [trail, fixes] = [steps.map(({ mean }) => placeOf(mean)), steps.map(({ fix }) => fix).filter(isPlace).slice(-100)];

@@ -12,6 +12,7 @@ export class Parameters {
   #rows = new Map();
   #newest = -Infinity;
   #learns;
+  #opened = 0;
 
   constructor(scenery) {
     this.#learns = scenery.learns;
@@ -24,8 +25,11 @@ export class Parameters {
     byId("learning").hidden = false;
     for (const { t, version, entries } of fresh) {
       for (const [key, value, error] of entries) {
-        if (!this.#rows.has(key)) this.#rows.set(key, new Row(key, this.#rows.size < OPEN_AT_FIRST));
-        this.#rows.get(key).add({ t, value, error });
+        if (!this.#rows.has(key)) this.#rows.set(key, new Row(key));
+        const row = this.#rows.get(key);
+        row.add({ t, value, error });
+        // Those that are fixed, or not yet learned, stay below.
+        if (error && !row.node.className) Object.assign(row.node, { className: "learned", open: this.#opened++ < OPEN_AT_FIRST });
       }
       this.#newest = t;
       setText(byId("version"), version ? `version ${version}` : "as configured");
@@ -37,15 +41,13 @@ export class Parameters {
 class Row {
   #points = [];
   #figure = element("span", "figure");
-  #node;
   #chart;
 
-  constructor(key, open) {
+  constructor(key) {
     const summary = element("summary", "", element("span", "name", key), this.#figure);
     summary.title = key;
-    this.#node = byId("parameters").appendChild(element("details", "", summary));
-    this.#node.open = open;
-    this.#node.ontoggle = () => this.draw();
+    this.node = byId("parameters").appendChild(element("details", "", summary));
+    this.node.ontoggle = () => this.draw();
   }
 
   add(point) {
@@ -55,8 +57,8 @@ class Row {
   draw() {
     const points = this.#points;
     setText(this.#figure, withError(points.at(-1).value, points.at(-1).error));
-    if (!this.#node.open) return;
-    this.#chart ??= new Chart(this.#node, {
+    if (!this.node.open) return;
+    this.#chart ??= new Chart(this.node, {
       height: 86,
       y: { size: 44, space: 16 },
       series: [line(COLOUR, { width: 1.25, points: { show: true, size: 4, width: 0, fill: COLOUR } })],

@@ -4,7 +4,7 @@ import { FONT } from "./format.js";
 
 /** The radius, in standard deviations, of the ellipse that holds 95% of a Gaussian on a plane. */
 const DEVIATIONS_FOR_95 = Math.sqrt(-2 * Math.log(0.05));
-const [SMALLEST_ELLIPSE_PX, LARGEST_ELLIPSE_PX] = [4, 5000];
+const [SMALLEST_ELLIPSE_PX, LARGEST_FILLED_PX, LARGEST_ELLIPSE_PX] = [4, 150, 5000];
 const FADING_STAGES = ["30", "60", "99", "d0"];
 
 export class Pen {
@@ -43,6 +43,8 @@ export class Pen {
     const scale = DEVIATIONS_FOR_95 * this.screen.pixelsForMetre(place[1]);
     const [major, minor] = [middle + half, middle - half].map((variance) => scale * Math.sqrt(Math.max(variance, 0)));
     if (!(major > SMALLEST_ELLIPSE_PX && major < LARGEST_ELLIPSE_PX)) return;
+    // Many wide regions, filled, would hide the map.
+    if (major > LARGEST_FILLED_PX) style = { ...style, fill: null };
     this.#context.ellipse(...this.#begin(place), major, minor, this.screen.down * Math.atan2(2 * xy, xx - yy) / 2, 0, 2 * Math.PI);
     this.#finish(style);
   }
@@ -70,7 +72,7 @@ export class Pen {
   label(text, place, { colour, right = 0, up = 0, centred = false }) {
     const [context, [x, y]] = [this.#context, this.#begin(place)];
     const { width } = context.measureText(text);
-    const [left, middle] = [x + (centred ? -width / 2 : right), y - up];
+    const [left, middle] = [x + (centred ? -width / 2 : x + right + width > this.screen.width ? -right - width : right), y - up];
     if (this.#labels.some((other) => left < other.right && left + width > other.left && Math.abs(middle - other.middle) < 13)) return;
     this.#labels.push({ left, right: left + width, middle });
     Object.assign(context, { strokeStyle: "#ffffffd9", lineWidth: 3, fillStyle: colour });
