@@ -20,6 +20,7 @@ ENV PATH=/opt/trackerd/bin:$PATH XDG_CACHE_HOME=/var/cache
 USER 10001:10001
 # Without the second, each new container compiles again.
 VOLUME ["/var/lib/trackerd", "/var/cache/trackerd"]
+# Without TRACKERD_TOKEN or TRACKERD_TOKEN_FILE it serves only /healthz and /metrics.
 EXPOSE 9464
 # A first start compiles for minutes. Unlike urllib, http.client ignores any proxy in the environment.
 HEALTHCHECK --interval=15s --timeout=10s --start-period=5m --retries=4 CMD ["python", "-c", \

@@ -30,7 +30,8 @@ services:
       - --log-format=json
     environment:
       TRACKERD_PASSWORD_FILE: /run/secrets/trackerd
-    secrets: [trackerd]
+      TRACKERD_TOKEN_FILE: /run/secrets/token
+    secrets: [trackerd, token]
     volumes:
       # The directory, since a mounted file keeps its old content when an editor replaces it.
       - ${TRACKERD_CONFIGS:-../examples}:/etc/trackerd:ro
@@ -66,12 +67,14 @@ services:
       - broker:/mosquitto/data
     ports: ["127.0.0.1:1883:1883"]
 
-# One password in each. They keep their owner and mode in the containers, whose users are not yours:
+# One password in each, and in the last the live page's token.
+# They keep their owner and mode in the containers, whose users are not yours:
 # make the files readable by all (644) and the directory private (700).
 secrets:
   trackerd: {file: secrets/trackerd}
   device: {file: secrets/device}
   viewer: {file: secrets/viewer}
+  token: {file: secrets/token}
 
 volumes:
   state:
