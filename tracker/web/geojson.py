@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable
 
 from aiohttp import web
 
@@ -16,7 +17,7 @@ from tracker.web.slots import in_parts, tracked_slots
 
 log = logging.getLogger(__name__)
 
-_SHARE, _AT_ONCE = 0.25, 256
+_SHARE, _AT_ONCE = 0.25, 500
 _MOST_READERS, _PATIENCE_SECONDS = 16, 30.0
 
 
@@ -49,15 +50,20 @@ class Export:
             async with self._budget.turn():
                 features = await self._budget.step(_features, pipeline, slots)
             if features:
-                await asyncio.wait_for(response.write(separator + features), _PATIENCE_SECONDS)
+                await _patiently(response.write(separator + features))
                 separator = b",\n"
-        await asyncio.wait_for(response.write_eof(b"\n]}\n"), _PATIENCE_SECONDS)
+        await _patiently(response.write_eof(b"\n]}\n"))
 
 
 def hang_up(request: web.Request) -> None:
     """A close would wait for a stalled reader to take what is buffered."""
     if request.transport:
         request.transport.abort()
+
+
+async def _patiently(writing: Awaitable[None]) -> None:
+    async with asyncio.timeout(_PATIENCE_SECONDS):
+        await writing
 
 
 def _features(pipeline: Pipeline, slots: Integers) -> bytes:

@@ -81,7 +81,8 @@ class Live:
                 viewer.ready.clear()
                 async with self._budget.turn():
                     message = await self._next_message(viewer)
-                await asyncio.wait_for(viewer.socket.send_bytes(message), _PATIENCE_SECONDS)
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await viewer.socket.send_bytes(message)
                 await self._wait_for_news(viewer)
         except (TimeoutError, ConnectionError):
             pass

@@ -3,7 +3,8 @@
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 3000;
 const PATIENCE_MS = 60_000;
-const REST_FOR_EACH_MS_OF_WORK = 4;
+const REST_FOR_EACH_MS_OF_WORK = 8;
+const LONGEST_REST_MS = 800;
 
 export class Connection {
   #page;
@@ -43,7 +44,7 @@ export class Connection {
     this.#retry = FIRST_RETRY_MS;
     // A hidden page gets no animation frame. The timer that it sets runs once the frame is painted.
     requestAnimationFrame(() => setTimeout(() => {
-      setTimeout(() => this.ask(), Math.min(REST_FOR_EACH_MS_OF_WORK * (performance.now() - began), 2000));
+      setTimeout(() => this.ask(), Math.min(REST_FOR_EACH_MS_OF_WORK * (performance.now() - began), LONGEST_REST_MS));
     }));
     this.#page.take(JSON.parse(new TextDecoder().decode(data)));
   }
