@@ -19,12 +19,13 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/bench .venv-peers/installed
+bench: .venv/bench .venv/dev .venv-peers/installed
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.scans
 	$(BIN)/python -m benchmarks.crossings
+	$(BIN)/python -m benchmarks.watching
 
 # A hundred kills, ten million observations, and a minute of fuzzing for each reader.
 soak: .venv/dev

@@ -7,16 +7,18 @@ from playwright.async_api import async_playwright
 
 from tests.conftest import skip_outside_ci
 
-_FLAGS = "gpu quic background-networking component-update sync"
+FLAGS = [f"--disable-{flag}" for flag in ("gpu", "quic", "background-networking", "component-update", "sync")]
+
+
+def find_chromium():
+    return shutil.which("chromium") or shutil.which("chromium-browser") or skip_outside_ci("needs Chromium")
 
 
 @asynccontextmanager
 async def chromium():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        skip_outside_ci("needs Chromium")
+    program = find_chromium()
     async with async_playwright() as playwright:
-        arguments = [f"--disable-{flag}" for flag in _FLAGS.split()]
-        browser = await playwright.chromium.launch(executable_path=program, args=arguments)
+        browser = await playwright.chromium.launch(executable_path=program, args=FLAGS)
         try:
             yield browser
         finally:
