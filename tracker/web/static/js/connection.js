@@ -43,9 +43,11 @@ export class Connection {
     clearTimeout(this.#watchdog);
     this.#retry = FIRST_RETRY_MS;
     // A hidden page gets no animation frame. The timer that it sets runs once the frame is painted.
-    requestAnimationFrame(() => setTimeout(() => {
-      setTimeout(() => this.ask(), Math.min(REST_FOR_EACH_MS_OF_WORK * (performance.now() - began), LONGEST_REST_MS));
-    }));
+    requestAnimationFrame(() =>
+      setTimeout(() => {
+        setTimeout(() => this.ask(), Math.min(REST_FOR_EACH_MS_OF_WORK * (performance.now() - began), LONGEST_REST_MS));
+      }),
+    );
     this.#page.take(JSON.parse(new TextDecoder().decode(data)));
   }
 

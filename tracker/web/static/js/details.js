@@ -59,7 +59,8 @@ export class Details {
 
   #components({ mean = {}, cov }) {
     const { kind, states } = this.#scenery;
-    if (kind !== "earth") return states.map((name, index) => [name, withError(mean[name], Math.sqrt(cov[index][index]))]);
+    if (kind !== "earth")
+      return states.map((name, index) => [name, withError(mean[name], Math.sqrt(cov[index][index]))]);
     const measures = Object.entries(EARTH_UNITS).filter(([name]) => name in mean);
     return [
       ...["lat", "lon"].map((name) => [name, `${mean[name].toFixed(6)}°`]),
@@ -70,7 +71,11 @@ export class Details {
   #chances({ probs = {}, zones = {}, predictions = [] }) {
     const likeliest = (rows) => rows.toSorted((a, b) => b[1] - a[1]).slice(0, MOST_CHANCES);
     const inZones = (chances = {}, when = "") =>
-      likeliest(Object.entries(chances).filter(([, chance]) => chance >= 0.001)).map(([name, chance]) => [name + when, chance, ZONE]);
+      likeliest(Object.entries(chances).filter(([, chance]) => chance >= 0.001)).map(([name, chance]) => [
+        name + when,
+        chance,
+        ZONE,
+      ]);
     const labels = this.#scenery.labels.map((name, index) => [name, probs[name], colourOf(index)]);
     const [kept, last] = [likeliest(labels), predictions.at(-1)];
     return [

@@ -23,10 +23,15 @@ export function legendKey(name, colour, shape = "") {
 }
 
 export function showFacts(list, facts) {
-  fill(list, facts, () => element("div", "", element("dt"), element("dd")), (node, [term, value]) => {
-    setText(node.firstChild, term);
-    setText(node.lastChild, value);
-  });
+  fill(
+    list,
+    facts,
+    () => element("div", "", element("dt"), element("dd")),
+    (node, [term, value]) => {
+      setText(node.firstChild, term);
+      setText(node.lastChild, value);
+    },
+  );
 }
 
 /** Reuses the children, so that a click, the focus or a selection of text outlasts an update. */

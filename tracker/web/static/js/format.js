@@ -1,10 +1,28 @@
 // Numbers, times and colours as the page shows them.
 
-const PALETTE = ["#2563eb", "#e8590c", "#0d9467", "#9333ea", "#db2777", "#0891b2", "#b88400", "#dc2626", "#5b8c0e", "#4f46e5"];
+const PALETTE = [
+  "#2563eb",
+  "#e8590c",
+  "#0d9467",
+  "#9333ea",
+  "#db2777",
+  "#0891b2",
+  "#b88400",
+  "#dc2626",
+  "#5b8c0e",
+  "#4f46e5",
+];
 const FIRST_DATE = 1e8;
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
-export const [INK, MUTED, FAINT, LOST, REFUSED, ZONE] = ["#0f172a", "#5b6b82", "#e2e8f0", "#94a3b8", "#c2271d", "#0f766e"];
+export const [INK, MUTED, FAINT, LOST, REFUSED, ZONE] = [
+  "#0f172a",
+  "#5b6b82",
+  "#e2e8f0",
+  "#94a3b8",
+  "#c2271d",
+  "#0f766e",
+];
 export const FONT = "11px system-ui, sans-serif";
 
 export const colourOf = (index) => PALETTE[index % PALETTE.length];
@@ -35,6 +53,10 @@ export function clock(t) {
 }
 
 export function duration(seconds) {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([each]) => seconds >= 2 * each) ?? [1, "s"];
+  const [size, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([each]) => seconds >= 2 * each) ?? [1, "s"];
   return `${+(seconds / size).toFixed(seconds < 10 ? 1 : 0)} ${unit}`;
 }

@@ -39,17 +39,21 @@ export class Inputs {
     const rate = (after, before = 0) => (after - before) / (now - first.now);
     const outcomes = Object.keys(counts).map((name) => ({ name, rate: rate(counts[name], first.counts[name]) }));
     const [absorbed, refused] = [isAbsorbed, isRefused].map((belongs) =>
-      outcomes.filter(({ name }) => belongs(name)).reduce((sum, each) => sum + each.rate, 0));
+      outcomes.filter(({ name }) => belongs(name)).reduce((sum, each) => sum + each.rate, 0),
+    );
     showFacts(byId("figures"), [
       [lost ? `targets, ${count(lost)} lost` : "targets", count(total)],
       [`${this.#noun}/s`, rateText(absorbed)],
       ["refused/s", rateText(refused)],
       ["events/s", rateText(rate(events, first.events))],
     ]);
-    const blank = () => element("div", "", element("span", "name"), element("span", "figure"), element("span", "figure"));
+    const blank = () =>
+      element("div", "", element("span", "name"), element("span", "figure"), element("span", "figure"));
     fill(byId("outcomes"), outcomes, blank, (row, { name, rate }) => {
       row.className = isRefused(name) ? "row refused" : "row";
-      [name.replace("_", " "), rateText(rate), count(counts[name])].forEach((text, cell) => setText(row.children[cell], text));
+      [name.replace("_", " "), rateText(rate), count(counts[name])].forEach((text, cell) =>
+        setText(row.children[cell], text),
+      );
     });
     if (now >= (this.#points.at(-1) ?? [first.now])[0] + 1) {
       this.#points = [...this.#points, [now, absorbed, refused]].slice(-CHARTED_POINTS);

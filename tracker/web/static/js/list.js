@@ -24,14 +24,19 @@ export class TargetList {
   show(selected) {
     this.#selected = selected;
     const { ids, matches, query } = this.#matching(byId("search").value.toLowerCase());
-    fill(byId("targets"), ids, () => this.#blankRow(), (row, id) => {
-      const target = this.#targets.byId.get(id);
-      row.value = row.title = id;
-      row.ariaPressed = id === selected;
-      tinted(row, target.colour);
-      setText(row.children[1], id);
-      setText(row.children[2], target.status === "lost" ? "lost" : this.#summary(target));
-    });
+    fill(
+      byId("targets"),
+      ids,
+      () => this.#blankRow(),
+      (row, id) => {
+        const target = this.#targets.byId.get(id);
+        row.value = row.title = id;
+        row.ariaPressed = id === selected;
+        tinted(row, target.colour);
+        setText(row.children[1], id);
+        setText(row.children[2], target.status === "lost" ? "lost" : this.#summary(target));
+      },
+    );
     const more = matches > ids.length ? `And ${count(matches - ids.length)} more. ` : "";
     setText(byId("unlisted"), more + (query ? "Enter looks among all targets for this exact id." : ""));
   }

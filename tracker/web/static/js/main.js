@@ -37,7 +37,10 @@ function build(scenery) {
   document.title = `${scenery.name} · trackerd`;
   setText(byId("name"), scenery.name);
   return {
-    scenery, targets, pasts, stage,
+    scenery,
+    targets,
+    pasts,
+    stage,
     list: new TargetList(scenery, targets, reveal),
     details: new Details(scenery, targets, pasts),
     parameters: new Parameters(scenery),
@@ -75,7 +78,9 @@ function whatIsLeftOut({ total, scene }) {
   const notes = [];
   if (!total) notes.push(page.scenery.scans ? "No track is confirmed yet." : "Waiting for the first observation.");
   if (shown < scene.inView && page.stage instanceof MapView) {
-    notes.push(`Showing ${count(shown)} of the ${count(scene.inView)} targets in view. Zoom in, or find one by its id.`);
+    notes.push(
+      `Showing ${count(shown)} of the ${count(scene.inView)} targets in view. Zoom in, or find one by its id.`,
+    );
   }
   if (scene.detected > scene.detections?.length) {
     notes.push(`Showing ${count(scene.detections.length)} of ${count(scene.detected)} detections.`);

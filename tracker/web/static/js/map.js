@@ -31,7 +31,7 @@ export class MapView {
   constructor(scenery, page) {
     [this.#scenery, this.#page] = [scenery, page];
     const onEarth = scenery.kind === "earth";
-    const map = this.#map = L.map("stage", {
+    const map = (this.#map = L.map("stage", {
       crs: crsOf(scenery.kind),
       center: [0, 0],
       zoom: 1,
@@ -42,7 +42,7 @@ export class MapView {
       worldCopyJump: onEarth,
       preferCanvas: true,
       attributionControl: false,
-    });
+    }));
     map.createPane("tracks").append(this.#canvas);
     map.getPane("tracks").style.zIndex = 450;
     this.#addBackground();
@@ -52,8 +52,11 @@ export class MapView {
     map.on("moveend", () => this.#following || page.moved());
     map.on("dragstart zoomstart keydown", () => (this.#following = null));
     map.on("click", ({ containerPoint }) => page.select(this.#nearest(containerPoint)));
-    map.on("mousemove", ({ containerPoint, originalEvent }) =>
-      originalEvent.buttons || byId("stage").classList.toggle("pointing", this.#nearest(containerPoint) !== null));
+    map.on(
+      "mousemove",
+      ({ containerPoint, originalEvent }) =>
+        originalEvent.buttons || byId("stage").classList.toggle("pointing", this.#nearest(containerPoint) !== null),
+    );
   }
 
   bounds() {
@@ -86,15 +89,29 @@ export class MapView {
       // Leaflet takes the credit as HTML. OpenStreetMap refuses a request that has no referrer.
       const attribution = element("span", "", tiles.credit).innerHTML;
       L.control.attribution({ prefix: false }).addTo(this.#map);
-      L.tileLayer(tiles.url, { attribution, referrerPolicy: "origin", maxNativeZoom: 19, maxZoom: 22, opacity: 0.75 }).addTo(this.#map);
+      L.tileLayer(tiles.url, {
+        attribution,
+        referrerPolicy: "origin",
+        maxNativeZoom: 19,
+        maxZoom: 22,
+        opacity: 0.75,
+      }).addTo(this.#map);
     }
     if (plan) L.imageOverlay("plan", toBounds(plan), { pane: "tilePane", zIndex: 2 }).addTo(this.#map);
     const style = { color: ZONE, weight: 1.25, opacity: 0.7, smoothFactor: 0.6, fillOpacity: 0.07, interactive: false };
-    this.#zones = zones.map(({ name, geometry }) => ({ name, bounds: L.geoJSON(geometry, style).addTo(this.#map).getBounds() }));
+    this.#zones = zones.map(({ name, geometry }) => ({
+      name,
+      bounds: L.geoJSON(geometry, style).addTo(this.#map).getBounds(),
+    }));
   }
 
   #addControls() {
-    const fit = Object.assign(element("a", "", "⤢"), { href: "#", role: "button", title: "Show all", ariaLabel: "Show all" });
+    const fit = Object.assign(element("a", "", "⤢"), {
+      href: "#",
+      role: "button",
+      title: "Show all",
+      ariaLabel: "Show all",
+    });
     fit.onclick = (event) => {
       L.DomEvent.stop(event);
       this.#follow("all");
@@ -163,8 +180,14 @@ export class MapView {
       bounds.extend([y - reach, x - reach]).extend([y + reach, x + reach]);
     };
     if (this.#following === "selected") {
-      const { place, spread, size = [0], ahead } = this.#page.targets.byId.get(this.#scene.selected?.posterior.id) ?? {};
-      for (const each of [place, ahead].filter(isPlace)) add(each, Math.max(6 * Math.sqrt(spread[0] + spread[2]), ...size));
+      const {
+        place,
+        spread,
+        size = [0],
+        ahead,
+      } = this.#page.targets.byId.get(this.#scene.selected?.posterior.id) ?? {};
+      for (const each of [place, ahead].filter(isPlace))
+        add(each, Math.max(6 * Math.sqrt(spread[0] + spread[2]), ...size));
       return bounds;
     }
     if (frame) return toBounds(frame);

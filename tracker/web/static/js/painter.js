@@ -15,14 +15,19 @@ export function paint(context, screen, { targets, selected, steps, detections = 
   const chosen = targets.get(selected?.posterior.id);
   const others = inView.filter((target) => target !== chosen);
   drawDetections(pen, detections.filter(isPlace));
-  if (inView.length <= MOST_DETAILED) others.forEach((target) => drawSurroundings(pen, target, inView.length <= MOST_NAMED));
+  if (inView.length <= MOST_DETAILED)
+    others.forEach((target) => drawSurroundings(pen, target, inView.length <= MOST_NAMED));
   if (chosen) drawSelected(pen, chosen, selected, steps);
   for (const place of sensors) pen.diamond(place, INK);
   if (inView.length <= MOST_SHAPED) {
     for (const target of others) drawMarker(pen, target, inView.length <= MOST_DETAILED ? 1 : 0.7);
   } else {
     for (const colour of new Set(others.map((target) => target.colour))) {
-      pen.specks(others.filter((target) => target.colour === colour).map(({ place }) => place), colour, 3);
+      pen.specks(
+        others.filter((target) => target.colour === colour).map(({ place }) => place),
+        colour,
+        3,
+      );
     }
   }
   if (chosen) drawMarker(pen, chosen, 1.35);
@@ -40,7 +45,8 @@ function drawSurroundings(pen, { place, spread, size, ahead, trail, fixes, colou
   else pen.specks(withFixes ? fixes : fixes.slice(-1), `${colour}73`, 2.5);
   pen.trail(trail, colour, 1.75);
   if (!size) pen.ellipse(place, spread, { stroke: `${colour}99`, fill: `${colour}1c`, width: 1 });
-  if (isPlace(ahead) && status !== "lost") pen.path([place, ahead], { stroke: `${colour}cc`, width: 1.25, dash: [4, 4] });
+  if (isPlace(ahead) && status !== "lost")
+    pen.path([place, ahead], { stroke: `${colour}cc`, width: 1.25, dash: [4, 4] });
 }
 
 function drawSelected(pen, target, { posterior, cloud }, steps) {
@@ -51,28 +57,54 @@ function drawSelected(pen, target, { posterior, cloud }, steps) {
     spread: [cov[0][0], cov[0][1], cov[1][1]],
   }));
   for (const forecast of forecasts) {
-    pen.ellipse(forecast.place, forecast.spread, { stroke: `${colour}99`, fill: `${colour}0f`, width: 1, dash: [4, 4] });
+    pen.ellipse(forecast.place, forecast.spread, {
+      stroke: `${colour}99`,
+      fill: `${colour}0f`,
+      width: 1,
+      dash: [4, 4],
+    });
     pen.specks([forecast.place], colour, 4);
   }
   pen.path([place, ...forecasts.map((each) => each.place)], { stroke: colour, width: 1.75, dash: [4, 4] });
   if (cloud) pen.specks(cloud, `${colour}80`, 2.5);
-  pen.specks(steps.filter(({ refused, fix }) => refused && isPlace(fix)).map(({ fix }) => fix), REFUSED, 5);
+  pen.specks(
+    steps.filter(({ refused, fix }) => refused && isPlace(fix)).map(({ fix }) => fix),
+    REFUSED,
+    5,
+  );
   // The rings reach back to before the page was opened.
-  const [trail, fixes] = [steps.map(({ mean }) => placeOf(mean)), steps.map(({ fix }) => fix).filter(isPlace).slice(-100)];
+  const [trail, fixes] = [
+    steps.map(({ mean }) => placeOf(mean)),
+    steps
+      .map(({ fix }) => fix)
+      .filter(isPlace)
+      .slice(-100),
+  ];
   const longer = (a, b) => (a.length > b.length ? a : b);
-  drawSurroundings(pen, { ...target, ahead: null, trail: longer(trail, target.trail), fixes: longer(fixes, target.fixes) }, true);
+  drawSurroundings(
+    pen,
+    { ...target, ahead: null, trail: longer(trail, target.trail), fixes: longer(fixes, target.fixes) },
+    true,
+  );
 }
 
 function drawMarker(pen, { place, size, heading, colour, status }, scale) {
   const hollow = status !== "tracking";
-  if (size) return pen.box(place, size, { stroke: colour, fill: `${colour}14`, width: 2 * scale ** 2, dash: hollow ? [6, 4] : [] });
+  if (size)
+    return pen.box(place, size, {
+      stroke: colour,
+      fill: `${colour}14`,
+      width: 2 * scale ** 2,
+      dash: hollow ? [6, 4] : [],
+    });
   const style = hollow ? { stroke: colour, fill: "#fff", width: 1.5 } : { stroke: "#fff", fill: colour, width: 1.25 };
   if (Number.isFinite(heading) && status !== "lost") pen.arrow(place, heading, 8 * scale, style);
   else pen.disc(place, 4.5 * scale, style);
 }
 
 function drawName(pen, { id, place, size }) {
-  if (size) pen.label(shortened(id), [place[0] - size[0] / 2, place[1] - size[1] / 2], { colour: INK, right: 0, up: 9 });
+  if (size)
+    pen.label(shortened(id), [place[0] - size[0] / 2, place[1] - size[1] / 2], { colour: INK, right: 0, up: 9 });
   else pen.label(shortened(id), place, { colour: INK, right: 11, up: 10 });
 }
 

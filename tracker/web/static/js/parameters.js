@@ -29,7 +29,8 @@ export class Parameters {
         const row = this.#rows.get(key);
         row.add({ t, value, error });
         // Those that are fixed, or not yet learned, stay below.
-        if (error && !row.node.className) Object.assign(row.node, { className: "learned", open: this.#opened++ < OPEN_AT_FIRST });
+        if (error && !row.node.className)
+          Object.assign(row.node, { className: "learned", open: this.#opened++ < OPEN_AT_FIRST });
       }
       this.#newest = t;
       setText(byId("version"), version ? `version ${version}` : "as configured");
@@ -71,7 +72,12 @@ class Row {
   /** An early bar may be long enough to flatten all else, so only the newest is sure to fit. */
   #range(low, high) {
     const { value, error } = this.#points.at(-1);
-    return uPlot.rangeNum(Math.min(low ?? value, value - 2 * error), Math.max(high ?? value, value + 2 * error), 0.15, true);
+    return uPlot.rangeNum(
+      Math.min(low ?? value, value - 2 * error),
+      Math.max(high ?? value, value + 2 * error),
+      0.15,
+      true,
+    );
   }
 
   #drawErrorBars(plot) {

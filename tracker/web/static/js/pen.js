@@ -20,7 +20,8 @@ export class Pen {
   specks(places, colour, side) {
     const [context, screen] = [this.#context, this.screen];
     context.fillStyle = colour;
-    for (const place of places) context.fillRect(screen.x(place[0]) - side / 2, screen.y(place[1]) - side / 2, side, side);
+    for (const place of places)
+      context.fillRect(screen.x(place[0]) - side / 2, screen.y(place[1]) - side / 2, side, side);
   }
 
   path(places, style) {
@@ -45,7 +46,14 @@ export class Pen {
     if (!(major > SMALLEST_ELLIPSE_PX && major < LARGEST_ELLIPSE_PX)) return;
     // Many wide regions, filled, would hide the map.
     if (major > LARGEST_FILLED_PX) style = { ...style, fill: null };
-    this.#context.ellipse(...this.#begin(place), major, minor, this.screen.down * Math.atan2(2 * xy, xx - yy) / 2, 0, 2 * Math.PI);
+    this.#context.ellipse(
+      ...this.#begin(place),
+      major,
+      minor,
+      (this.screen.down * Math.atan2(2 * xy, xx - yy)) / 2,
+      0,
+      2 * Math.PI,
+    );
     this.#finish(style);
   }
 
@@ -55,11 +63,33 @@ export class Pen {
   }
 
   arrow(place, heading, length, style) {
-    this.#polygon(place, this.screen.down * heading, length, [[1.1, 0], [-0.8, 0.75], [-0.35, 0], [-0.8, -0.75]], style);
+    this.#polygon(
+      place,
+      this.screen.down * heading,
+      length,
+      [
+        [1.1, 0],
+        [-0.8, 0.75],
+        [-0.35, 0],
+        [-0.8, -0.75],
+      ],
+      style,
+    );
   }
 
   diamond(place, colour) {
-    this.#polygon(place, 0, 6, [[1, 0], [0, 1], [-1, 0], [0, -1]], { fill: colour, stroke: "#fff", width: 1 });
+    this.#polygon(
+      place,
+      0,
+      6,
+      [
+        [1, 0],
+        [0, 1],
+        [-1, 0],
+        [0, -1],
+      ],
+      { fill: colour, stroke: "#fff", width: 1 },
+    );
   }
 
   box(centre, size, style) {
@@ -72,8 +102,16 @@ export class Pen {
   label(text, place, { colour, right = 0, up = 0, centred = false }) {
     const [context, [x, y]] = [this.#context, this.#begin(place)];
     const { width } = context.measureText(text);
-    const [left, middle] = [x + (centred ? -width / 2 : x + right + width > this.screen.width ? -right - width : right), y - up];
-    if (this.#labels.some((other) => left < other.right && left + width > other.left && Math.abs(middle - other.middle) < 13)) return;
+    const [left, middle] = [
+      x + (centred ? -width / 2 : x + right + width > this.screen.width ? -right - width : right),
+      y - up,
+    ];
+    if (
+      this.#labels.some(
+        (other) => left < other.right && left + width > other.left && Math.abs(middle - other.middle) < 13,
+      )
+    )
+      return;
     this.#labels.push({ left, right: left + width, middle });
     Object.assign(context, { strokeStyle: "#ffffffd9", lineWidth: 3, fillStyle: colour });
     context.strokeText(text, left, middle);
@@ -82,7 +120,8 @@ export class Pen {
 
   #polygon(place, angle, length, corners, style) {
     const [[x, y], cosine, sine] = [this.#begin(place), length * Math.cos(angle), length * Math.sin(angle)];
-    for (const [along, across] of corners) this.#context.lineTo(x + along * cosine - across * sine, y + along * sine + across * cosine);
+    for (const [along, across] of corners)
+      this.#context.lineTo(x + along * cosine - across * sine, y + along * sine + across * cosine);
     this.#context.closePath();
     this.#finish(style);
   }

@@ -39,7 +39,9 @@ export class Screen {
   }
 
   pixelsForMetre(y) {
-    return this.onEarth ? this.scale / (EQUATOR_METRES * Math.cos(Math.min(Math.abs(y), LAST_LATITUDE) * RADIANS)) : this.scale;
+    return this.onEarth
+      ? this.scale / (EQUATOR_METRES * Math.cos(Math.min(Math.abs(y), LAST_LATITUDE) * RADIANS))
+      : this.scale;
   }
 
   holds(place, margin = 0) {

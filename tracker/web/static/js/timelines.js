@@ -57,7 +57,14 @@ class Card {
     const charted = states.slice(0, MOST_STATES);
     const numbered = values.map((value, index) => ({ ...value, index }));
     const apart = numbered.filter(({ state }) => !(state in charted));
-    charted.forEach((state, index) => this.#addState(state, index, numbered.filter((each) => each.state === index), colour));
+    charted.forEach((state, index) =>
+      this.#addState(
+        state,
+        index,
+        numbered.filter((each) => each.state === index),
+        colour,
+      ),
+    );
     if (states.length) this.#keys.append(legendKey("estimate", colour, "trail"), legendKey("95%", colour, "region"));
     if (labels.length) this.#addChances(labels, !apart.length);
     for (const value of apart.filter(({ symbols }) => symbols.length)) this.#addReadings([value]);
@@ -89,17 +96,22 @@ class Card {
       series: [unseen(), unseen(), dots(MUTED), dots(REFUSED), line(colour), line(colour, { dash: [5, 4] })],
       bands: [{ series: [1, 2], fill: `${colour}26` }],
     });
-    const at = (step, deviations) => (step.std[index] < DIFFUSE_STD ? step.mean[index] + deviations * step.std[index] : null);
+    const at = (step, deviations) =>
+      step.std[index] < DIFFUSE_STD ? step.mean[index] + deviations * step.std[index] : null;
     const reading = (step) => values.map((value) => step.values?.[value.index]).find(Number.isFinite) ?? null;
-    this.#charts.push([chart, (steps) => [
-      (step) => step.t,
-      (step) => at(step, DEVIATIONS_FOR_95),
-      (step) => at(step, -DEVIATIONS_FOR_95),
-      (step) => (step.refused ? null : reading(step)),
-      (step) => (step.refused ? reading(step) : null),
-      (step) => (step.isForecast ? null : at(step, 0)),
-      (step, row) => (step.isForecast || steps[row + 1]?.isForecast ? at(step, 0) : null),
-    ].map((column) => steps.map(column))]);
+    this.#charts.push([
+      chart,
+      (steps) =>
+        [
+          (step) => step.t,
+          (step) => at(step, DEVIATIONS_FOR_95),
+          (step) => at(step, -DEVIATIONS_FOR_95),
+          (step) => (step.refused ? null : reading(step)),
+          (step) => (step.refused ? reading(step) : null),
+          (step) => (step.isForecast ? null : at(step, 0)),
+          (step, row) => (step.isForecast || steps[row + 1]?.isForecast ? at(step, 0) : null),
+        ].map((column) => steps.map(column)),
+    ]);
   }
 
   #addChances(labels, timeAxis) {
@@ -111,10 +123,15 @@ class Card {
     if (!values.length) return;
     const [{ symbols }] = values;
     const colours = values.map((_, index) => (values.length > 1 ? colourOf(index) : MUTED));
-    const named = symbols.length ? { range: [-0.5, symbols.length - 0.5], y: { splits: [...symbols.keys()], values: symbols } } : {};
+    const named = symbols.length
+      ? { range: [-0.5, symbols.length - 0.5], y: { splits: [...symbols.keys()], values: symbols } }
+      : {};
     const chart = new Chart(this.node, { height: 84, series: colours.map(dots), ...named });
     this.#keys.append(...values.slice(0, MOST_KEYS).map(({ name }, index) => legendKey(name, colours[index], "fix")));
     const column = (steps, { index }) => steps.map((step) => step.values?.[index] ?? null);
-    this.#charts.push([chart, (steps) => [steps.map((step) => step.t), ...values.map((value) => column(steps, value))]]);
+    this.#charts.push([
+      chart,
+      (steps) => [steps.map((step) => step.t), ...values.map((value) => column(steps, value))],
+    ]);
   }
 }
