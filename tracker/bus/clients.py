@@ -16,10 +16,8 @@ from tracker.topics import Message
 _IN_FLIGHT = 20
 
 
-@asynccontextmanager
-async def connect(address: Address) -> AsyncIterator[aiomqtt.Client]:
-    options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
-    client = aiomqtt.Client(
+def new_client(address: Address, **settings: Any) -> aiomqtt.Client:
+    return aiomqtt.Client(
         address.host,
         address.port,
         username=address.username,
@@ -27,8 +25,14 @@ async def connect(address: Address) -> AsyncIterator[aiomqtt.Client]:
         tls_context=address.tls,
         transport="websockets" if address.websockets else "tcp",
         websocket_path=address.path if address.websockets else None,
-        socket_options=None if address.websockets else options,
+        socket_options=None if address.websockets else [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+        **settings,
     )
+
+
+@asynccontextmanager
+async def connect(address: Address) -> AsyncIterator[aiomqtt.Client]:
+    client = new_client(address)
     client.pending_calls_threshold = 2 * _IN_FLIGHT
     try:
         async with client:

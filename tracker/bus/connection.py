@@ -14,14 +14,10 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
+from tracker.bus import terms
 from tracker.bus.address import Address
-from tracker.errors import TrackerError
 
-_REPLY_SECONDS = 15.0
-_VERSION_5_SECONDS = 2.0
-"""A broker without MQTT 5 may never answer it, as amqtt does not."""
 _PACKETS_A_TURN = 512
-_REFUSED_LOGINS = ("Bad user name or password", "Not authorized", "Banned", "Bad authentication method")
 
 
 class HandshakeError(ConnectionError):
@@ -69,28 +65,26 @@ class Connection:
         try:
             await asyncio.to_thread(self._client.connect, address.host, address.port, keepalive, **options)
         except ssl.SSLCertVerificationError as error:
-            raise TrackerError(f"{address} has a certificate that is not trusted: {error.verify_message}") from None
+            raise terms.untrusted(address, error) from None
         connected: Any = self._client.socket()
         self._descriptor = descriptor = connected.fileno()
         with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as same:
             same.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._loop.add_reader(descriptor, self._read)
 
-        may_fall_back = self._version_5 and len(address.versions) > 1
-        [answer] = await self._await_reply(_VERSION_5_SECONDS if may_fall_back else _REPLY_SECONDS)
-        if answer.getName() in _REFUSED_LOGINS:
-            raise TrackerError(f"{address} refused the login: {answer}")
+        [answer] = await self._await_reply(terms.patience(may_fall_back=self._version_5 and len(address.versions) > 1))
+        terms.check_login(address, answer)
         if answer.is_failure:
             raise HandshakeError(str(answer))
         self._connected = True
 
     async def subscribe(self, topics: list[tuple[str, Any]]) -> list[ReasonCode]:
         self._client.subscribe(topics)
-        return await self._await_reply(_REPLY_SECONDS)
+        return await self._await_reply(terms.REPLY_SECONDS)
 
     async def unsubscribe(self, topics: list[str]) -> None:
         self._client.unsubscribe(topics)
-        await self._await_reply(_REPLY_SECONDS)
+        await self._await_reply(terms.REPLY_SECONDS)
 
     def tick(self) -> None:
         """About once a second. A broker that has gone silent is noticed here."""

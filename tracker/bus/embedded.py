@@ -6,9 +6,25 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
 
 from tracker.bus.address import LOOPBACK, Address, usable_port
+
+_OFFERS_VERSION_5, _WRONG_VERSION = b"\x00\x04MQTT\x05", b"\x20\x02\x00\x01"
+
+
+class _Reread(StreamReaderAdapter):  # type: ignore[misc]
+    """A stream whose `head` has been looked at."""
+
+    def __init__(self, head: bytes, rest: asyncio.StreamReader) -> None:
+        super().__init__(rest)
+        self._head = head
+
+    async def read(self, n: int = -1) -> bytes:
+        count = len(self._head) if n < 0 else n
+        taken, self._head = self._head[:count], self._head[count:]
+        return taken + bytes(await super().read(max(n - len(taken), -1)))
 
 
 class _Broker(Broker):  # type: ignore[misc]
@@ -18,10 +34,21 @@ class _Broker(Broker):  # type: ignore[misc]
         if any(subscriber is session for subscriber, _ in self._subscriptions.get(subscription[0], ())):
             await super()._publish_retained_messages_for_subscription(subscription, session)
 
-    async def stream_connected(self, *arguments: Any, **keywords: Any) -> None:
+    async def stream_connected(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, listener_name: str
+    ) -> None:
         # A client that hangs up in the handshake would otherwise be logged with a traceback.
         with suppress(OSError, EOFError):
-            await super().stream_connected(*arguments, **keywords)
+            head = await reader.readexactly(2)
+            while head[-1] & 0x80 and len(head) < 5:
+                head += await reader.readexactly(1)
+            head += await reader.readexactly(len(_OFFERS_VERSION_5))
+            if not head.endswith(_OFFERS_VERSION_5):
+                await self.external_connected(_Reread(head, reader), StreamWriterAdapter(writer), listener_name)
+                return
+            # amqtt would misread the rest and never answer, and the client would wait before it fell back.
+            writer.write(_WRONG_VERSION)
+        writer.close()
 
 
 @asynccontextmanager

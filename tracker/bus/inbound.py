@@ -4,17 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from paho.mqtt import client as mqtt
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
+from tracker.bus import terms
 from tracker.bus.address import Address
 from tracker.bus.connection import Connection
-from tracker.errors import TrackerError
 from tracker.ingest.messages import LARGEST_MESSAGE
 from tracker.state.deliveries import Deliveries, Delivery
 
-_SESSION_SECONDS = 7 * 86400
 _BYTES_A_TURN = 2**20
 
 
@@ -34,16 +31,11 @@ class Inbound(Connection):
         self._client.on_message = self._on_message
 
     async def open(self, keepalive: int) -> None:
-        properties = Properties(PacketTypes.CONNECT)
-        # A broker drops what overflows its queue for a client, but not what it may have in flight.
-        properties.ReceiveMaximum, properties.SessionExpiryInterval = 65535, _SESSION_SECONDS
-        await self.connect(keepalive, properties)
+        await self.connect(keepalive, terms.lasting_session())
 
     async def listen_to(self, topics: list[str]) -> None:
         options = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB) if self._version_5 else 1
-        for topic, answer in zip(topics, await self.subscribe([(topic, options) for topic in topics]), strict=True):
-            if answer.is_failure:
-                raise TrackerError(f"{self._address} refused the subscription to {topic}: {answer}")
+        terms.check_subscriptions(self._address, topics, await self.subscribe([(topic, options) for topic in topics]))
 
     def retry(self) -> None:
         if self._paused:
