@@ -7,12 +7,15 @@ if TYPE_CHECKING:
     from engine.readings import Outcome
     from tracker.errors import ConfigError, FitError, ObservationError, TrackerError
     from tracker.library import Estimate, Fit, Posterior, Smoothed, Tracker, Tracks
+    from tracker.messages import Event
     from tracker.plugins.declare import emission, motion, sensor
     from tracker.start_state import InitialState, initial_state
+    from tracker.subscription import subscribe
 
 __all__ = [
     "ConfigError",
     "Estimate",
+    "Event",
     "Fit",
     "FitError",
     "InitialState",
@@ -27,14 +30,19 @@ __all__ = [
     "initial_state",
     "motion",
     "sensor",
+    "subscribe",
 ]
+_HOMES = {
+    "Event": "messages",
+    "InitialState": "start_state",
+    "initial_state": "start_state",
+    "subscribe": "subscription",
+}
 
 
 def __getattr__(name: str) -> Any:
     # The library loads numba, which takes longer than all that `trackerd --help` does.
     if name not in __all__:
         raise AttributeError(f"module 'tracker' has no attribute {name!r}")
-    if name in ("InitialState", "initial_state"):
-        return getattr(import_module("tracker.start_state"), name)
     module = "errors" if name.endswith("Error") else "plugins.declare" if name.islower() else "library"
-    return getattr(import_module(f"tracker.{module}"), name)
+    return getattr(import_module(f"tracker.{_HOMES.get(name, module)}"), name)

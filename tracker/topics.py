@@ -32,6 +32,12 @@ def covers(wide: str, narrow: str) -> bool:
     return any(matcher.iter_match(narrow)) and any(matcher.iter_match(narrow.replace("#", "#/#")))
 
 
+def widest(filters: Sequence[str]) -> list[str]:
+    """Those that no other covers. A broker may deliver a message once for each subscription that it matches."""
+    distinct = dict.fromkeys(filters)
+    return [each for each in distinct if not any(covers(other, each) for other in distinct if other != each)]
+
+
 class Topics:
     """`feed` holds the filters of a foreign feed's topics."""
 
@@ -42,16 +48,20 @@ class Topics:
         self._feed = MQTTMatcher()
         for each in feed:
             self._feed[each] = each
-        filters = list(dict.fromkeys([self.observations + "/#", *feed]))
-        # A broker may deliver a message once for each subscription that it matches.
-        self.inputs = [each for each in filters if not any(covers(other, each) for other in filters if other != each)]
-        self.all_posteriors = root + "posterior/+"
+        self.inputs = widest([self.observations + "/#", *feed])
+        self.all_posteriors, self.all_events = root + "posterior/+", root + "event/+"
 
     def posterior(self, id: str) -> str:
         return f"{self._root}posterior/{escape(id)}"
 
     def event(self, id: str) -> str:
         return f"{self._root}event/{escape(id)}"
+
+    def home_assistant(self, id: str, part: str) -> str:
+        return f"{self._root}home_assistant/{escape(id)}/{part}"
+
+    def is_event(self, topic: str) -> bool:
+        return topic.startswith(self.all_events[:-1])
 
     def is_input(self, topic: str) -> bool:
         return self._is_observations(topic) or self.is_feed(topic)

@@ -2,8 +2,7 @@
 
 import hashlib
 import re
-
-import numpy as np
+from numbers import Integral
 
 LONGEST_ID = 256
 
@@ -14,7 +13,7 @@ def id_text(given: object) -> str:
     """The one spelling of an id: 7 and "7" are the same target."""
     if given is None or (isinstance(given, str) and not given):
         raise ValueError("id is missing")
-    if isinstance(given, bool) or not isinstance(given, str | int | np.integer):
+    if isinstance(given, bool) or not isinstance(given, str | int | Integral):
         raise ValueError(f"id must be a string or an integer, got {type(given).__name__}")
     if len(text := str(given)) > LONGEST_ID:
         raise ValueError(f"id is longer than {LONGEST_ID} characters")
