@@ -6,7 +6,9 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
+from tracker.bus import terms
 from tracker.bus.address import Address
 from tracker.bus.connection import HandshakeError
 from tracker.bus.inbound import Inbound
@@ -14,12 +16,12 @@ from tracker.bus.outbound import Handlers, Outbound
 from tracker.errors import TrackerError
 from tracker.publish.outbox import Outbox
 from tracker.state.deliveries import Deliveries, Delivery
-from tracker.state.directory import Directory
+from tracker.state.directory import ENTITIES, SUBSCRIPTIONS, Directory
 from tracker.topics import Topics
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY, _LONGEST_RETRY, _LONGEST_RETRY_IN_A_CLASH = 0.25, 5.0, 60.0
+_LONGEST_RETRY_IN_A_CLASH = 60.0
 _SHORT_LIVED, _GRACE_SECONDS = 130.0, 0.25
 _GREETING_SECONDS = 60.0
 _DRAIN_SECONDS = 3.0
@@ -42,22 +44,23 @@ class Link:
         self._outbound: Outbound | None = None
         self._instance, self._greeted_at = secrets.token_hex(8), -_GREETING_SECONDS
         self._leaving = False
+        outbox.entities.inherit(directory.topics(ENTITIES), partial(directory.note_topics, ENTITIES))
 
     async def stay_connected(self, address: Address, keepalive: int) -> None:
         """Raises TrackerError for what waiting cannot mend."""
-        delay, complaint, evictions = _FIRST_RETRY, "", 0
+        delay, complaint, evictions = terms.FIRST_RETRY, "", 0
         while True:
             try:
                 seconds, reason, evicted = await self._serve(address, keepalive)
             except OSError as error:
                 if complaint != (complaint := str(error.strerror or error)):
                     log.warning("waiting for the broker at %s: %s", address, complaint)
-                delay = min(2 * delay, _LONGEST_RETRY)
+                delay = min(2 * delay, terms.LONGEST_RETRY)
             else:
                 self._incidents["reconnect"] += 1
                 log.warning("lost the connection to %s%s; reconnecting", address, reason and f" ({reason})")
                 complaint, evictions = "", (evictions * (seconds < _SHORT_LIVED) + 1) * evicted
-                delay = min(_FIRST_RETRY * 2 ** min(evictions, 10), _LONGEST_RETRY_IN_A_CLASH)
+                delay = min(terms.FIRST_RETRY * 2 ** min(evictions, 10), _LONGEST_RETRY_IN_A_CLASH)
                 if evictions > 1:
                     self._incidents["clash"] += 1
                     log.error(
@@ -108,6 +111,7 @@ class Link:
             subscribed = await self._subscribe(inbound, [])
             # Only to notice another daemon; a broker may well refuse it.
             await outbound.subscribe([(self._topics.status, 0), (self._topics.instance, 0)])
+            await self._listen_to_home_assistant(outbound)
             self._outbox.announce_status(online=True)
             self._outbox.announce_instance(self._instance)
             outbound.flush()
@@ -116,7 +120,7 @@ class Link:
                 f"; listening to {each}" for each in subscribed if not each.startswith(self._topics.observations)
             )
             log.info("online at %s: send observations to %s%s", address, self._topics.observations, feed)
-            following = asyncio.create_task(self._follow_reloads(inbound, subscribed))
+            following = asyncio.create_task(self._follow_reloads(inbound, outbound, subscribed))
             began = time.monotonic()
             try:
                 ends = [inbound.lost, outbound.lost, following]
@@ -135,20 +139,27 @@ class Link:
     async def _subscribe(self, inbound: Inbound, subscribed: list[str]) -> list[str]:
         """The broker's session outlives a config, so what it may still hold is written down, to be dropped later."""
         wanted, usual = self._topics.inputs, [self._topics.observations + "/#"]
-        known = self._directory.subscriptions() or usual
+        known = self._directory.topics(SUBSCRIPTIONS) or usual
         if added := [topic for topic in wanted if topic not in known]:
-            self._directory.note_subscriptions([*known, *added])
+            self._directory.note_topics(SUBSCRIPTIONS, [*known, *added])
         if new := [topic for topic in wanted if topic not in subscribed]:
             await inbound.listen_to(new)
         if dropped := [topic for topic in known if topic not in wanted]:
             await inbound.unsubscribe(dropped)
-            self._directory.note_subscriptions(wanted)
+            self._directory.note_topics(SUBSCRIPTIONS, wanted)
         return wanted
 
-    async def _follow_reloads(self, inbound: Inbound, subscribed: list[str]) -> None:
+    async def _listen_to_home_assistant(self, outbound: Outbound) -> None:
+        if section := self._outbox.pipeline.config.home_assistant:
+            [answer] = await outbound.subscribe([(section.status_topic, 0)])
+            if answer.is_failure:
+                log.warning("cannot hear Home Assistant start: %s is refused: %s", section.status_topic, answer)
+
+    async def _follow_reloads(self, inbound: Inbound, outbound: Outbound, subscribed: list[str]) -> None:
         while True:
             await self._reloaded.wait()
             self._reloaded.clear()
+            await self._listen_to_home_assistant(outbound)
             if self._topics.inputs != subscribed:
                 try:
                     subscribed = await self._subscribe(inbound, subscribed)
@@ -196,7 +207,10 @@ class Link:
         if self._leaving or not self.online.is_set():
             return
         stranger = topic == self._topics.instance and payload != self._instance.encode()
-        if topic == self._topics.status and payload == b"offline":
+        section = self._outbox.pipeline.config.home_assistant
+        if section and topic == section.status_topic and payload == b"online":
+            self._outbox.entities.resend()
+        elif topic == self._topics.status and payload == b"offline":
             # Another daemon's will, or the late one of our own last connection.
             self._outbox.announce_status(online=True)
         elif stranger and time.monotonic() > self._greeted_at + _GREETING_SECONDS:

@@ -12,6 +12,7 @@ import numpy as np
 from engine.readings import Outcome
 from tracker.pipeline import Pipeline, Refusal
 from tracker.publish.encoding import ENCODERS, encode_each
+from tracker.publish.home_assistant import Entities
 from tracker.topics import Message
 
 log = logging.getLogger(__name__)
@@ -28,13 +29,14 @@ class Outbox:
         """For each message that is out at QoS 1, its event's `seq`, or 0."""
         self._sent = 0
         self._notices: dict[str, Message] = {}
+        self.entities = Entities()
         self._rejections: deque[Message] = deque(maxlen=1000)
         # One allowance for each outcome, so that a flood of duplicates hides no other fault.
         self._allowances: dict[Outcome, tuple[float, float]] = {}
 
     def __len__(self) -> int:
         waiting = len(self.pipeline.roster.events) + len(self.pipeline.backlog)
-        return len(self._notices) + len(self._rejections) + waiting
+        return len(self._notices) + len(self._rejections) + len(self.entities) + waiting
 
     def start_over(self) -> None:
         """On a new connection. What went out last may not have arrived, and what was retained may be gone."""
@@ -45,6 +47,7 @@ class Outbox:
 
     def announce_all(self) -> None:
         self.announce_model()
+        self.entities.configure(self.pipeline.config, self.pipeline.tracking.named, self.pipeline.roster.present)
         self.pipeline.backlog.refresh(np.flatnonzero(~np.isnan(self.pipeline.roster.t)))
 
     def announce_instance(self, name: str) -> None:
@@ -53,6 +56,8 @@ class Outbox:
     def confirm(self, count: int) -> None:
         """The broker has acknowledged so many more messages, in the order sent."""
         self.pipeline.roster.confirm(max((self._unconfirmed.popleft() for _ in range(count)), default=0))
+        if not self._unconfirmed:
+            self.entities.settle()
 
     def announce_model(self) -> None:
         payload = self._encode(asdict(self.pipeline.tracking.parameters))
@@ -76,7 +81,11 @@ class Outbox:
 
     def take(self, most_posteriors: int, most_acknowledged: int, now: float) -> list[Message]:
         """The next messages to send, of which at most `most_acknowledged` are at QoS 1."""
-        topics, roster = self._topics, self.pipeline.roster
+        topics, roster, most_unconfirmed = (
+            self._topics,
+            self.pipeline.roster,
+            len(self._unconfirmed) + most_acknowledged,
+        )
         messages = [self._notices.pop(topic) for topic in list(self._notices)[:most_acknowledged]]
         self._unconfirmed += [0] * len(messages)
         first = max(self._sent - roster.confirmed, 0)
@@ -84,6 +93,7 @@ class Outbox:
             # The event's acknowledgement vouches for what was sent before it.
             if event["event"] == "ended" and event["id"] not in roster.present:
                 messages.append(Message(topics.posterior(event["id"]), b"", 0, True))
+                self.entities.end(event["id"])
             messages.append(Message(topics.event(event["id"]), self._encode(event), qos=1))
             self._sent = event["seq"]
             self._unconfirmed.append(self._sent)
@@ -93,7 +103,10 @@ class Outbox:
             payloads = encode_each(posteriors, self.pipeline.config.output.format)
             addressed = zip(map(topics.posterior, posteriors["id"]), payloads, strict=True)
             messages += [Message(topic, payload, 0, True) for topic, payload in addressed]
-        return messages
+            self.entities.follow(posteriors["id"], payloads)
+        states = self.entities.take(most_unconfirmed - len(self._unconfirmed))
+        self._unconfirmed += [0] * len(states)
+        return messages + states
 
     @property
     def _encode(self) -> Callable[[Any], bytes]:

@@ -17,6 +17,7 @@ from tracker.errors import TrackerError
 log = logging.getLogger(__name__)
 
 JOURNAL, CHECKPOINT, DRAFT = "journal", "checkpoint", "draft"
+SUBSCRIPTIONS, ENTITIES = "subscriptions", "home-assistant"
 _FREED_AT_ONCE = 2**22
 
 
@@ -64,16 +65,17 @@ class Directory:
             self.sync()
         return known
 
-    def subscriptions(self) -> list[str]:
-        """Those that the broker's session may hold, if a feed has ever added any."""
+    def topics(self, kind: str) -> list[str]:
+        """SUBSCRIPTIONS that the broker's session may hold, or ENTITIES that it may retain, if any were ever noted."""
         with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode((self.path / "subscriptions").read_bytes(), type=list[str])
+            return msgspec.json.decode((self.path / kind).read_bytes(), type=list[str])
         return []
 
-    def note_subscriptions(self, topics: list[str]) -> None:
-        """If there is room. One that is forgotten only brings messages that are passed over."""
+    def note_topics(self, kind: str, topics: list[str]) -> None:
+        """If there is room. One that is forgotten only brings messages that are passed over, or leaves an entity."""
         with suppress(OSError):
-            (self.path / "subscriptions").write_bytes(msgspec.json.encode(topics))
+            (draft := self.path / f"{kind}.new").write_bytes(msgspec.json.encode(topics))
+            draft.replace(self.path / kind)
 
     def sync(self) -> None:
         descriptor = os.open(self.path, os.O_RDONLY)
