@@ -11,8 +11,9 @@ from typing import Any, cast
 from tracker.errors import ObservationError, TrackerError
 from tracker.ingest.files import STDIN, Letter, Recording
 from tracker.ingest.inbox import Inbox, Passed
+from tracker.ingest.mapping import Mapped
 from tracker.ingest.messages import decode
-from tracker.ingest.rows import Envelope, Records, Table
+from tracker.ingest.rows import Envelope, Records, Rows, Table
 from tracker.ingest.scans import ScanInbox
 from tracker.ingest.spellings import folded
 from tracker.ingest.text import Skipped
@@ -62,6 +63,10 @@ class Sources:
         self._first_cause = self._first_cause or f"; {source}: {reason}"
         if self._shown[outcome] <= REFUSALS_SHOWN and outcome not in ("duplicate", "ignored"):
             log.warning("%s: %s", source, reason)
+
+    def show_faults(self, mapped: Mapped, rows: Rows) -> None:
+        for row, fault in mapped.faults.items():
+            self.show(*fault, rows.envelope(row).source)
 
     def nothing_usable(self, counts: str) -> TrackerError:
         contrast = _contrast(self._found, self._inbox.mapping.wanted)

@@ -4,6 +4,7 @@ import gc
 import logging
 import math
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -39,8 +40,18 @@ def _in_a_folder(text: str) -> Path:
     return path
 
 
+def _picture(text: str) -> Path:
+    if (path := _in_a_folder(text)).suffix.lower() not in _PICTURES:
+        raise TrackerError(f"--plot: expected a name that ends in {', '.join(_PICTURES)}, got {path.name!r}")
+    if not find_spec("matplotlib"):
+        raise TrackerError("--plot needs the extra `plot`: pip install matplotlib")
+    return path
+
+
+_PICTURES = ".png", ".svg", ".pdf"
+_PICTURE = click.types.FuncParamType(_picture)
 _NEW_FILE = click.types.FuncParamType(_in_a_folder)
-_NEW_FILE.name = "file"
+_NEW_FILE.name = _PICTURE.name = "file"
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _FORMATS = "jsonl", "csv", "geojson"
@@ -52,6 +63,13 @@ _output = click.option("--output", "-o", type=_NEW_FILE, help="Write here, and n
 _format = click.option(
     "--format", type=click.Choice(_FORMATS, case_sensitive=False), help="[default: as the output's name ends, or jsonl]"
 )
+_where = click.option("--broker", metavar="URL", help="Where to listen.  [default: the config's, or mqtt://127.0.0.1]")
+_seconds = click.option("--seconds", type=_POSITIVE, help="Stop after this long, and not only at Ctrl-C.")
+
+
+def _spare(output: Path | None, force: bool) -> None:
+    if output and output.exists() and not force:
+        raise TrackerError(f"{output} exists; pass --force to replace it")
 
 
 def _open_output(inputs: list[Path], output: Path | None, format: str | None) -> tuple[BinaryIO, str]:
@@ -138,8 +156,7 @@ def init(
     """Propose a config for a file or a live topic, and say what was guessed."""
     if bool(file) == bool(topic) or (file and broker):
         raise click.UsageError("expected either a FILE, or --topic with --broker")
-    if output and output.exists() and not force:
-        raise TrackerError(f"{output} exists; pass --force to replace it")
+    _spare(output, force)
     from tracker.cli.init import run_init
 
     run_init(file, topic, broker, seconds, output, **told)
@@ -225,7 +242,7 @@ def fit(config: Path, files: tuple[Path, ...], write: Path | None, plain: bool, 
 @trackerd.command()
 @_config
 @click.argument("files", type=_INPUT, nargs=-1)
-@click.option("--plot", type=_NEW_FILE, help="Draw the findings here, as .png, .svg or .pdf.")
+@click.option("--plot", type=_PICTURE, help="Draw the findings here, as .png, .svg or .pdf.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
 def diagnose(config: Path, files: tuple[Path, ...], plot: Path | None, as_json: bool) -> None:
     """Say how fast a model forgets its start, and whether it fits the observations in the files."""
@@ -260,6 +277,79 @@ def simulate(config: Path, broker: str | None, output: BinaryIO | None, truth: B
     from tracker.cli.simulate import run_simulation
 
     run_simulation(_load(config), broker, output or (None if broker else sys.stdout.buffer), truth, **scene)
+
+
+@trackerd.command()
+@click.argument("tracker")
+@_where
+@click.option("--id", "ids", multiple=True, help="Only this target; may be given again.")
+@click.option("--only", type=click.Choice(["posteriors", "events"], case_sensitive=False))
+@_seconds
+def watch(tracker: str, **options: Any) -> None:
+    """Follow a TRACKER, given by its name or its config: a live table on a terminal, and JSON Lines in a pipe."""
+    from tracker.cli.watch import run_watch
+
+    run_watch(tracker, **options)
+
+
+@trackerd.command()
+@click.argument("tracker", required=False)
+@click.option("--topic", "topics", multiple=True, help="Record this, with + and # as in MQTT; may be given again.")
+@_where
+@_seconds
+@click.option("--output", "-o", type=_NEW_FILE, help="Write here, gzipped if it ends in .gz, and not to stdout.")
+@click.option("--force", is_flag=True, help="Replace that file if it exists.")
+def record(tracker: str | None, topics: tuple[str, ...], output: Path | None, force: bool, **options: Any) -> None:
+    """Write what a TRACKER listens to, or any topics, to a file that `replay` reads. TRACKER is a name or a config."""
+    if not (tracker or topics):
+        raise click.UsageError("expected a tracker's name or config, or --topic")
+    output = None if str(output) == "-" else output
+    _spare(output, force)
+    from tracker.cli.record import run_record
+
+    run_record(tracker, topics, output=output, force=force, **options)
+
+
+@trackerd.command()
+@click.argument("inputs", type=_INPUT, nargs=-1, required=True, metavar="[CONFIG] FILE...")
+@click.option("--truth", type=_INPUT, help="The true states, in any format that `replay` reads.")
+@click.option("--truth-feed", type=_FILE, help="A config whose [feed] describes that file, as `init` writes one.")
+@click.option("--horizon", "horizons", type=_POSITIVE, multiple=True, help="Seconds, in place of output.horizons.")
+@click.option("--anonymous", is_flag=True, help="Pair tracks with targets by place and not by id, as for scans.")
+@click.option("--cutoff", type=_Number(1e-9, 1e9), default=20.0, help="Of GOSPA, in metres.")
+@click.option("--max-gap", type=_Number(min=0), help="Interpolate across so many seconds.  [default: 3 usual steps]")
+@_no_learning
+@click.option("--plot", type=_PICTURE, help="Draw the tracks and errors here, as .png, .svg or .pdf.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
+def score(inputs: tuple[Path, ...], no_learning: bool, **options: Any) -> None:
+    """Track the observations in the files, and say how far off the tracks and forecasts are.
+
+    With no CONFIG, whose name ends in .toml, the files hold posteriors, as `replay` and `watch` print them.
+    """
+    has_config = inputs[0].suffix.lower() == ".toml"
+    if not (files := inputs[has_config:]):
+        raise click.UsageError("expected a FILE of observations after the config")
+    if not has_config and (no_learning or options["horizons"]):
+        raise click.UsageError("--horizon and --no-learning go with a CONFIG")
+    if not options["truth"] and (options["truth_feed"] or options["anonymous"]):
+        raise click.UsageError("--truth-feed and --anonymous go with --truth")
+    from tracker.cli.score import run_score
+
+    run_score(_load(inputs[0], no_learning) if has_config else None, files, **options)
+
+
+@trackerd.command()
+@click.argument("message", required=False)
+def schema(message: str | None) -> None:
+    """Print the JSON Schema of observation, scan, posterior, event, model or rejected; or of all, by name."""
+    import json
+
+    from tracker.messages import json_schemas
+
+    schemas = json_schemas()
+    if message and message.lower() not in schemas:
+        raise click.UsageError(f"expected one of {', '.join(schemas)}, got {message!r}")
+    click.echo(json.dumps(schemas[message.lower()] if message else schemas, indent=2))
 
 
 @trackerd.command("initial-state")

@@ -1,0 +1,1 @@
+"""How far tracks and forecasts are from the truth, or from what came later."""

@@ -1,0 +1,54 @@
+"""What tracks are held against, the truth or the fixes, through the readers of observations."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker.config.feed import Feed
+from tracker.ingest.ids import id_text
+from tracker.ingest.inbox import Inbox
+from tracker.ingest.mapping import Mapped
+from tracker.scoring.series import Numbering, Series
+from tracker.sources import Sources
+from tracker.topics import Topics
+
+STATE = "state"
+_AT_ONCE = 4096
+_LIMITS = {"lat": 90.0, "lon": 360.0, "t": 1e11}
+
+
+def read_series(paths: Sequence[Path], feed: Feed | None, names: Sequence[str]) -> tuple[Series, Counter[str]]:
+    """The components of these `names` that the files have, and the rows that were refused, by outcome."""
+    inbox = Inbox(Topics("", feed.topics if feed else ()), feed, names, {STATE})
+    sources, ids, labels, refused = Sources(inbox, paths), Numbering(), Numbering(), Counter[str]()
+    parts: list[dict[str, NDArray[Any]]] = []
+    for _ in sources.fill(_AT_ONCE):
+        mapped, rows = inbox.take(_AT_ONCE)
+        columns = _columns(mapped, names, ids, labels)
+        for passed in inbox.take_passed():
+            refused[passed.outcome] += 1
+            sources.show(*passed)
+        sources.show_faults(mapped, rows)
+        refused.update(outcome for outcome, _ in mapped.faults.values())
+        parts.append({name: np.delete(column, list(mapped.faults)) for name, column in columns.items()})
+    whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    target, t, state = whole.pop("id"), whole.pop("t"), whole.pop(STATE)
+    values = {name: column for name, column in whole.items() if not np.isnan(column).all()}
+    if not (len(t) and (values or labels)):
+        raise sources.nothing_usable(" ".join(f"{key}={count}" for key, count in refused.items()) or "no values")
+    return Series([*ids], target, t, values, [*labels], state if labels else None).ordered(), refused
+
+
+def _columns(mapped: Mapped, names: Sequence[str], ids: Numbering, labels: Numbering) -> dict[str, NDArray[Any]]:
+    given, absent = mapped.columns, np.full(mapped.count, np.nan)
+    columns = {name: given.get(name, absent) for name in ("t", *names) if name != STATE}
+    for name, column in columns.items():
+        for row in np.flatnonzero(abs(column) > (limit := _LIMITS.get(name, 1e15))).tolist():
+            hint = "; is it in milliseconds?" * (name == "t")
+            mapped.faults.setdefault(row, ("bad_value", f"{name} is beyond {limit:g}, at {column[row]:g}{hint}"))
+    states = [None if each is None else str(each) for each in given.get(STATE) or [None] * mapped.count]
+    return columns | {"id": ids.of(mapped.each(id_text, given["id"], "bad_id")), STATE: labels.of(states)}
