@@ -2,6 +2,7 @@ import asyncio
 import json
 import re
 import signal
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -97,6 +98,22 @@ async def test_listed_targets_are_announced_followed_and_removed(mosquitto, tmp_
         await until(home.entities)
         await logged(process, "online at")
         await until(lambda: [*home] == ["tracker/ships/status"])
+
+
+async def test_a_tags_room_reaches_its_sensor_and_outlasts_a_restart(broker, tmp_path):
+    path = variant(tmp_path, "rooms", '[home_assistant]\ntargets = "tag:1"')
+    start = time.time()
+    async with home_at(broker) as home:
+        for first, room in (0, "lounge"), (100, "office"):
+            async with service(broker, path, "--no-learning") as (_, user):
+                await until(home.entities)
+                entity = home.entities()["tag:1"]
+                assert (entity["name"], home.get(entity["state_topic"])) == ("Room", b"lounge" if first else None)
+                await user.send(
+                    [{"id": "tag:1", "t": start + first + t, "sensor": room, "rssi": -60} for t in range(30)]
+                )
+                await until(lambda topic=entity["state_topic"], room=room: home.get(topic) == room.encode())
+                assert home.is_available("tag:1")
 
 
 def test_hostile_ids_give_valid_and_distinct_topics_and_no_template():

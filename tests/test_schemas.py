@@ -46,7 +46,7 @@ def test_all_that_each_kind_of_model_takes_and_sends_is_valid_and_declared(name,
     def publish():
         outbox.announce_model()
         while len(outbox):
-            sent.extend(taken := outbox.take(256, 256, 1e6))
+            sent.extend(taken := outbox.take(256, 256, 310))
             outbox.confirm(sum(each.qos for each in taken))
 
     inputs = [each for each, _ in (simulate_scans if scans else simulate)(pipeline.tracking.named, Scene(3, 1, 25))]
@@ -54,7 +54,7 @@ def test_all_that_each_kind_of_model_takes_and_sends_is_valid_and_declared(name,
         assert VALIDATORS["scan" if scans else "observation"].is_valid(each) == (each != "junk")
         pipeline.receive("test", json.dumps(each).encode())
     while pipeline.unabsorbed:
-        for refusal in pipeline.advance(1e6):
+        for refusal in pipeline.advance(25):
             outbox.reject(refusal, 0)
     for _ in range(2):
         publish()
@@ -64,6 +64,8 @@ def test_all_that_each_kind_of_model_takes_and_sends_is_valid_and_declared(name,
     kinds = [(message.topic.split("/")[2], strict_json(message.payload)) for message in sent if message.payload]
     assert {kind for kind, _ in kinds} == MODELS.keys()
     assert {"started", "lost", "ended"} <= {message.get("event") for _, message in kinds}
+    if "zones" in changes:
+        assert any(message.get("zone") == "all" and "zones" in message for _, message in kinds)
     for kind, message in kinds:
         VALIDATORS[kind].validate(message)
         assert not undeclared(MODELS[kind].model_validate(message))

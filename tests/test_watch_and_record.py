@@ -60,6 +60,22 @@ async def test_watch_prints_strict_json_lines_in_a_pipe_and_ends_quietly_with_it
         assert (await soon(process.communicate()))[1] == b""
 
 
+async def test_watch_hangs_up_on_a_server_that_never_answers_and_ctrl_c_ends_it_quietly():
+    calls = []
+
+    async def stay_silent(reader, writer):
+        calls.append(reader)
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(stay_silent, "127.0.0.1", 0) as server:
+        port = server.sockets[0].getsockname()[1]
+        async with running("watch", "test", "--broker", f"127.0.0.1:{port}") as process:
+            await until(lambda: len(calls) == 2 and calls[0].at_eof(), 20)
+            process.send_signal(signal.SIGINT)
+            assert (await soon(process.communicate()), process.returncode) == ((b"", b""), 0)
+
+
 async def test_watch_keeps_a_table_on_a_terminal_where_a_hostile_id_stays_text(broker):
     await publish(broker, posterior(HOSTILE, zone="[b]quay\x1b[2J"), TOPICS.status_message(online=True))
     ours, theirs = pty.openpty()

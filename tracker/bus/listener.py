@@ -140,9 +140,10 @@ class Listener:
         )
 
         def hang_up(opening: asyncio.Future[Any]) -> None:
-            # aiomqtt leaves the socket open after a handshake that fails or is given up.
+            # aiomqtt leaves the socket open after a handshake that is given up, and its callback would then raise.
             if not opening.cancelled():
                 opening.exception()
+            client._client.on_disconnect = None
             client._client.disconnect()
 
         opening = asyncio.ensure_future(client.__aenter__())
@@ -151,6 +152,9 @@ class Listener:
             return opening.result()
         except BaseException:
             opening.add_done_callback(hang_up)
+            # Its thread cannot be stopped, and the hanging up takes a few turns of a loop that may be about to close.
+            await asyncio.wait([opening], timeout=terms.FIRST_RETRY)
+            await asyncio.sleep(0.01)
             raise
 
     async def _listen(self, client: aiomqtt.Client) -> None:

@@ -24,7 +24,7 @@ _AT_ONCE, _NORMAL_95 = 4096, 1.959964
 
 
 class _Estimate(msgspec.Struct, gc=False):
-    """Only what is scored, since the models of `tracker.messages` take five times as long."""
+    """Only what is scored, since the models of `tracker.messages` are slower to build."""
 
     mean: dict[str, float | None] = {}
     cov: msgspec.Raw = msgspec.Raw()
