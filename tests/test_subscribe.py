@@ -130,7 +130,7 @@ async def test_a_stalled_consumer_gets_every_event_and_the_newest_posteriors_in_
     monkeypatch.setattr(mailbox, "_MOST_EVENTS", 50)
     monkeypatch.setattr(mailbox, "_UNMERGED", 20)
     sizes, put = [], mailbox.Mailbox.put
-    monkeypatch.setattr(mailbox.Mailbox, "put", lambda self, message: (put(self, message), sizes.append(len(self))))
+    monkeypatch.setattr(mailbox.Mailbox, "put", lambda self, *arrival: (put(self, *arrival), sizes.append(len(self))))
     broker = mosquitto.start()
     async with subscribed(broker) as messages:
         await publish(broker, *(posterior("ab"[n % 2], n) for n in range(600)), *map(event, range(1, 601)))
@@ -144,7 +144,7 @@ async def test_a_stalled_consumer_gets_every_event_and_the_newest_posteriors_in_
 
 
 async def test_a_consumer_that_blocks_the_loop_still_catches_up(mosquitto, monkeypatch):
-    monkeypatch.setattr(mailbox, "_UNMERGED", 5)
+    monkeypatch.setattr(mailbox, "_STALE_SECONDS", 0.2)
     broker, count = mosquitto.start(), 0
     async with subscribed(broker) as messages:
         paho.multiple([posterior(n=n) for n in range(500)], broker.host, broker.port)
@@ -153,6 +153,21 @@ async def test_a_consumer_that_blocks_the_loop_still_catches_up(mosquitto, monke
             if (count := count + 1) > 50 or message.n == 499:
                 break
     assert message.n == 499
+
+
+async def test_a_consumer_that_keeps_up_misses_nothing_of_a_burst(mosquitto):
+    broker = mosquitto.start("allow_anonymous true\nmax_queued_messages 10000")
+    async with subscribed(broker) as messages:
+        paho.multiple([posterior(n=n) for n in range(2000)], broker.host, broker.port)
+        assert [(await soon(anext(messages))).n for _ in range(2000)] == list(range(2000))
+
+
+async def test_a_program_that_breaks_out_of_the_loop_ends_quietly(broker):
+    await publish(broker, posterior())
+    program = f"async def main():\n async for _ in tracker.subscribe('test', '{broker}'): break\nasyncio.run(main())"
+    command = [sys.executable, "-c", f"import asyncio, tracker\n{program}"]
+    ended = await asyncio.to_thread(subprocess.run, command, capture_output=True, timeout=20)
+    assert (ended.returncode, ended.stderr) == (0, b"")
 
 
 async def test_the_embedded_broker_turns_mqtt_5_down_at_once():

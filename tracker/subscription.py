@@ -98,7 +98,7 @@ async def follow(
     mailbox, news = Mailbox(results.topics.is_event), asyncio.Event()
 
     def take(message: Message) -> None:
-        mailbox.put(message)
+        mailbox.put(message, time.monotonic())
         news.set()
         if mailbox.fullness >= 1 and not listener.is_held:
             log.warning("the consumer is far behind, so events are left with the broker until it has caught up")
@@ -113,7 +113,7 @@ async def follow(
                 await news.wait()
                 caught_up = time.monotonic()
                 continue
-            if result := results.read(mailbox.take()):
+            if result := results.read(mailbox.take(time.monotonic())):
                 yield result
             if listener.is_held and mailbox.fullness < 0.5:
                 listener.hold(False)

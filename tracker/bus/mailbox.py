@@ -5,17 +5,18 @@ from collections.abc import Callable
 
 from tracker.topics import Message
 
-_UNMERGED, _MOST_EVENTS, _MOST_BYTES, _OVERHEAD = 1000, 10_000, 2**28, 400
+_UNMERGED, _MOST_EVENTS, _MOST_BYTES, _OVERHEAD = 20_000, 10_000, 2**28, 400
+_STALE_SECONDS = 2.0
 _REMEMBERED = 65_535
 """As many events as a broker can have in flight, and so send again."""
 
 
 class Mailbox:
-    """First in, first out. Once many are waiting, a posterior replaces the last one of its target."""
+    """First in, first out. A posterior gives way to a newer one of its target if it has waited long, or many wait."""
 
     def __init__(self, is_event: Callable[[str], bool]) -> None:
         self._is_event = is_event
-        self._waiting = OrderedDict[int, Message]()
+        self._waiting = OrderedDict[int, tuple[Message, float]]()
         self._newest: dict[str, int] = {}
         self._heard = OrderedDict[int, None]()
         self._count = self._events = self._bytes = 0
@@ -28,7 +29,7 @@ class Mailbox:
         """At 1, no more should be put in."""
         return max(self._events / _MOST_EVENTS, self._bytes / _MOST_BYTES)
 
-    def put(self, message: Message) -> None:
+    def put(self, message: Message, now: float) -> None:
         is_event = self._is_event(message.topic)
         if not is_event and len(self._waiting) >= _UNMERGED and message.topic in self._newest:
             self._remove(self._newest[message.topic])
@@ -36,20 +37,24 @@ class Mailbox:
         if not message.payload or (is_event and (message.retain or self._is_repeat(message.payload))):
             return
         self._count += 1
-        self._waiting[self._count] = message
+        self._waiting[self._count] = message, now
         self._events, self._bytes = self._events + is_event, self._bytes + _size(message)
         if not is_event:
             self._newest[message.topic] = self._count
 
-    def take(self) -> Message:
-        return self._remove(next(iter(self._waiting)))
+    def take(self, now: float) -> Message:
+        while True:
+            number, (message, arrival) = next(iter(self._waiting.items()))
+            superseded = self._newest.get(message.topic, number) != number
+            self._remove(number)
+            if not (superseded and now > arrival + _STALE_SECONDS):
+                return message
 
-    def _remove(self, number: int) -> Message:
-        message = self._waiting.pop(number)
+    def _remove(self, number: int) -> None:
+        message, _ = self._waiting.pop(number)
         if self._newest.get(message.topic) == number:
             del self._newest[message.topic]
         self._events, self._bytes = self._events - self._is_event(message.topic), self._bytes - _size(message)
-        return message
 
     def _is_repeat(self, event: bytes) -> bool:
         """By all of it, since `seq` starts over with a new state directory."""

@@ -148,7 +148,7 @@ def _plain(text: str) -> Text:
 
 
 def _number(number: float | None, format: str) -> Text:
-    return Text("" if number is None else f"{number:{format if abs(number) < 1e9 else '.3g'}}")
+    return Text("" if number is None else f"{number:z{format if abs(number) < 1e9 else '.3g'}}")
 
 
 def _age(seconds: float) -> str:
