@@ -42,7 +42,7 @@ async def test_each_subscriber_is_at_most_ten_lines_and_hears_a_daemon(broker):
     subscribers = [snippet for page in PAGES for snippet in blocks(page, "python") if needs_a_daemon(snippet)]
     assert subscribers
     async with service(broker, example("plane"), "--no-learning") as (_, user):
-        await user.send({"id": "early", "t": 1, "x": 3, "y": 4})
+        await user.send({"id": "early", "t": 1, "x": 3.2525, "y": 4})
         for number, snippet in enumerate(subscribers):
             assert len(snippet.splitlines()) <= 10
             program, count = re.subn(r"mqtt://[\w.:]+", str(broker), snippet)
@@ -52,7 +52,7 @@ async def test_each_subscriber_is_at_most_ten_lines_and_hears_a_daemon(broker):
             )
             try:
                 async with asyncio.timeout(30):
-                    assert re.match(rb"early .*3\.0.*4\.0", await process.stdout.readline())
+                    assert re.match(rb"early .*'x': 3\.25", await process.stdout.readline())
                     await user.send({"id": f"late{number}", "t": 2, "x": 5, "y": 6})
                     await process.stdout.readuntil(b"late%d started" % number)
             finally:
