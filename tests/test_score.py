@@ -122,6 +122,11 @@ def test_the_truth_is_interpolated_but_not_across_a_gap_nor_past_its_ends(score)
     assert [score(tracks, truth, "--max-gap", gap)["error"]["count"] for gap in (0, 100)] == [2, 4]
 
 
+def test_posteriors_whose_keys_were_sorted_keep_their_position(score):
+    found = score([at(0, 0, mean={"vx": 9, "vy": 9, "x": 3, "y": 4})], "t,x,y,vx\n0,0,0,0\n")
+    assert (found["axes"], found["error"]["rms"]) == (["x", "y"], 5)
+
+
 def test_stamps_that_were_rounded_to_the_millisecond_still_match(score):
     found = score([at(t, 1) for t in (0.0006, 1.0004)], "t,x,y\n0.001,0,0\n1.000,0,0\n", "--max-gap", 0)
     assert (found["error"]["count"], found["gospa"]["mean"]) == (2, 1)

@@ -34,7 +34,7 @@ class _Estimate(msgspec.Struct, gc=False):
 
     def radius(self) -> float | None:
         """A state with no position has none of its own, and is judged by its first component."""
-        if self.r95 is not None or not self.cov:
+        if self.r95 is not None or not self.cov or "x" in self.mean:
             return self.r95
         try:
             return _NORMAL_95 * math.sqrt(msgspec.json.decode(self.cov)[0][0])

@@ -130,7 +130,8 @@ def renumbered(numbers: Indices, names: Sequence[str], others: Sequence[str]) ->
 
 def axes_of(names: Sequence[str]) -> list[str]:
     """The components that a posterior's `r95` is about; for a state with no position, its first."""
-    for axes in ["lat", "lon", "alt"], ["lat", "lon"], ["x", "y", "z"], ["x", "y"]:
-        if list(names[: len(axes)]) == axes:
+    for axes in ["lat", "lon", "alt"], ["lat", "lon"], ["x", "y", "z"], ["x", "y"], ["x"]:
+        # A model's position is the components that lead its state, unless a tool has put the keys in another order.
+        if {*axes} <= {*(names[: len(axes)] if "x" in names[:1] else names)}:
             return axes
     return list(names[:1])
