@@ -285,7 +285,7 @@ def receive(pipeline, now, **observation):
 
 
 def events(pipeline):
-    return [(each["event"], each.get("restarted", False)) for each in pipeline.roster.events]
+    return [(each["event"], each.get("restarted", False)) for each in pipeline.roster.events if "state" not in each]
 
 
 @pytest.fixture

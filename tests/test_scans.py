@@ -272,10 +272,10 @@ def test_one_wrong_stamp_ahead_is_undone():
 
 def test_a_sensor_whose_clock_lags_does_not_restart_the_scene():
     trk = scanner()
-    before = followed(trk, sensor="good")
+    before = [see(trk, 500 + t, [2 * t, 50], sensor="good") for t in range(10)][-1]
     for t in range(30):
-        assert see(trk, t - 500, [0, 0], sensor="slow").outcome == Outcome.TOO_LATE
-    assert see(trk, 10, [20, 50], sensor="good").ids == before.ids
+        assert see(trk, t, [0, 0], sensor="slow").outcome == Outcome.TOO_LATE
+    assert [see(trk, 510, [20, 50], sensor="good")[0].id] == [*before.ids]
 
 
 def test_a_crowd_that_stands_still_is_not_learned_as_clutter():

@@ -1,13 +1,11 @@
 """Where a broker is, and how to be let in."""
 
-import os
 import socket
 import ssl
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from tracker.config.service import Service
+from tracker.config.service import Service, read_secret
 from tracker.errors import TrackerError
 
 LOOPBACK = "127.0.0.1"
@@ -33,7 +31,7 @@ class Address:
         """What the URL does not say of the login comes from the environment, and then from `service`."""
         address, service = _split(url), service or Service()
         username = address.username or service.username
-        password = address.password or _password(service)
+        password = address.password or read_secret("TRACKERD_PASSWORD", service.password_file)
         if password and not username:
             raise TrackerError("broker: there is a password but no user name; set service.username")
         versions = (service.mqtt,) if service.mqtt else address.versions
@@ -59,18 +57,6 @@ def _split(url: str) -> Address:
         pass
     # The text itself is left out, since it may hold a password.
     raise TrackerError("broker: expected mqtt://[USER@]HOST[:PORT], or the same with mqtts, ws or wss")
-
-
-def _password(service: Service) -> str | None:
-    if password := os.environ.get("TRACKERD_PASSWORD"):
-        return password
-    for file in filter(None, (os.environ.get("TRACKERD_PASSWORD_FILE"), service.password_file)):
-        try:
-            if password := Path(file).read_text(encoding="utf-8-sig").rstrip("\r\n"):
-                return password
-        except UnicodeDecodeError:
-            raise TrackerError(f"{file}: not UTF-8 text") from None
-    return None
 
 
 def _tls(address: Address, service: Service) -> ssl.SSLContext | None:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 
 from engine.ladder import FINE_TICK
@@ -19,15 +18,10 @@ from tracker.recordings import read_whole, report_counts
 from tracker.simulation import Scene, simulate
 from tracker.tracking import Tracking
 
-_PICTURES = ".png", ".svg", ".pdf"
 _SIMULATED_TARGETS, _SIMULATED_STEPS = 16, 500
 
 
 def run_diagnose(config: Config, files: Sequence[Path], plot: Path | None, as_json: bool) -> None:
-    if plot and plot.suffix.lower() not in _PICTURES:
-        raise TrackerError(f"--plot: expected a name that ends in {', '.join(_PICTURES)}, got {plot.name!r}")
-    if plot and not find_spec("matplotlib"):
-        raise TrackerError("--plot needs the extra `plot`: pip install matplotlib")
     if files and config.scans:
         raise TrackerError("diagnose needs observations with ids, and this config takes scans; use fit")
     pipeline = Pipeline(config, refits_inline=True)
