@@ -61,9 +61,10 @@ async def progress(process, port):
     return np.array([await applied(port), time.monotonic(), sum(psutil.Process(process.pid).cpu_times()[:2])])
 
 
-async def feed(address, port):
+async def feed(address, port, done):
+    """It is told to end, because a cancellation that meets an acknowledgement is lost in Python 3.11."""
     async with connect(address) as sender:
-        for number, messages in enumerate(rounds()):
+        for number, messages in enumerate(itertools.takewhile(lambda _: not done.is_set(), rounds())):
             for message in messages:
                 await sender.publish("tracker/plane/obs", message, 1)
             while not number % 4 and number * FLEET - await applied(port) > AHEAD:
@@ -97,9 +98,9 @@ async def measure(seconds, *, with_zones, with_browser):
         config = variant(folder, "plane", "\n[time]\nfuture_seconds = 1e6\n" + zones() * with_zones)
         options = "--broker", broker.start(), "--state-dir", folder / "state", "--http", port
         await logged(process := await stack.enter_async_context(daemon(config, *options)), "online at")
-        feeding = asyncio.create_task(feed(broker.address, port))
+        feeding = asyncio.create_task(feed(broker.address, port, done := asyncio.Event()))
         stack.push_async_callback(asyncio.wait, [feeding])
-        stack.callback(feeding.cancel)
+        stack.callback(done.set)
         if with_browser:
             await stack.enter_async_context(watched(f"http://127.0.0.1:{port}/", folder))
         await asyncio.sleep(WARMING_SECONDS)
@@ -114,6 +115,7 @@ async def main(seconds=15.0, repeats=3):
     rates = {name: [] for name in setups}
     for _, (name, (with_zones, with_browser)) in itertools.product(range(int(repeats)), setups.items()):
         rates[name].append(await measure(seconds, with_zones=with_zones, with_browser=with_browser))
+        print(f"{name}: {rates[name][-1][0]:,.0f} a second", file=sys.stderr)
     medians = {name: np.median(each, axis=0) for name, each in rates.items()}
     for name, median in medians.items():
         (rate, own_rate), (share, own_share) = median, median / medians["neither"]
