@@ -33,7 +33,9 @@ def test_replay_of_a_simulation_is_deterministic_and_honest(tmp_path):
 @pytest.mark.parametrize("name", ["walk", "plane", "radar", "ships"])
 def test_simulated_targets_follow_the_configs_own_model(tmp_path, name):
     fixes, truth = tmp_path / "fixes.jsonl", tmp_path / "truth.jsonl"
-    trackerd("simulate", example(name), "--targets", 50, "--duration", 100, "--seed", 3, "-o", fixes, "--truth", truth)
+    # A ship's drift makes its errors alike for a minute, so it takes more of them.
+    size = ("--targets", 400, "--duration", 25) if name == "ships" else ("--targets", 50, "--duration", 100)
+    trackerd("simulate", example(name), *size, "--seed", 3, "-o", fixes, "--truth", truth)
     posteriors = lines(trackerd("replay", example(name), fixes, "--no-learning").stdout)
     metres = {"x": 1, "y": 1, "lat": 111_132, "lon": 78_847}
     held = [

@@ -184,6 +184,20 @@ def test_an_old_fix_and_a_backlog_raise_no_arrival():
     assert run.changes == [("enter", "yard")]
 
 
+def test_no_crossing_is_inferred_across_stale_fixes_that_went_round():
+    run = Run(config("plane", zones={"gate": GATE}, time={"stale_seconds": 5}))
+    run.feed(fixes([0], 0, std=0.1), now=0)
+    run.feed(fixes([10, 20], [50, 100], [60, 0], std=0.1), now=20)
+    assert (run.pipeline.counts(), run.events) == ({"started": 1, "applied": 2}, [])
+
+
+def test_a_tag_that_was_lost_does_not_come_back_in_its_old_room():
+    run = Run(config("rooms"))
+    run.feed(strengths(range(20), np.random.default_rng(0), {"kitchen"}))
+    back = run.feed([{"t": 4000 + t, "sensor": "bedroom", "rssi": -58} for t in range(3)])
+    assert {each.get("state") for each in back} - {None} == {"bedroom"}
+
+
 def test_a_newcomer_in_an_evicted_targets_place_has_none_of_its_zones():
     run = Run(config("plane", zones={"yard": YARD}, targets={"capacity": 1}))
     run.feed([{"id": id, "t": 0, "x": x, "y": 0} for id, x in (("a", -50), ("b", 50), ("c", -50))])
@@ -322,9 +336,10 @@ def test_a_silent_target_coasts_until_it_is_lost_and_its_track_is_none_the_worse
     coasted = run.wait(60)
     assert [(each["t"], each["status"]) for each in coasted] == [
         *((t, "coasting") for t in (6, 8, 10, 12, 14)),
-        (14, "lost"),
+        (4, "lost"),
     ]
-    assert [coasted[-1][key] for key in ("mean", "cov", "n")] == [*map(last["predictions"][0].get, ("mean", "cov")), 5]
+    assert coasted[-1]["mean"] == last["mean"]
+    assert [coasted[-2][key] for key in ("mean", "cov", "n")] == [*map(last["predictions"][0].get, ("mean", "cov")), 5]
     assert (coasted[1]["zones"], coasted[1]["inside"], run.events) == ({"gate": 1}, [], [])
     plain.wait(60)
     assert run.feed(fixes([60], 0), now=60) == plain.feed(fixes([60], 0), now=60)

@@ -13,6 +13,8 @@ from tests.support import build, config, example, tracker
 from tracker import ConfigError, Tracker
 from tracker.config.load import load_config
 from tracker.config.shapes import build_shapes
+from tracker.publish.columns import Listed, Named, Names, rows
+from tracker.publish.encoding import encode_each
 
 EARTH = pyproj.Geod(ellps="WGS84")
 BAY = [[0, 0], [60, 0], [60, 50], [45, 50], [45, 10], [15, 10], [15, 50], [0, 50]]
@@ -177,6 +179,7 @@ def test_zones_from_geojson_stay_as_they_were_read(tmp_path):
     ("content", "cause"),
     [
         ("{", "zones.geojson: EOF"),
+        ({"features": []}, "it has no features"),
         ([], "expected a GeoJSON FeatureCollection"),
         (feature(None, "Polygon", [square(0)]), "feature 1 has no name"),
         (feature("road", "LineString", square(0)), "'road': expected a Polygon"),
@@ -186,7 +189,7 @@ def test_zones_from_geojson_stay_as_they_were_read(tmp_path):
         ),
         (feature("line", "Polygon", [[[0, 0], [1, 1], [0, 0]]]), "'line': a polygon needs three"),
         (feature("empty", "Polygon", []), "'empty': expected either a polygon"),
-        (feature("text", "Polygon", [[["a", 0], [1, 1], [1, 0]]]), "zones.text.polygons: expected a valid number"),
+        (feature("text", "Polygon", [[["a", 0], [1, 1], [1, 0]]]), "geojson: the zone 'text': .* number, got 'a'"),
         (
             feature("swapped", "Polygon", [[[35, 139], [36, 139], [36, 140]]]),
             "'swapped': expected degrees, the longitude",
@@ -211,3 +214,20 @@ def test_a_broken_zone_is_refused_by_name(tmp_path, content, cause):
 def test_a_zone_that_does_not_fit_the_model_is_refused(name, zone, cause):
     with pytest.raises(ConfigError, match=cause):
         tracker(name, zones={"a": zone})
+
+
+def test_lists_of_names_are_written_as_json_just_as_they_are_given_as_maps():
+    names, numbers = Names(["a,b", 'c"\n', "ö"]), np.array([[2, 1], [0, 0], [3, 0]])
+    columns = {
+        "id": ["x", "y", "z"],
+        "zones": Listed(names, numbers, np.array([[1, 0.25], [0, 0], [1e-4, 0]])),
+        "inside": Listed(names, numbers),
+        "none": Listed(names, numbers[:, :0]),
+        "zone": Named(names, numbers[:, 0]),
+    }
+    expected = [
+        {"id": "x", "zones": {'c"\n': 1, "a,b": 0.25}, "inside": ['c"\n', "a,b"], "none": [], "zone": 'c"\n'},
+        {"id": "y", "zones": {}, "inside": [], "none": []},
+        {"id": "z", "zones": {"ö": 1e-4}, "inside": ["ö"], "none": [], "zone": "ö"},
+    ]
+    assert [*map(json.loads, encode_each(columns, "json"))] == rows(columns) == expected

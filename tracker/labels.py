@@ -12,8 +12,9 @@ from engine.bank import USED
 from engine.structs import Codes, Flags, Integers, Matrix
 from engine.zones.changes import CHANGE, ENTERS, INFERRED, LAST, OF_STATE, Labels, judge, show
 from tracker.config.schema import Config
-from tracker.publish.columns import Columns, Sometimes
+from tracker.publish.columns import Columns, Listed, Named, Names
 from tracker.tracking import Tracking
+from tracker.zones import filled
 
 _GNSS_SLACK = 5.0
 """Metres by which a receiver may be off for minutes."""
@@ -25,6 +26,7 @@ class Labeller:
         section, zones, named, capacity = config.events, tracking.zones, tracking.named, len(tracking.bank.tracks)
         self._bank, self._zones = tracking.bank, [shape.name for shape in tracking.shapes]
         self._states = named.shown_labels if section.states else ()
+        self._state_names, self._zone_names = Names(self._states), tracking.zone_names
         self.active = bool(self._zones or self._states)
         self.columns = slice(tracking.labels_column, tracking.labels_column + 1 + zones.listed)
         self._labels = Labels(
@@ -76,14 +78,12 @@ class Labeller:
         return np.isin(summaries[:, self.columns.start], np.flatnonzero(resting) + 1)
 
     def describe(self, summaries: Matrix) -> Columns:
-        columns, numbers = dict[str, Any](), summaries[:, self.columns].astype(np.int64)
+        columns, numbers = dict[str, Any](), summaries[:, self.columns]
         if self._states:
-            columns["state"] = _named(self._states, numbers[:, 0])
+            columns["state"] = Named(self._state_names, numbers[:, 0].astype(np.int64))
         if self._zones:
-            inside: list[list[str]] = [[]] * len(numbers)
-            for row in np.flatnonzero(numbers[:, 1]).tolist():
-                inside[row] = [self._zones[number - 1] for number in numbers[row, 1:].tolist() if number]
-            columns |= {"inside": inside, "zone": _named(self._zones, numbers[:, 1])}
+            columns["inside"] = Listed(self._zone_names, filled(numbers[:, 1:]).astype(np.int64))
+            columns["zone"] = Named(self._zone_names, numbers[:, 1].astype(np.int64))
         return columns
 
     def arrays(self) -> Iterator[NDArray[Any]]:
@@ -116,7 +116,3 @@ class Labeller:
         self, summaries: Matrix, slots: Integers, outcomes: Codes, row: int, stale_before: float
     ) -> tuple[int, int]:
         return judge(self._labels, summaries, slots, outcomes, row, stale_before) if self.active else (0, 0)
-
-
-def _named(names: Any, numbers: Integers) -> Sometimes:
-    return Sometimes(numbers > 0, [names[number - 1] for number in numbers.tolist()])

@@ -49,7 +49,6 @@ class Pipeline:
         self.roster = Roster(self.tracking.bank, config.targets, self.tracking.reader.keys)
         self.backlog = Backlog(len(self.tracking.bank.tracks))
         self.labeller = Labeller(config, self.tracking)
-        self._zone_names = [shape.name for shape in self.tracking.shapes]
         steady = slice(self.labeller.columns.start, self.tracking.summary_size - bool(config.scans))
         self._policy = (
             Policy(config.output, self.tracking, self.roster, steady) if Policy.is_wanted(config.output) else None
@@ -189,7 +188,7 @@ class Pipeline:
         )
         for index, estimate in enumerate((columns, *columns.get("predictions", ())) if zones.listed else ()):
             packed = run.summaries[:, zones.column + index * zones.listed :][:, : zones.listed]
-            estimate["zones"] = chances_by_name(self._zone_names, packed)
+            estimate["zones"] = chances_by_name(tracking.zone_names, packed)
         if self.labeller.active:
             columns |= self.labeller.describe(run.summaries)
         lost, coasting = self._doubts(run, now)

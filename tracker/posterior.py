@@ -13,7 +13,7 @@ from engine.reporting import SNAPSHOT_STATE, smooth_slot, summarise_snapshot
 from engine.structs import Matrix, Vector
 from engine.zones.chances import measure
 from tracker.learning.forecasts import factors_at, rescale
-from tracker.publish.columns import Columns, rows
+from tracker.publish.columns import Columns, rows, values_of
 from tracker.tracking import Edition, Tracking
 from tracker.zones import chances_by_name
 
@@ -142,7 +142,7 @@ class Posterior:
             factors_at(self._parameters.calibration, dt, self._filter.layout),
         )
         measure(zones, self._filter, row, 0, width, stretch, 1)
-        return {"zones": [dict(chances_by_name([shape.name for shape in self._tracking.shapes], row[:, width:])[0])]}
+        return {"zones": values_of(chances_by_name(self._tracking.zone_names, row[:, width:]), 1)}
 
     def _summarise(self, horizon: float) -> Matrix:
         estimates = np.empty((1, self._filter.layout.width))

@@ -32,6 +32,7 @@ from tracker.learning.refit import refit
 from tracker.learning.scenes import SceneJob
 from tracker.learning.schedule import Job, Schedule
 from tracker.learning.unknowns import check_patterns
+from tracker.publish.columns import Names
 from tracker.publish.posteriors import Describer
 from tracker.zones import build_zones
 
@@ -55,6 +56,7 @@ class Tracking:
         """The latest that were adopted. They outlast a spell with learning off."""
         self.describer = Describer(named, self.filter.layout)
         self.shapes = build_shapes(config.zones, geodetic=named.geodetic)
+        self.zone_names = Names([shape.name for shape in self.shapes])
         self.horizons = np.array([0.0, *sorted(set(config.output.horizons))])
         estimates_end = HEADER + (len(self.horizons) + bool(lag)) * self.filter.layout.width
         self.zones = build_zones(self.shapes, named, self.filter, len(self.horizons), estimates_end)

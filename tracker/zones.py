@@ -13,8 +13,8 @@ from engine.zones.geometry import MOST_LISTED, NO_SURVEY, Zones
 from tracker.config.named import NamedModel
 from tracker.config.shapes import Shape
 from tracker.errors import ConfigError
+from tracker.publish.columns import Listed, Names
 
-_NONE: dict[str, float] = {}
 _CIRCLE_BOX = 1.002
 """A circle's outline lies a little inside it."""
 
@@ -48,12 +48,12 @@ def _edges(shape: Shape) -> Matrix:
     return np.vstack([np.zeros((0, 4)), *(np.hstack([ring[:-1], ring[1:]]) for ring in rings)])
 
 
-def chances_by_name(names: Sequence[str], packed: Matrix) -> list[dict[str, float]]:
-    """For each row. Most name no zone, and share one empty map."""
-    maps, (rows, places) = [_NONE] * len(packed), np.nonzero(packed)
-    zones, chances = unpack(packed[rows, places])
-    for row, zone, chance in zip(rows.tolist(), zones.tolist(), chances.round(4).tolist(), strict=True):
-        if maps[row] is _NONE:
-            maps[row] = {}
-        maps[row][names[int(zone)]] = chance
-    return maps
+def chances_by_name(names: Names, packed: Matrix) -> Listed:
+    zones, chances = unpack(filled(packed))
+    return Listed(names, zones.astype(np.int64) + 1, chances.round(4))
+
+
+def filled(lists: Matrix) -> Matrix:
+    """Without the places that no row has reached, which are most."""
+    places = next((place for place, column in enumerate(lists.T) if not column.any()), lists.shape[1])
+    return lists[:, :places]

@@ -1,6 +1,5 @@
 """The zones that an estimate may be in, from the posterior itself: its Gaussian, its modes or its particles."""
 
-import math
 from typing import TypeVar
 
 import numpy as np
@@ -11,13 +10,13 @@ from engine.lanes import fill, set_scaled
 from engine.structs import Matrix, Vector, present
 from engine.summary import EAST, NORTH, WEIGHT, XX, XY, YY
 from engine.zones.geometry import Frame, Zones, find_near, frame_of
-from engine.zones.mass import FAR, cloud_mass, gaussian_mass
+from engine.zones.mass import FAR, cloud_mass, gaussian_mass, widest
 
 Packed = TypeVar("Packed", float, Matrix)
 
 LEAST = 1e-4
 """The chance below which a zone is not listed."""
-_MIXTURE_REACH = 40.0
+_MIXTURE_REACH = 45.0
 """Standard deviations beyond which a mixture of any shape has less than a thousandth (Chebyshev)."""
 
 
@@ -43,8 +42,9 @@ def measure(zones: Zones, filter: Filter, summaries: Matrix, column: int, out: i
         for mode in range(len(stretch)):
             factor += stretch[mode] * (estimate[layout.probs + mode] if layout.errors > layout.probs else 1.0)
         fill(listed, 0.0, len(listed))
-        frame, spread = frame_of(zones, estimate), estimate[layout.cov] + estimate[layout.cov + zones.size + 1]
-        count = find_near(zones, frame, (FAR if parts.shape[1] == 1 else _MIXTURE_REACH) * factor * math.sqrt(spread))
+        frame, cov = frame_of(zones, estimate), estimate[layout.cov :]
+        spread = widest(cov[0], cov[1], cov[zones.size + 1])
+        count = find_near(zones, frame, (FAR if parts.shape[1] == 1 else _MIXTURE_REACH) * factor * spread)
         if count:
             present(filter.decompose)(filter.own, estimate, lane, parts)
             for field in range(EAST, len(parts) if factor != 1 else 0):

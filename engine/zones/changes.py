@@ -20,7 +20,7 @@ from engine.zones.mass import gaussian_mass
 
 LAST = np.dtype(
     [
-        ("t", np.float64),  # of the last posterior that was judged; NaN before the first
+        ("t", np.float64),  # of the last posterior that was judged; NaN before the first, and after a stale one
         ("x", np.float64),  # in the zones' coordinates
         ("y", np.float64),
         ("spread", np.float64),
@@ -86,7 +86,10 @@ def judge(
             fill(labels.inside[slot], 0.0, labels.zones.listed)
         if not summary[COUNT]:
             continue
-        if outcomes[row] <= Outcome.REPLAYED and not summary[HEADER + TIME] < stale_before:
+        if summary[HEADER + TIME] < stale_before:
+            # The way that it took since it was last judged is no straight step.
+            labels.last[slot]["t"] = np.nan
+        elif outcomes[row] <= Outcome.REPLAYED:
             first = made
             if labels.zones.listed:
                 made = _judge_zones(labels, slot, summary, outcomes[row] != Outcome.RESTARTED, made)
@@ -127,6 +130,9 @@ def _judge_state(labels: Labels, last: Any, estimate: Vector, made: int) -> int:
         for state in range(len(labels.shares)):
             probs[label] += estimate[labels.layout.probs + state] * labels.shares[state, label]
         best = label if probs[label] > probs[best] else best
+    if own >= 0 and probs[own] < 0.5 and not t - last["t"] < labels.longest_step:
+        # After it was lost, the old state has no claim.
+        made, own, last["state"] = _note(labels, made, OF_STATE, own, t, probs[own]), -1, 0
     leads = probs[best] > 0.5 if own < 0 else probs[best] * (1 - labels.enter) >= probs[own] * labels.enter
     if own >= 0 and labels.resting[own] and _stays(labels, last, estimate, probs[own]):
         leads = False

@@ -79,9 +79,11 @@ def facing(zones: Zones, zone: int, frame: Frame) -> Frame:
 def find_near(zones: Zones, frame: Frame, reach: float) -> int:
     """List as `near` the zones whose boxes are within so many metres. Returns how many."""
     count, period, across, along = 0, 360.0 * zones.geodetic, reach / frame[2], reach / frame[3]
-    for zone in range(len(zones.boxes)):
-        box = zones.boxes[zone]
-        if abs(frame[1] - box[1]) <= box[3] + along and abs(wrap(frame[0] - box[0], period)) <= box[2] + across:
+    boxes = zones.boxes
+    for zone in range(len(boxes)):
+        if abs(frame[1] - boxes[zone, 1]) > boxes[zone, 3] + along:
+            continue
+        if abs(wrap(frame[0] - boxes[zone, 0], period)) <= boxes[zone, 2] + across:
             zones.near[count], count = zone, count + 1
     return count
 

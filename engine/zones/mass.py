@@ -12,14 +12,20 @@ from engine.structs import Matrix
 from engine.summary import EAST, NORTH, WEIGHT
 from engine.zones.geometry import Frame, Zones, centre_of, ends_of, facing
 
-FAR = 5.5
-"""Standard deviations beyond which there is no mass."""
+FAR = 4.6
+"""Standard deviations beyond which the mass is too small to be listed."""
 _NODES, _NODE_WEIGHTS = (0.5 - math.sqrt(0.15), 0.5, 0.5 + math.sqrt(0.15)), (5 / 18, 8 / 18, 5 / 18)
 _LONGEST_PIECE = 1.5
-_NEAR_CHORDS, _FAR_CHORDS = 48, 8
+_MOST_CHORDS, _FAR_CHORDS = 36, 8
 
 Whitening = tuple[float, float, float, float, float]
 """The mean's x and y, the slope of x in y, and the reciprocals of the deviations of what is left of x, and of y."""
+
+
+@inline
+def widest(xx: float, xy: float, yy: float) -> float:
+    """The standard deviation along the major axis."""
+    return math.sqrt((xx + yy) / 2 + math.sqrt((xx - yy) ** 2 / 4 + xy * xy))
 
 
 @kernel
@@ -28,7 +34,7 @@ def gaussian_mass(zones: Zones, zone: int, frame: Frame, x: float, y: float, xx:
     whitening = x, y, xy / yy, 1 / math.sqrt(max(xx - xy * xy / yy, 1e-18)), 1 / math.sqrt(yy)
     if zones.circles[zone, 2]:
         east, north = centre_of(zones, zone, frame)
-        return _circle_mass(whitening, east, north, zones.circles[zone, 2], math.sqrt(xx + yy))
+        return _circle_mass(whitening, east, north, zones.circles[zone, 2], widest(xx, xy, yy))
     mass, own = 0.0, facing(zones, zone, frame)
     for edge in range(zones.bounds[zone], zones.bounds[zone + 1]):
         x0, y0, x1, y1 = ends_of(zones, edge, own)
@@ -64,13 +70,17 @@ def _circle_mass(whitening: Whitening, east: float, north: float, radius: float,
         return 1.0 * (distance < radius)
     half = math.pi if spread > radius / 10 else 8 * spread / radius
     angle = math.atan2(whitening[1] - north, whitening[0] - east) - half
-    near, far = 2 * half / _NEAR_CHORDS, 2 * (math.pi - half) / _FAR_CHORDS
-    radius *= 1 + near * near / 12
-    mass, x0, y0 = 0.0, east + radius * math.cos(angle), north + radius * math.sin(angle)
-    for chord in range(_NEAR_CHORDS + _FAR_CHORDS * (far > 0)):
-        angle += near if chord < _NEAR_CHORDS else far
-        x1, y1 = east + radius * math.cos(angle), north + radius * math.sin(angle)
-        mass, x0, y0 = mass + _along_edge(whitening, x0, y0, x1, y1), x1, y1
+    near, far = (
+        max(math.ceil(_MOST_CHORDS * math.sqrt(half / math.pi)), 2 * _FAR_CHORDS),
+        _FAR_CHORDS * (half < math.pi),
+    )
+    radius *= 1 + (2 * half / near) ** 2 / 12
+    mass, x, y = 0.0, radius * math.cos(angle), radius * math.sin(angle)
+    for chords, arc in (near, 2 * half), (far, 2 * (math.pi - half)):
+        cosine, sine = math.cos(arc / max(chords, 1)), math.sin(arc / max(chords, 1))
+        for _ in range(chords):
+            x1, y1 = cosine * x - sine * y, sine * x + cosine * y
+            mass, x, y = mass + _along_edge(whitening, east + x, north + y, east + x1, north + y1), x1, y1
     return min(max(mass, 0.0), 1.0)
 
 

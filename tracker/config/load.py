@@ -87,6 +87,8 @@ def _expectation(details: list[ErrorDetails], schema: type[BaseModel], table: st
         return first["msg"]
     if first["type"] == "missing":
         return "this key is required"
+    if first["type"] == "extra_forbidden" and len(first["loc"]) > 1 and first["loc"][-1] == "zones_file":
+        return "this key belongs above the first table"
     if first["type"] == "extra_forbidden":
         return f"unknown key; expected one of {', '.join(_section_at(schema, first['loc'][:-1]).model_fields)}"
     if first["type"] == "string_pattern_mismatch":

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 from pydantic_core import from_json
 
 from tracker.config.section import Positive, Section, complain
 
 MOST_ZONES, _LARGEST_FILE = 10_000, 2**25
 
-Ring = list[Annotated[list[float], Field(min_length=2, max_length=3)]]
+Ring = list[Annotated[list[float], Field(min_length=2, max_length=4)]]
 
 
 class Zone(Section):
@@ -57,14 +57,23 @@ def _read_features(geojson: Any) -> dict[str, Any]:
     features = geojson.get("features", [geojson]) if isinstance(geojson, dict) else None
     if not (isinstance(features, list) and all(isinstance(each, dict) for each in features)):
         raise ValueError("expected a GeoJSON FeatureCollection or Feature")
+    if not features:
+        raise ValueError("it has no features")
     zones: dict[str, Any] = {}
     for number, feature in enumerate(features, 1):
         given = feature.get("properties") if isinstance(feature.get("properties"), dict) else {}
         properties = {key.lower(): value for key, value in given.items()}
         names = properties.get("name"), properties.get("id"), feature.get("id")
         if (name := next((str(each) for each in names if each not in (None, "")), None)) is None:
-            raise ValueError(f"feature {number} has no name or id")
+            raise ValueError(
+                f"feature {number} has no name; give it a `name` or an `id` among its properties {[*given]}"
+            )
         zone = _read_geometry(name, feature.get("geometry"), properties.get("radius"))
+        try:
+            Zone.model_validate(zone)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ValueError(f"the zone {name!r}: {first['msg']}, got {first['input']!r:.60}") from None
         if name in zones and not ("polygons" in zone and "polygons" in zones[name]):
             raise ValueError(f"two features are named {name!r}, and only polygons can be joined")
         zones[name] = {"polygons": zones[name]["polygons"] + zone["polygons"]} if name in zones else zone

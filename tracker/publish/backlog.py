@@ -28,6 +28,8 @@ class Waiting(NamedTuple):
         return runs[0] if len(runs) == 1 else Waiting(*map(np.concatenate, zip(*runs, strict=True)))
 
     def part(self, rows: slice | Flags) -> "Waiting":
+        if not isinstance(rows, slice) and rows.all():
+            return self
         return Waiting(self.slots[rows], self.ids[rows], self.versions[rows], self.summaries[rows])
 
 

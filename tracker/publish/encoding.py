@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from tracker.publish.columns import Columns, Same, Sometimes, length, rows
+from tracker.publish.columns import Columns, Listed, Named, Same, Sometimes, length, rows
 
 # Both libraries' JSON is strict: what is not finite becomes null.
 _JSON = msgspec.json.Encoder()
@@ -54,6 +54,8 @@ class _Template:
                 self._shared[-1] += b"," if index else b"["
                 self._add(each)
             self._shared[-1] += b"]"
+        elif isinstance(column, Listed):
+            self._add_listed(column)
         elif isinstance(column, Same):
             self._shared[-1] += _JSON.encode(column.value)
         else:
@@ -65,10 +67,26 @@ class _Template:
             if isinstance(column, Sometimes):
                 texts = _Template(self._count).fill(column.column, label).splitlines()
                 self._add_own([text * has for text, has in zip(texts, column.present.tolist(), strict=True)])
+            elif isinstance(column, Named):
+                named, present = column.names.json[column.numbers], column.present
+                named[present] = label + named[present]
+                self._add_own(named.tolist())
             else:
                 self._shared[-1] += label
                 self._add(column)
         self._shared[-1] += b"}"
+
+    def _add_listed(self, column: Listed) -> None:
+        brackets = b"[]" if column.values is None else b"{}"
+        self._shared[-1] += brackets[:1]
+        for place, numbers in enumerate(column.numbers.T):
+            texts, some = column.names.json[numbers], np.flatnonzero(numbers)
+            if len(some) and column.values is not None:
+                texts[some] += np.array(_each_number(column.values[some, place], b":"), object)
+            if place:
+                texts[some] = b"," + texts[some]
+            self._add_own(texts.tolist())
+        self._shared[-1] += brackets[1:]
 
     def _add_numbers(self, array: NDArray[Any]) -> None:
         """Covariances are symmetric and often sparse, so many entries are one number throughout, or repeat another."""
@@ -78,10 +96,14 @@ class _Template:
             self._add(tuple(array.swapaxes(0, 1)))
         else:
             if (key := (array.dtype.kind, raw)) not in self._written:
-                text = orjson.dumps(np.frombuffer(raw, array.dtype), option=orjson.OPT_SERIALIZE_NUMPY)
-                self._written[key] = text[1:-1].split(b",")
+                self._written[key] = _each_number(np.frombuffer(raw, array.dtype))
             self._add_own(self._written[key])
 
     def _add_own(self, texts: list[bytes]) -> None:
         self._own.append(texts)
         self._shared.append(b"")
+
+
+def _each_number(array: NDArray[Any], before: bytes = b"") -> list[bytes]:
+    text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+    return (before + text.replace(b",", b"," + before) if before else text).split(b",")

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tracker.publish.columns import Columns, Same, Sometimes, length
+from tracker.publish.columns import Columns, Same, Sometimes, length, values_of
 from tracker.publish.encoding import ENCODERS, columns_as_json
 
 _FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r", "\n"
@@ -73,7 +73,7 @@ def _flattened(path: str, column: Any, count: int) -> Iterator[tuple[str, list[A
         case Same(value):
             yield path, [value] * count
         case _:
-            yield path, list(map(_as_text, column))
+            yield path, list(map(_as_text, values_of(column, count)))
 
 
 def _as_text(cell: Any) -> str:

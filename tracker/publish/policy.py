@@ -59,9 +59,9 @@ class Policy:
         return self._roster.begun(np.flatnonzero(due & (waited >= section.min_interval)))
 
     def ahead(self, slots: Integers | slice) -> Vector:
-        """Seconds by which each target's posterior is carried on."""
+        """Seconds by which each target's posterior is carried on. A lost one is where it was last seen."""
         silence = np.minimum(self._roster.clock - self._roster.heard[slots], self._roster.lost_seconds)
-        return np.where(silence >= (self._section.coast or math.inf), silence, 0.0)
+        return np.where((silence >= (self._section.coast or math.inf)) & ~self._roster.lost[slots], silence, 0.0)
 
     def note_sent(self, run: Waiting, now: float) -> None:
         self._sent_at[run.slots], self._held[run.slots], self._sent[run.slots] = now, False, self._fields(run)
