@@ -67,7 +67,8 @@ class Outbound(Connection):
             self._unacknowledged.popleft()
             count += 1
         self._handlers.confirm(count)
-        self.flush()
+        # Not at once: each event's acknowledgement would give posteriors a second turn, at the input's expense.
+        self._await_room(True)
 
     def _on_connect(self, _: Any, __: Any, flags: Any, answer: ReasonCode, properties: Properties | None) -> None:
         # paho does not heed the broker's limit itself.

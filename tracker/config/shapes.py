@@ -95,9 +95,7 @@ def _corners(ring: Ring) -> np.ndarray:
 
 def _check_degrees(corners: np.ndarray) -> None:
     for lon, lat in corners[(abs(corners) > [360, 90]).any(axis=1)][:1].tolist():
-        raise ValueError(
-            f"expected degrees, the longitude first in a list, of WGS 84 and no projection; got lon {lon:g} and lat {lat:g}"
-        )
+        raise ValueError(f"expected degrees, the longitude first in a list, in WGS 84; got lon {lon:g} and lat {lat:g}")
 
 
 def _unwrapped(corners: np.ndarray, near: float) -> np.ndarray:
