@@ -21,9 +21,10 @@ from engine.summary import MEAN, ORIGIN, Layout
 FARTHEST = 8.0
 
 
-def scores_of_states(model: Model, readings: Matrix, forecasts: Matrix) -> Matrix:
+def scores_of_states(model: Model, readings: Matrix, forecasts: Matrix, factors: Matrix, chances: Matrix) -> Matrix:
     """(value, row), NaN where there is none. Any filter's forecast is taken as a Gaussian, and put through the
-    sensors by an unscented filter, whose innovations these are.
+    sensors by an unscented filter, whose innovations these are. `factors` (mode, value) multiply the sensors'
+    variances, with `chances` (row, mode).
     """
     size, probe = model.size, Gaussian.create(replace(model, dof=0 * model.dof), unscented=True, exact_start=False)
     tails = Gaussian.create(model).evidence.tails
@@ -42,8 +43,12 @@ def scores_of_states(model: Model, readings: Matrix, forecasts: Matrix) -> Matri
         Gaussian.step(probe, states, n)
         for index, (record, (scales, weights)) in enumerate(zip(probe.evidence.records[..., :n], tails, strict=True)):
             seen = record[PRECISION] > 2e3 / DIFFUSE
-            spread = 1 / record[PRECISION, seen] + (scales[:, None] - 1) * block.variance[index, :n][seen]
-            beyond = weights @ special.ndtr(-abs(record[RESIDUAL, seen]) / np.sqrt(spread.clip(1e-300))) / weights.sum()
+            scaled = np.outer(factors[:, index], scales)[..., None] - 1
+            spread = 1 / record[PRECISION, seen] + scaled * block.variance[index, :n][seen]
+            by_mode = (
+                weights @ special.ndtr(-abs(record[RESIDUAL, seen]) / np.sqrt(spread.clip(1e-300))) / weights.sum()
+            )
+            beyond = (chances[chosen[seen]].T * by_mode).sum(axis=0)
             scores[index, chosen[seen]] = np.copysign(special.ndtri(beyond), record[RESIDUAL, seen])
     return scores.clip(-FARTHEST, FARTHEST)
 

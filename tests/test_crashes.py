@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import os
 import random
 import resource
@@ -73,7 +74,9 @@ async def test_after_random_kills_under_load_each_observation_has_counted_once(m
             await until(lambda: all(user.last(f"posterior/{id}")["n"] >= count for id, count in counts.items()))
     print(f"{kills} kills, {len(sent)} observations, {sorted(each.name for each in tmp_path.glob('state/check*'))}")
     assert {id: user.last(f"posterior/{id}")["n"] for id in counts} == counts
-    assert all(len({event["seq"] for event in user.all(f"event/{id}")}) == 1 for id in counts)
+    events = {json.dumps(event): event for id in counts for event in user.all(f"event/{id}")}.values()
+    assert len({event["seq"] for event in events}) == len(events)
+    assert sorted(event["id"] for event in events if "state" not in event) == sorted(counts)
     if learning:
         assert sorted(versions) == versions
         assert user.last("model")["version"] >= max(versions[-1], 1)

@@ -65,9 +65,7 @@ def test_a_true_model_fits(name):
     truth = load_config(source(name))
     agreement, _ = measure_agreement(*pooled(truth, draw(truth, targets=4)[0]))
     assert agreement.fits
-    # The scores take no account of a noise that differs by mode.
-    slack = 0.1 if name == "ships" else 0.07
-    assert all(abs(each.rms - 1) < slack and abs(each.coverage - 0.95) < 0.02 for each in agreement.values.values())
+    assert all(abs(each.rms - 1) < 0.07 and abs(each.coverage - 0.95) < 0.02 for each in agreement.values.values())
     assert (agreement.ess is not None) == (name == "radar")
 
 

@@ -65,7 +65,10 @@ def measure_agreement(named: NamedModel, pool: Pool) -> tuple[Agreement, dict[st
     elif named.models:
         # A mode with a shorter state would set the rest of each forecast to zero.
         fullest = max(named.models, key=lambda model: np.trace(model.transition(np.zeros(1))[0][..., 0]))
-        scores = scores_of_states(replace(fullest, value_factor=np.ones_like(fullest.dof)), pool.readings, forecasts)
+        factors, layout = np.array([model.value_factor for model in named.models]), filter.layout
+        chances = forecasts[:, layout.probs : layout.errors] if len(factors) > 1 else np.ones((len(forecasts), 1))
+        plain = replace(fullest, value_factor=np.ones_like(fullest.dof))
+        scores = scores_of_states(plain, pool.readings, forecasts, factors, chances)
     else:
         scores = scores_of_emissions(named.emissions, values_of(pool.readings), forecasts[:, filter.layout.probs :])
     series, by_name, values = pool.each_row(np.arange(len(pool.lengths))), {}, {}
