@@ -47,8 +47,10 @@ class Labeller:
             changes=np.zeros(_CHANGES_AT_ONCE + 2 * len(self._zones), CHANGE),
             probs=np.zeros(len(self._states)),
         )
-        self.show(none := np.zeros(0, np.int64), np.zeros((0, 0)))
-        self._judge(np.zeros((0, 0)), none, np.zeros(0, np.uint8), 0, 0.0)
+        if self.active:
+            # Compiles both now, and not at the first observation.
+            show(self._labels, none := np.zeros(0, np.int64), np.zeros((0, 0)))
+            judge(self._labels, np.zeros((0, 0)), none, np.zeros(0, np.uint8), 0, 0.0)
 
     def judge(
         self, summaries: Matrix, slots: Integers, outcomes: Codes, stale_before: float
@@ -56,7 +58,7 @@ class Labeller:
         """Write each row's labels into its summary. Returns the events by row, in time order and without their ids."""
         events, row = defaultdict[int, list[dict[str, Any]]](list), 0
         while self.active and row < len(slots):
-            row, count = self._judge(summaries, slots, outcomes, row, stale_before)
+            row, count = judge(self._labels, summaries, slots, outcomes, row, stale_before)
             for changed, kind, index, t, chance in self._labels.changes[:count].tolist():
                 events[changed].append(
                     {"event": "enter" if kind & ENTERS else "exit", "t": t}
@@ -111,8 +113,3 @@ class Labeller:
         order = np.argsort(renamed, axis=1)[:, : after.zones.listed]
         after.inside[moved, : order.shape[1]] = np.nan_to_num(np.take_along_axis(renamed, order, 1), posinf=0)
         after.doubted[moved, : order.shape[1]] = np.take_along_axis(before.doubted[kept], order, 1)
-
-    def _judge(
-        self, summaries: Matrix, slots: Integers, outcomes: Codes, row: int, stale_before: float
-    ) -> tuple[int, int]:
-        return judge(self._labels, summaries, slots, outcomes, row, stale_before) if self.active else (0, 0)

@@ -9,11 +9,10 @@ from shapely import affinity
 
 from tracker.config.zones import Ring, Zone
 from tracker.errors import ConfigError
-from tracker.publish.geodetic import travel
+from tracker.publish.geodetic import DEGREE, travel
 
 MOST_CORNERS = 200_000
 _OUTLINE = 96
-_DEGREE = 111_195.0
 _WORLD = shapely.box(-180, -90, 180, 90)
 
 
@@ -29,7 +28,7 @@ class Shape:
     @property
     def area(self) -> float:
         """Roughly, in square metres."""
-        stretch = _DEGREE**2 * np.cos(np.radians(self.outline.centroid.y)) if self.geodetic else 1.0
+        stretch = DEGREE**2 * np.cos(np.radians(self.outline.centroid.y)) if self.geodetic else 1.0
         return float(np.pi * self.circle[2] ** 2 if self.circle else self.outline.area * stretch)
 
     def as_geojson(self) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from engine.structs import Cube, Matrix, Vector
 if TYPE_CHECKING:
     from pyproj import Geod
 
+DEGREE = 111_195.0
+"""Metres along a great circle, where roughly will do."""
 _NAMES = {"x": "lat", "y": "lon", "z": "alt", "vx": "speed", "vy": "course", "vz": "climb"}
 
 

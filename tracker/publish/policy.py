@@ -11,10 +11,9 @@ from engine.bank import USED
 from engine.structs import Flags, Integers, Matrix, Vector
 from tracker.config.schema import Output
 from tracker.publish.backlog import Waiting
+from tracker.publish.geodetic import DEGREE
 from tracker.roster import Roster
 from tracker.tracking import Tracking
-
-_DEGREE = 111_195.0
 
 
 class Policy:
@@ -78,8 +77,8 @@ class Policy:
         fields = self._fields(run)
         moved, changed = np.split(fields - self._sent[run.slots], [self._watched.stop - self._watched.start], axis=1)
         if self._geodetic:
-            moved[:, 2] += _DEGREE * ((moved[:, 1] + 180) % 360 - 180) * np.cos(np.radians(fields[:, 0]))
-            moved[:, 3] += _DEGREE * moved[:, 0]
+            moved[:, 2] += DEGREE * ((moved[:, 1] + 180) % 360 - 180) * np.cos(np.radians(fields[:, 0]))
+            moved[:, 3] += DEGREE * moved[:, 0]
             moved = moved[:, 2:]
         distance = np.linalg.norm(moved, axis=1) if self._axes else abs(moved).max(axis=1)
         return np.asarray(
