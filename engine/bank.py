@@ -1,5 +1,6 @@
 """Every target's storage, in arrays of fixed capacity, and the index from keys to slots."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -8,13 +9,15 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.jit import entry, inline, kernel
+from engine.jit import entry, inline, kernel, shared
+from engine.lanes import count_numbers, scatter
 from engine.random import mix
-from engine.readings import reading_size
+from engine.readings import TIME, reading_size
 from engine.structs import Flags, Integers, Matrix, Struct, Vector
 
 NO_SLOT = -1
-_TIES, _REMEMBERED = 24, 256
+# An odd number of cache lines, as for `LANES`.
+_TIES, _REMEMBERED = 24, 272
 RINGS = "since", "readings", "states"
 USED, VACANT, NEWCOMERS, EVICTED = range(4)
 """How many slots were ever used, are free again, and hold a target seen once; and how many such gave way."""
@@ -84,6 +87,11 @@ class Bank(Struct):
     """The time of the state after each reading. A refused one leaves the state before it, and has that time negated.
     NaN where the track had not begun."""
     readings: Matrix
+    """(field, row). A field is left untouched, and so takes no memory, until some reading has it."""
+    given: Flags
+    """Which fields some reading has had."""
+    reading: Vector
+    """Scratch."""
     states: Matrix
 
     @staticmethod
@@ -97,7 +105,7 @@ class Bank(Struct):
         *,
         guarded: bool = False,
     ) -> "Bank":
-        depth = max(late_observations, lag) + 1
+        depth, fields = max(late_observations, lag) + 1, reading_size(len(precedence))
         return Bank(
             depth=depth,
             late_observations=late_observations,
@@ -112,13 +120,17 @@ class Bank(Struct):
             rivals=np.zeros((capacity * guarded, state_size)),
             precedence=precedence,
             since=np.zeros(depth * capacity),
-            readings=np.zeros((depth * capacity, reading_size(len(precedence)))),
+            readings=np.zeros((fields, depth * capacity)),
+            given=np.zeros(fields, bool),
+            reading=np.zeros(fields),
             states=np.zeros((depth * capacity, state_size)),
         )
 
     def export(self, slots: Integers) -> dict[str, NDArray[Any]]:
         """A copy of all that belongs to these targets, each array indexed by target first."""
-        return {name: array[slots] for name, array in self._by_slot().items()}
+        return {name: array[slots] for name, array in self._by_slot().items()} | {
+            "readings": self.held(self._ring_rows(slots))
+        }
 
     def restore(self, exported: dict[str, NDArray[Any]]) -> Integers:
         """Take in targets from a bank of the same model and depth. Returns their slots."""
@@ -127,7 +139,16 @@ class Bank(Struct):
         _admit_all(self, exported["tracks"]["key"].copy(), exported["tracks"]["count"] > 1, slots)
         for name, array in self._by_slot().items():
             array[slots] = exported[name]
+        for field, numbers in enumerate(np.moveaxis(exported["readings"], -1, 0)):
+            if not (self.given[field] or np.isnan(numbers).all()):
+                _open_field(self, field)
+            if self.given[field]:
+                self.readings[field, self._ring_rows(slots)] = numbers
         return slots
+
+    def held(self, rows: Integers) -> Matrix:
+        """The readings in these rows of the rings, with the field last."""
+        return np.where(self.given, self.readings.T[rows], np.nan)
 
     @property
     def room(self) -> int:
@@ -139,16 +160,19 @@ class Bank(Struct):
         return sum(each.nbytes for each in vars(self).values() if isinstance(each, np.ndarray))
 
     def arrays(self) -> Iterator[NDArray[Any]]:
-        """Contiguous views of all that is in use. They follow the tally, so it comes first."""
-        yield self.tally
+        """Contiguous views of all that is in use. They follow the tally and `given`, so those come first."""
+        yield from (self.tally, self.given)
         yield from (self.index, self.spare, self.place)
         used = int(self.tally[USED])
         yield from (self.tracks[:used], self.seen[:used], self.watches[:used], self.rivals[:used])
-        for ring in (getattr(self, name) for name in RINGS):
+        for ring in (self.since, self.states, *itertools.compress(self.readings, self.given)):
             yield from (ring[first : first + used] for first in range(0, len(ring), len(self.tracks)))
 
+    def _ring_rows(self, slots: Integers) -> Integers:
+        return slots[:, None] + np.arange(self.depth) * len(self.tracks)
+
     def _by_slot(self) -> dict[str, NDArray[Any]]:
-        rings = {name: getattr(self, name) for name in RINGS}
+        rings = {"since": self.since, "states": self.states}
         by_slot = {name: ring.reshape(self.depth, len(self.tracks), -1).swapaxes(0, 1) for name, ring in rings.items()}
         guarding = {"watches": self.watches, "rivals": self.rivals} if len(self.watches) else {}
         return {"tracks": self.tracks, "seen": self.seen, **by_slot, **guarding}
@@ -158,6 +182,51 @@ class Bank(Struct):
 def ring_row(bank: Bank, slot: int, number: int) -> int:
     """The row of `readings` and `states` for a target's observation of this number."""
     return int(np.int64(np.uint64(number) % np.uint64(bank.depth))) * len(bank.tracks) + slot
+
+
+@inline
+def row_before(bank: Bank, row: int) -> int:
+    return row - len(bank.tracks) + len(bank.since) * (row < len(bank.tracks))
+
+
+@shared
+def _open_field(bank: Bank, field: int) -> None:
+    bank.given[field] = True
+    for first in range(0, len(bank.since), len(bank.tracks)):
+        bank.readings[field][first : first + bank.tally[USED]] = np.nan
+
+
+@inline
+def _keeps(bank: Bank, field: int, has_numbers: bool) -> bool:
+    if has_numbers and not bank.given[field]:
+        _open_field(bank, field)
+    return bool(bank.given[field])
+
+
+@kernel
+def write_reading(bank: Bank, row: int, reading: Vector) -> None:
+    for field in range(len(reading)):
+        if _keeps(bank, field, not np.isnan(reading[field])):
+            bank.readings[field, row] = reading[field]
+
+
+@inline
+def write_readings(bank: Bank, rows: Integers, readings: Matrix, n: int) -> None:
+    for field in range(len(readings)):
+        if _keeps(bank, field, count_numbers(readings[field], n) > 0):
+            scatter(bank.readings[field], rows, readings[field], n)
+
+
+@kernel
+def read_reading(bank: Bank, row: int) -> None:
+    """Into `bank.reading`."""
+    for field in range(len(bank.given)):
+        bank.reading[field] = bank.readings[field, row] if bank.given[field] else np.nan
+
+
+@inline
+def reading_time(bank: Bank, slot: int, number: int) -> float:
+    return float(bank.readings[TIME, ring_row(bank, slot, number)])
 
 
 @inline
@@ -183,6 +252,12 @@ def _position(bank: Bank, key: int) -> int:
 @inline
 def slot_of(bank: Bank, key: int) -> int:
     return int(bank.index[_position(bank, key)]) - 1
+
+
+@inline
+def likely_slot(bank: Bank, key: int) -> int:
+    """The key's, unless another has its place in the index. Having no branch, many of these wait for memory at once."""
+    return int(bank.index[mix(key, 0) & (len(bank.index) - 1)]) - 1
 
 
 @entry

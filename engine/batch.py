@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from engine.bank import EVICTED, NO_SLOT, Bank, admit, establish, next_to_go, slot_of, vacate
+from engine.bank import EVICTED, NO_SLOT, Bank, admit, establish, likely_slot, next_to_go, slot_of, vacate
 from engine.filter import Filter
 from engine.guard import Guard, review
 from engine.jit import entry, kernel, shared
@@ -134,9 +134,13 @@ def _schedule(intake: Intake, keys: Integers, outcomes: Codes, given: Integers) 
     bank, rows = intake.bank, len(keys)
     tracks, slots, waves, ends, count = bank.tracks, intake.slots, intake.waves, intake.wave_ends, 0
     for row in range(len(keys)):
-        slots[row] = NO_SLOT
+        slots[row] = likely_slot(bank, keys[row])
+    for row in range(len(keys)):
+        slot, slots[row] = slots[row], NO_SLOT
         if outcomes[row] == Outcome.APPLIED:
-            slot = slots[row] = slot_of(bank, keys[row])
+            if slot == NO_SLOT or tracks[slot]["key"] != keys[row]:
+                slot = slot_of(bank, keys[row])
+            slots[row] = slot
             if slot != NO_SLOT:
                 establish(bank, slot)
             else:

@@ -6,11 +6,11 @@ accepts and the track refuses, and loses by each that it refuses. With enough, i
 
 import numpy as np
 
-from engine.bank import Bank, ring_row, state_time, was_absorbed
+from engine.bank import Bank, reading_time, ring_row, state_time, was_absorbed
 from engine.block import NO_SOURCE
 from engine.filter import Filter
 from engine.gate import NO_GATE, Gate, limit_for
-from engine.jit import kernel
+from engine.jit import inline, kernel
 from engine.lanes import copy, fill
 from engine.readings import TIME, VALUES, Outcome, digest, rank
 from engine.structs import Matrix, Struct, Vector
@@ -41,7 +41,7 @@ class Guard(Struct):
 NO_GUARD = Guard(NO_GATE, 0, 0.0, 0.0, 0.0, -1, np.zeros((0, 0)))
 
 
-@kernel
+@inline
 def review(guard: Guard, bank: Bank, filter: Filter, slot: int, reading: Vector, outcome: int, latest: float) -> bool:
     """After the timeline has given a reading this outcome. Returns whether the track restarts with it."""
     watch, t, late = bank.watches[slot], reading[TIME], outcome in (Outcome.TOO_LATE.value, Outcome.DUPLICATE.value)
@@ -55,7 +55,10 @@ def review(guard: Guard, bank: Bank, filter: Filter, slot: int, reading: Vector,
         wins = _contest_clock(guard, bank, filter, slot, reading, outcome, latest - guard.future_seconds)
     else:
         remember(bank, slot, rank(reading, bank.precedence))
-        wins = _contest_place(guard, bank, filter, slot, reading, outcome > Outcome.REPLAYED)
+        silence, refused = _note_stamp(bank, slot, t), outcome > Outcome.REPLAYED
+        wins = (refused or watch["support"] > 0) and _contest_place(
+            guard, bank, filter, slot, reading, refused, silence
+        )
     if wins:
         begin_anew(bank, slot, reading, bank.rivals[slot], watch["absorbed"], watch["loglik"])
         watch["support"] = 0
@@ -65,9 +68,10 @@ def review(guard: Guard, bank: Bank, filter: Filter, slot: int, reading: Vector,
 
 
 @kernel
-def _contest_place(guard: Guard, bank: Bank, filter: Filter, slot: int, reading: Vector, refused: bool) -> bool:
+def _contest_place(
+    guard: Guard, bank: Bank, filter: Filter, slot: int, reading: Vector, refused: bool, silence: float
+) -> bool:
     watch, track, t = bank.watches[slot], bank.tracks[slot], reading[TIME]
-    silence = _note_stamp(bank, slot, t)
     if watch["late"]:
         watch["support"] = 0
     # A velocity that fits is no sign of the right place.
@@ -99,9 +103,7 @@ def _contest_clock(
         return False
     # A recording that loops sends repeats too, but from its very beginning.
     from_the_start = (watch["began"] if follows else t) <= watch["first"]
-    if outcome == Outcome.DUPLICATE and (
-        not from_the_start or t >= bank.readings[ring_row(bank, slot, track["oldest"]), TIME]
-    ):
+    if outcome == Outcome.DUPLICATE and (not from_the_start or t >= reading_time(bank, slot, track["oldest"])):
         return False
     if not from_the_start and t >= track["newest"] - bank.lateness:
         return False
@@ -144,7 +146,7 @@ def _set_clock(bank: Bank, slot: int, first: float, newest: float) -> None:
         fill(watch["silences"][silence], 0.0, 2)
 
 
-@kernel
+@inline
 def _note_stamp(bank: Bank, slot: int, t: float) -> float:
     """Returns the length of the silence that it ends, or 0."""
     watch = bank.watches[slot]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numba
 import platformdirs
@@ -73,8 +73,31 @@ def _internal(function: Function, **options: Any) -> Function:
     dispatcher = numba.njit(**OPTIONS | options)(function)
     # Left to itself, numba compiles a function again for each integer constant that is passed to it.
     resolve = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(numba.types.unliteral, args)), kws)
+    dispatcher.get_call_template = lambda args, kws: resolve(
+        tuple(each if isinstance(each, _One) else numba.types.unliteral(each) for each in args), kws
+    )
     return cast(Function, dispatcher)
+
+
+class _One(numba.types.IntegerLiteral):
+    pass
+
+
+extending.register_model(_One)(extending.models.IntegerModel)
+
+
+@extending.intrinsic
+def _one_lane(typing: Any) -> Any:
+    return _One(1)(), lambda context, *_: context.get_constant(numba.int64, 1)
+
+
+if TYPE_CHECKING:
+
+    def one_lane() -> int:
+        """1, for which each kernel that it reaches is compiled once more, without its loops over lanes."""
+
+else:
+    one_lane = _one_lane
 
 
 def entry(function: Function) -> Function:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from engine.jit import inline, reduction
-from engine.structs import Vector
+from engine.structs import Integers, Vector
 
-LANES = 64
+LANES = 80
+"""No power of two, or one lane's numbers would all compete for a few places in the processor's cache."""
 
 
 @inline
@@ -18,6 +19,18 @@ def fill(out: Vector, value: float, n: int) -> None:
 def copy(out: Vector, a: Vector, n: int) -> None:
     for lane in range(n):
         out[lane] = a[lane]
+
+
+@inline
+def pick(out: Vector, a: Vector, places: Integers, n: int) -> None:
+    for lane in range(n):
+        out[lane] = a[np.uint64(places[lane])]
+
+
+@inline
+def scatter(out: Vector, places: Integers, a: Vector, n: int) -> None:
+    for lane in range(n):
+        out[np.uint64(places[lane])] = a[lane]
 
 
 @inline

@@ -47,7 +47,7 @@ def _gaussian(old: Gaussian, new: Gaussian, states: Matrix) -> Matrix:
 
 def move_targets(old: Bank, new: Bank, slots: Integers, convert: Convert, values: Sequence[int | None]) -> Integers:
     """Returns their new slots. `values` has the old index of each new value; as much history is kept as both hold."""
-    before, fields = (old.readings.shape[1] - VALUES) // 2, np.arange(reading_size(len(values)))
+    before, fields = len(old.precedence), np.arange(reading_size(len(values)))
     # A value that is new is read from a column of NaN after the last.
     fields[VALUES:] = [
         -1 if index is None else first + index for first in (VALUES, VALUES + before) for index in values

@@ -55,6 +55,8 @@ class Model(Struct):
     """Components about which nothing is known at the start."""
     sensors: tuple[Sensor, ...]
     linear_sensors: bool
+    span: int
+    """How many leading components the sensors see."""
     period: Vector
     latitude: int
     """Where `lat` and then `lon` stand among the values; -1 for a model on a flat frame."""

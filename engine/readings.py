@@ -9,8 +9,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from engine.jit import entry, kernel
-from engine.random import mix, mix_number
+from engine.jit import entry, inline
+from engine.random import mix_number
 from engine.structs import Integers, Matrix, Vector
 
 TIME, SENSOR, AT, VALUES = 0, 1, 2, 5
@@ -66,17 +66,30 @@ def by_pattern(values: Matrix) -> Iterator[tuple[Integers, Integers]]:
         yield np.flatnonzero(seen[:, steps[0]]), steps
 
 
-@kernel
+@entry
+def spread_stds(readings: Matrix, lone: Vector, units: Integers) -> None:
+    """A row's lone number is the stated noise of its values in the unit of the first one present."""
+    count = len(units)
+    for row in range(len(lone)):
+        first = 0
+        while first < count - 1 and np.isnan(readings[VALUES + first, row]):
+            first += 1
+        for index in range(0 if np.isnan(lone[row]) else count):
+            if units[index] == units[first]:
+                readings[VALUES + count + index, row] = lone[row]
+
+
+@inline
 def digest(reading: Vector) -> int:
     """Equal for two deliveries of one observation: a hash of all but the stated noise."""
     result = 0
     for field in range((len(reading) + VALUES) // 2):
         if not np.isnan(reading[field]):
-            result = mix_number(mix(result, field), reading[field])
+            result += mix_number(field, reading[field])
     return result
 
 
-@kernel
+@inline
 def rank(reading: Vector, precedence: Integers) -> int:
     """Orders the readings of one instant: those with the values of most precedence first, and then by digest."""
     lacking = 0

@@ -1,5 +1,9 @@
 """Reading posteriors out of the bank: the present, forecasts, and the smoothed past."""
 
+import struct
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 
 from engine import summary
@@ -128,6 +132,18 @@ def take_snapshot(bank: Bank, key: int, snapshot: Vector) -> int:
     snapshot[SNAPSHOT_SINCE] = state_time(bank, row)
     copy(snapshot[SNAPSHOT_STATE:], bank.states[row], bank.states.shape[1])
     return slot
+
+
+@cache
+def mean_reader(names: tuple[str, ...]) -> Callable[[bytes], dict[str, float] | None]:
+    """Reads a state's leading components from a snapshot's bytes, or None if the posterior has coasted on from it.
+
+    It is written out as `namedtuple` writes its methods, since `dict(zip(...))` would add a sixth to an update.
+    """
+    entries = ", ".join(f"{name!r}: row[{place}]" for place, name in enumerate(names, 2))
+    unpack = struct.Struct(f"{8 * (SNAPSHOT_SINCE - 1)}x{2 + len(names)}d").unpack_from
+    source = f"lambda snapshot: {{{entries}}} if (row := unpack(snapshot))[0] == row[1] else None"
+    return eval(source, {"unpack": unpack})  # type: ignore[no-any-return]
 
 
 @entry

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.jit import entry, inline, kernel
+from engine.jit import entry, inline, kernel, one_lane
 from engine.lanes import count_numbers
 from engine.models.declarations import LARGEST_VALUE, Value
 from engine.random import mix_number, uniform
@@ -37,31 +37,31 @@ def new_stream() -> Vector:
 
 
 @kernel
-def _check(limits: Limits, readings: Matrix, outcomes: Codes, start: int, stop: int) -> None:
+def _check(limits: Limits, readings: Matrix, outcomes: Codes, start: int, rows: int) -> None:
     """A field at a time. Each is first counted over, which is quick and nearly always finds nothing."""
-    count, rows, marks, times = len(limits.lowest), stop - start, outcomes[start:stop], readings[TIME][start:stop]
+    count, marks, times = len(limits.lowest), outcomes[start:], readings[TIME][start:]
     if count_numbers(times, rows) < rows:
         for row in range(rows):
             _refuse(marks, row, np.isnan(times[row]), Outcome.BAD_TIME)
-    _refuse_outside(marks, times, 0.0, LARGEST_TIME, False, Outcome.BAD_TIME)
+    _refuse_outside(marks, times, 0.0, LARGEST_TIME, False, Outcome.BAD_TIME, rows)
     for field in range(AT, len(readings)):
         index, lowest, highest, whole = field - VALUES, -LARGEST_VALUE, LARGEST_VALUE, False
         if 0 <= index < count:
             lowest, highest, whole = limits.lowest[index], limits.highest[index], limits.whole[index]
-        _refuse_outside(marks, readings[field][start:stop], lowest, highest, whole, Outcome.BAD_VALUE)
+        _refuse_outside(marks, readings[field][start:], lowest, highest, whole, Outcome.BAD_VALUE, rows)
     if count_numbers(readings[VALUES][start:], rows) < rows:
         for row in range(rows):
             _refuse(marks, row, not count_numbers(readings[VALUES:, start + row], count), Outcome.NO_VALUES)
 
 
-@kernel
+@inline
 def _refuse_outside(
-    marks: Codes, numbers: Vector, lowest: float, highest: float, whole: bool, outcome: Outcome
+    marks: Codes, numbers: Vector, lowest: float, highest: float, whole: bool, outcome: Outcome, rows: int
 ) -> None:
     suspects = int(whole)
-    for row in range(len(marks)):
+    for row in range(rows):
         suspects += (numbers[row] < lowest) | (numbers[row] > highest)
-    for row in range(len(marks) if suspects else 0):
+    for row in range(rows if suspects else 0):
         number = numbers[row]
         _refuse(marks, row, number < lowest or number > highest or (whole and number > np.floor(number)), outcome)
 
@@ -108,7 +108,10 @@ def screen(
 ) -> None:
     """Refuse the bad among the rows marked APPLIED. `latest` is the last credible stamp, NaN with no clock."""
     times = readings[TIME]
-    _check(limits, readings, outcomes, start, stop)
+    if stop - start == 1:
+        _check(limits, readings, outcomes, start, one_lane())
+    else:
+        _check(limits, readings, outcomes, start, stop - start)
     for row in range(start, stop):
         if outcomes[row] == Outcome.APPLIED:
             if _leaps_alone(stream, keys, times, row) if np.isnan(latest) else times[row] > latest:

@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Iterator
 from functools import cache
 from types import MethodType
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Union, dataclass_transform, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Union, cast, dataclass_transform, get_args, get_origin
 
 import numba
 import numpy as np
@@ -93,6 +93,11 @@ def pointer(*arguments: Any) -> Any:
     return types.FunctionType(types.void(*map(_numba_type, arguments)))
 
 
+def compiled_for(function: Function, *arguments: Any) -> Function:
+    """An `@entry` without numba's look at its arguments' types, which takes a microsecond. They must be these."""
+    return cast(Function, cast(Any, function).compile(tuple(map(_numba_type, arguments))))
+
+
 _dtype = cache(as_dtype)
 
 
@@ -126,9 +131,21 @@ def _words(value: Any, kind: Any, owned: list[NDArray[Any]]) -> Iterator[int]:
 extending.register_model(_StructType)(extending.models.OpaqueModel)
 
 
+def _interned(unboxer: Any, text: str) -> Any:
+    """Made at the first call and kept: a new string for each would cost more than the rest of the call."""
+    builder, api = unboxer.builder, unboxer.pyapi
+    kept = cgutils.add_global_variable(builder.module, api.pyobj, builder.module.get_unique_name("interned"))
+    kept.linkage, kept.initializer = "internal", api.pyobj(None)
+    with builder.if_then(cgutils.is_null(builder, builder.load(kept)), likely=False):
+        signature = ir.FunctionType(api.pyobj, [api.cstring])
+        intern = cgutils.get_or_insert_function(builder.module, signature, "PyUnicode_InternFromString")
+        builder.store(builder.call(intern, [unboxer.context.insert_const_string(builder.module, text)]), kept)
+    return builder.load(kept)
+
+
 @extending.unbox(_StructType)
 def _unbox(_: _StructType, struct: Any, unboxer: Any) -> Any:
-    address = unboxer.pyapi.object_getattr_string(struct, "_address")
+    address = unboxer.pyapi.object_getattr(struct, _interned(unboxer, "_address"))
     pointer = unboxer.pyapi.long_as_voidptr(address)
     unboxer.pyapi.decref(address)
     return extending.NativeValue(pointer)

@@ -7,12 +7,22 @@ arrived, and not on their order.
 
 import numpy as np
 
-from engine.bank import Bank, ring_row, state_time, was_absorbed
+from engine.bank import (
+    Bank,
+    read_reading,
+    reading_time,
+    ring_row,
+    row_before,
+    state_time,
+    was_absorbed,
+    write_reading,
+    write_readings,
+)
 from engine.block import NO_SOURCE, Block
 from engine.filter import Filter
 from engine.gate import Gate, limit_for
-from engine.jit import inline, kernel
-from engine.lanes import copy
+from engine.jit import inline, kernel, one_lane
+from engine.lanes import copy, pick
 from engine.readings import TIME, Outcome, rank
 from engine.structs import Codes, Integers, Matrix, Struct, Vector
 
@@ -51,8 +61,13 @@ def insert(
             absorbed = track["absorbed"]
             for later in range(number, track["count"]):
                 absorbed -= was_absorbed(bank, ring_row(bank, slot, later))
-            _load(bank, filter, pending, lanes, row, slot, number, absorbed, readings[:, row])
+            _load(bank, filter, pending, lanes, row, slot, number, absorbed, readings[TIME, row])
+            _make_room(bank, slot, number)
             lanes += 1
+    if lanes == 1:
+        _take_in(bank, block, readings, pending.row, one_lane())
+    else:
+        _take_in(bank, block, readings, pending.row, lanes)
 
     # A lane first steps its new reading, and in each later round the next held one that came after it.
     while lanes:
@@ -71,12 +86,11 @@ def insert(
                 _pass_over(bank, block, lane, slot)
                 if row != _HELD:
                     outcomes[row] = block.outcome[lane]
-            if row != _HELD:
-                _hold(bank, slot, number, destination, readings[:, row])
             track["absorbed"], track["newest"] = absorbed, t
             if number + 1 < track["count"]:
-                held = bank.readings[ring_row(bank, slot, number + 1)]
-                _load(bank, filter, pending, lanes, _HELD, slot, number + 1, absorbed, held)
+                read_reading(bank, ring_row(bank, slot, number + 1))
+                _load(bank, filter, pending, lanes, _HELD, slot, number + 1, absorbed, bank.reading[TIME])
+                copy(block.reading[:, lanes], bank.reading, len(bank.reading))
                 lanes += 1
 
 
@@ -96,7 +110,8 @@ def begin_anew(bank: Bank, slot: int, reading: Vector, state: Vector, absorbed: 
     track = bank.tracks[slot]
     number = track["count"]
     row = ring_row(bank, slot, number)
-    _hold(bank, slot, number, row, reading)
+    _make_room(bank, slot, number)
+    write_reading(bank, row, reading)
     copy(bank.states[row], state, len(state))
     bank.since[row] = track["newest"] = abs(reading[TIME])
     track["oldest"], track["absorbed"], track["loglik"], track["coasts"] = number, absorbed, loglik, False
@@ -107,13 +122,14 @@ def _place_among_held(bank: Bank, slot: int, reading: Vector, exact: bool) -> tu
     """The outcome and number of a reading that is no newer than its target's newest."""
     track, t = bank.tracks[slot], reading[TIME]
     after = track["count"]
-    while after > track["oldest"] and _time(bank, slot, after - 1) > t:
+    while after > track["oldest"] and reading_time(bank, slot, after - 1) > t:
         after -= 1
 
     own, number, tied = rank(reading, bank.precedence), after, after
-    while tied > track["oldest"] and _time(bank, slot, tied - 1) == t:
+    while tied > track["oldest"] and reading_time(bank, slot, tied - 1) == t:
         tied -= 1
-        other = rank(bank.readings[ring_row(bank, slot, tied)], bank.precedence)
+        read_reading(bank, ring_row(bank, slot, tied))
+        other = rank(bank.reading, bank.precedence)
         if other == own:
             return Outcome.DUPLICATE, number
         if not _was_seen(bank, slot, other):
@@ -129,11 +145,6 @@ def _place_among_held(bank: Bank, slot: int, reading: Vector, exact: bool) -> tu
     return Outcome.REPLAYED if t < track["newest"] else Outcome.APPLIED, max(number, earliest)
 
 
-@inline
-def _time(bank: Bank, slot: int, number: int) -> float:
-    return float(bank.readings[ring_row(bank, slot, number), TIME])
-
-
 @kernel
 def _was_seen(bank: Bank, slot: int, reading_rank: int) -> bool:
     for index in range(min(bank.tracks[slot]["seen"], bank.seen.shape[1])):
@@ -142,10 +153,10 @@ def _was_seen(bank: Bank, slot: int, reading_rank: int) -> bool:
     return False
 
 
-@kernel
+@inline
 def remember(bank: Bank, slot: int, reading_rank: int) -> None:
     track, room = bank.tracks[slot], bank.seen.shape[1]
-    bank.seen[slot, track["seen"] % room] = np.int32(reading_rank)
+    bank.seen[slot, track["seen"] - room * (track["seen"] >= room)] = np.int32(reading_rank)
     track["seen"] = track["seen"] + 1 if track["seen"] + 1 < 2 * room else room
 
 
@@ -159,7 +170,7 @@ def _load(
     slot: int,
     number: int,
     absorbed: int,
-    reading: Vector,
+    t: float,
 ) -> None:
     """Set a lane to step from observation `number - 1` to `number`."""
     block = filter.block
@@ -168,16 +179,22 @@ def _load(
     block.key[lane], block.destination[lane] = bank.tracks[slot]["key"], ring_row(bank, slot, number)
     block.source[lane], block.dt[lane] = NO_SOURCE, 0.0
     if absorbed:
-        source = block.source[lane] = ring_row(bank, slot, number - 1)
-        block.dt[lane] = reading[TIME] - state_time(bank, source)
-    copy(block.reading[:, lane], reading, len(reading))
+        source = block.source[lane] = row_before(bank, block.destination[lane])
+        block.dt[lane] = t - state_time(bank, source)
+
+
+@kernel
+def _take_in(bank: Bank, block: Block, readings: Matrix, rows: Integers, n: int) -> None:
+    for field in range(len(readings)):
+        pick(block.reading[field], readings[field], rows, n)
+    write_readings(bank, block.destination, block.reading, n)
 
 
 @inline
-def _hold(bank: Bank, slot: int, number: int, row: int, reading: Vector) -> None:
+def _make_room(bank: Bank, slot: int, number: int) -> None:
     track = bank.tracks[slot]
     for later in range(track["count"], number, -1):
-        copy(bank.readings[ring_row(bank, slot, later)], bank.readings[ring_row(bank, slot, later - 1)], len(reading))
-    copy(bank.readings[row], reading, len(reading))
+        read_reading(bank, ring_row(bank, slot, later - 1))
+        write_reading(bank, ring_row(bank, slot, later), bank.reading)
     track["count"] += 1
     track["oldest"] = max(track["oldest"], track["count"] - bank.depth)

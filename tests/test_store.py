@@ -199,7 +199,7 @@ def test_another_trackers_state_is_set_aside_and_no_password_is_stored(tmp_path)
 def test_only_the_last_messages_taken_count_as_sent_again():
     seen, alike = Deliveries(), [Delivery("t", b"1", False, 1 + k % 65535) for k in range(70_000)]
     for delivery in alike[:-2]:
-        seen.add(delivery)
+        seen.add([delivery])
     for resent, repeats in (alike[-4:], [True, True, False, False]), (alike[-2:], [False, False]):
         seen.reconnected(resumed=True)
         assert [seen.is_repeat(each, dup=True) for each in resent] == repeats

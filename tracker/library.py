@@ -12,6 +12,7 @@ from engine.bank import NO_SLOT, slot_in
 from engine.readings import AT, OUTCOMES, SENSOR, TIME, VALUES, Outcome
 from engine.reporting import SNAPSHOT_STATE, take_snapshot
 from engine.screening import check
+from engine.single import NO_TRACK, absorber
 from engine.structs import Codes
 from tracker.config.load import load_config, naming
 from tracker.config.schema import Config
@@ -25,6 +26,7 @@ from tracker.learning.fitting import Fit, FitOptions, fit
 from tracker.posterior import Estimate, Posterior
 from tracker.scanning import Scanning, new_look, tracking_of
 from tracker.smoothing import Smoothed
+from tracker.tracking import Edition
 from tracker.tracks import Tracks, with_report
 
 __all__ = ["Estimate", "Fit", "Outcome", "Posterior", "Smoothed", "Tracker", "Tracks"]
@@ -39,10 +41,16 @@ class Tracker:
     def __init__(self, config: Config, source: Path | None = None) -> None:
         self._source, self._scans = source, config.scans is not None
         self._tracking = tracking_of(config, refits_inline=True)
-        self._reader = self._tracking.reader
+        self._reader, self._keys = self._tracking.reader, self._tracking.reader.keys
+        self._lags = config.output.lag > 0
         self._names = set(self._tracking.named.value_names)
         self._single = Batch.blank(len(self._reader.values), 1)
-        self._reading = self._single.readings[:, 0]
+        # Python writes a float to a view, and copies one, several times as fast as to an array.
+        self._cells: Any = self._single.readings.ravel().data
+        self._blank = self._single.readings.flatten().data
+        self._snapshot = np.empty(SNAPSHOT_STATE + self._tracking.filter.state_size).data
+        self._places = {} if self._scans else self._reader.plain_places()
+        self._bound: Edition | None = None
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], *, learning: bool = True) -> "Tracker":
@@ -56,42 +64,41 @@ class Tracker:
         """The current `version`, `params`, `stderr` and `fit`, as the daemon publishes them."""
         return self._tracking.parameters
 
-    def update(
-        self, id: str | int, t: Any, *, sensor: Any = None, at: Any = None, std: Any = None, **values: Any
-    ) -> Posterior:
-        """Absorb one observation, and return its target's newest posterior. None and NaN are unobserved.
+    def update(self, /, id: str | int, t: Any, **values: Any) -> Posterior:
+        """Absorb one observation, and return its target's newest posterior. Beside the values, of which None and NaN
+        are unobserved, it takes `sensor`, `at` and `std`.
 
         A duplicate or outlier, or one too late or impossible, is not absorbed, and the posterior's `outcome` says so.
         Any other refusal raises ObservationError.
         """
-        batch, reading, reader = self._single, self._reading, self._reader
-        self._check_names(values)
-        reading.fill(math.nan)
-        batch.outcomes[0] = _PENDING
-        batch.reasons.clear()
+        tracking, cells, places = self._tracking, self._cells, self._places
+        cells[:] = self._blank
         try:
             text = id if type(id) is str else id_text(id)
-            key = batch.keys[0] = reader.keys[text]
-            reading[TIME] = t if type(t) is float else read_time(t)
-            for place, value in enumerate(reader.values, VALUES):
-                given = values.get(value.name)
-                reading[place] = (
-                    given if type(given) is float and not value.symbols else read_value(value, nan_as_none(given))
-                )
-            if sensor is not None:
-                reading[SENSOR] = reader.read_sensor(sensor)
-            if at is not None:
-                reading[AT:VALUES] = read_at(at)
+            key = self._keys[text]
+            cells[TIME] = t if isinstance(t, float) else read_time(t)
         except ValueError as error:
             raise ObservationError(str(error)) from None
-        reader.route(batch)
-        if std is not None:
-            reader.read_stds(batch, [nan_as_none(std)])
-        self._tracking.absorb(batch)
-        outcome = OUTCOMES[batch.outcomes[0]]
-        if outcome <= Outcome.IMPOSSIBLE and (posterior := self._posterior(text, key, outcome)):
-            return posterior
-        raise ObservationError(reader.reason(batch, 0))
+        pending = _PENDING if values else self._read_rest(values)
+        for name in values:
+            if not (isinstance(given := values[name], float) and name in places):
+                pending = self._read_rest(values)
+                break
+            cells[places[name]] = given
+        if (edition := tracking.edition) is not self._bound:
+            self._bind(edition)
+        if (code := self._absorb(key, pending)) == NO_TRACK:
+            try:
+                raise ObservationError(self._reader.reason(self._single, 0))
+            finally:
+                self._single.reasons.clear()
+                tracking.count_towards_refit(1)
+        posterior = Posterior(tracking, edition, text, self._snapshot.tobytes(), OUTCOMES[code])
+        if self._lags:
+            posterior.smooth_back(slot_in(tracking.bank, key))
+        if tracking.schedule:
+            tracking.count_towards_refit(1)
+        return posterior
 
     def update_many(
         self, ids: Any, t: Any, *, sensor: Any = None, at: Any = None, std: Any = None, **values: Any
@@ -132,12 +139,13 @@ class Tracker:
             text = id_text(id)
         except ValueError:
             raise KeyError(id) from None
-        if posterior := self._posterior(text, key := self._tracking.key_of(text), None):
-            tracking = self._tracking
-            if isinstance(tracking, Scanning):
-                return with_report(posterior, tracking.names.reports[slot_in(tracking.bank, key)])
-            return posterior
-        raise KeyError(id)
+        tracking = self._tracking
+        if (slot := take_snapshot(tracking.bank, tracking.key_of(text), np.asarray(self._snapshot))) == NO_SLOT:
+            raise KeyError(id)
+        posterior = Posterior(tracking, tracking.edition, text, self._snapshot.tobytes(), None)
+        if self._lags:
+            posterior.smooth_back(slot)
+        return with_report(posterior, tracking.names.reports[slot]) if isinstance(tracking, Scanning) else posterior
 
     def smooth(self, t: Any, *, sensor: Any = None, at: Any = None, std: Any = None, **values: Any) -> Smoothed:
         """Smooth one whole series under the current model. No target is touched, and nothing is learned."""
@@ -160,10 +168,37 @@ class Tracker:
             fit(self._tracking.configured, batch, self._reader.sensor_names, FitOptions(**options)), self._source
         )
 
-    def _posterior(self, text: str, key: int, outcome: Outcome | None) -> Posterior | None:
-        snapshot = np.empty(SNAPSHOT_STATE + self._tracking.filter.state_size)
-        slot = take_snapshot(self._tracking.bank, key, snapshot)
-        return None if slot == NO_SLOT else Posterior(self._tracking, text, slot, snapshot, outcome)
+    def _read_rest(self, values: dict[str, Any]) -> int:
+        """What `update` was given, if that is more than plain floats. Returns the row's outcome so far."""
+        batch, reader, cells = self._single, self._reader, self._cells
+        sensor, at, std = values.pop("sensor", None), values.pop("at", None), values.pop("std", None)
+        self._check_names(values)
+        batch.outcomes[0] = _PENDING
+        try:
+            for place, value in enumerate(reader.values, VALUES):
+                plain = isinstance(given := values.get(value.name), float) and not value.symbols
+                cells[place] = given if plain else read_value(value, nan_as_none(given))
+            if sensor is not None:
+                cells[SENSOR] = reader.read_sensor(sensor)
+            if at is not None:
+                cells[AT], cells[AT + 1], cells[AT + 2] = read_at(at)
+        except ValueError as error:
+            raise ObservationError(str(error)) from None
+        reader.route(batch)
+        if isinstance(std, float) and not math.isinf(std):
+            reader.spread_stds(batch, np.array([std]))
+        elif std is not None:
+            reader.read_stds(batch, [nan_as_none(std)])
+        return int(batch.outcomes[0])
+
+    def _bind(self, edition: Edition) -> None:
+        tracking, batch = self._tracking, self._single
+        windows, row = (
+            tracking.schedule.windows if tracking.schedule else None,
+            (batch.keys, batch.readings, batch.outcomes),
+        )
+        self._absorb = absorber(tracking.intake, edition.filter, windows, row, np.asarray(self._snapshot))
+        self._bound = edition
 
     def _check_names(self, values: dict[str, Any], *, scanning: bool = False) -> None:
         if self._scans and not scanning:

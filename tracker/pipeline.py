@@ -25,6 +25,7 @@ from tracker.publish.policy import Policy
 from tracker.roster import Ids, Roster
 from tracker.scanning import tracking_of
 from tracker.topics import Topics
+from tracker.tracking import Detail
 from tracker.zones import chances_by_name
 
 log = logging.getLogger(__name__)
@@ -90,9 +91,11 @@ class Pipeline:
         return self.refusals(batch, source_of, most)
 
     def absorb(self, batch: Batch, now: float = math.nan) -> None:
-        summaries, slots = np.zeros((len(batch.keys), self.tracking.summary_size)), np.full(len(batch.keys), NO_SLOT)
+        detail, count = self._detail(now), len(batch.keys)
+        width = self.tracking.summary_size if detail else summary.HEADER + summary.TIME + 1
+        summaries, slots = np.zeros((count, width)), np.full(count, NO_SLOT)
         self.clock_offset.note(now, batch.readings[TIME][batch.outcomes == Outcome.APPLIED])
-        runs = self.tracking.absorb(batch, summaries, slots, now + self.config.time.future_seconds)
+        runs = self.tracking.absorb(batch, summaries, slots, now + self.config.time.future_seconds, detail)
         slots = self._note(batch.ids, batch.outcomes, slots, summaries, now)
         for start, stop, version in runs:
             run = Waiting.of(slots[start:stop], batch.ids[start:stop], version, summaries[start:stop])
@@ -169,7 +172,19 @@ class Pipeline:
         return self.roster.note(ids, outcomes, slots, summaries[:, summary.HEADER + summary.TIME], changes)
 
     def _queue(self, run: Waiting, now: float) -> None:
-        self.backlog.add(self._policy.admit(run, now) if self._policy and not math.isnan(now) else run)
+        if policy := self._thinning(now):
+            self.backlog.refresh(policy.admit(run, now))
+        else:
+            self.backlog.add(run)
+
+    def _thinning(self, now: float) -> Policy | None:
+        return self._policy if self._policy and self._policy.thins and not math.isnan(now) else None
+
+    def _detail(self, now: float) -> Detail:
+        """Where only each target's newest posterior will go out, it is summarised then."""
+        if not (self._thinning(now) or self.backlog.merging):
+            return Detail.ALL
+        return Detail.PRESENT if self.labeller.active or self.config.output.dead_band else Detail.HEADER
 
     def _newest(self, slots: Integers) -> Waiting:
         summaries = self.tracking.summarise(slots, self._policy.ahead(slots) if self._policy else 0.0)

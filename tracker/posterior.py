@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from engine import summary
@@ -49,46 +50,34 @@ def _of_the_present(name: str) -> Any:
     return property(lambda posterior: getattr(posterior._present, name))
 
 
-class Posterior:
+class Posterior(msgspec.Struct, dict=True, eq=False):
     """A target's state at one moment, with the fields of the message. Each is computed when first read."""
 
-    status = "tracking"
+    _tracking: Tracking
+    _edition: Edition
+    id: str
+    _stored: bytes
+    outcome: Outcome | None
+    """From `update`, what became of the observation."""
+    status: str = "tracking"
     existence: float | None = None
+    smoothed: Estimate | None = None
+
     state = zone = inside = None
     """The steady labels need every posterior of a target, and are the daemon's and `replay`'s."""
-    smoothed: Estimate | None = None
-    zones: dict[str, float] = _of_the_present("zones")
-    cov: Matrix = _of_the_present("cov")
-    r95: float = _of_the_present("r95")
-    probs: dict[str, float] = _of_the_present("probs")
-    ess: float = _of_the_present("ess")
-    mc_error: dict[str, float] = _of_the_present("mc_error")
+    zones, probs, ess, mc_error = map(_of_the_present, ("zones", "probs", "ess", "mc_error"))
 
-    def __init__(
-        self,
-        tracking: Tracking,
-        id: str,
-        slot: int,
-        snapshot: Vector,
-        outcome: Outcome | None,
-        edition: Edition | None = None,
-    ) -> None:
-        """`edition` is the model's, if it may have changed since the snapshot."""
-        self.id = id
-        self._parameters, self._filter, self._describer = edition or tracking.edition
-        self.outcome = outcome
-        """From `update`, what became of the observation."""
-        self._tracking, self._snapshot = tracking, snapshot
-        if tracking.fixed_lag.lag:
-            # It needs the target's history, which later updates overwrite.
-            estimates = np.zeros((1, self._filter.layout.width))
-            smooth_slot(tracking.bank, self._filter, tracking.fixed_lag, slot, estimates)
-            if not math.isnan(estimates[0, summary.TIME]):
-                self.smoothed = _estimate(tracking.describer.smoothed(estimates))
+    def smooth_back(self, slot: int) -> None:
+        """Now, since it needs the target's history, which later updates overwrite."""
+        tracking, filter, describer = self._tracking, self._edition.filter, self._edition.describer
+        estimates = np.zeros((1, filter.layout.width))
+        smooth_slot(tracking.bank, filter, tracking.fixed_lag, slot, estimates)
+        if not math.isnan(estimates[0, summary.TIME]):
+            self.smoothed = _estimate(describer.smoothed(estimates))
 
     @property
     def model(self) -> int:
-        return self._parameters.version
+        return self._edition.parameters.version
 
     @property
     def t(self) -> float:
@@ -104,10 +93,15 @@ class Posterior:
 
     @property
     def mean(self) -> dict[str, float]:
-        named = self._tracking.named
-        if named.geodetic or not named.states:
-            return self._present.mean  # type: ignore[return-value]
-        return dict(zip(named.states, self._summarise(0.0)[0, summary.MEAN :].tolist(), strict=False))
+        return self._edition.read_mean(self._stored) or self._summarised_mean()
+
+    @property
+    def cov(self) -> Matrix:
+        return self._field("cov")  # type: ignore[no-any-return]
+
+    @property
+    def r95(self) -> float:
+        return None if (radius := self._field("r95")) is None else float(radius)  # type: ignore[return-value]
 
     @cached_property
     def predictions(self) -> list[Estimate]:
@@ -119,18 +113,35 @@ class Posterior:
             raise ValueError(f"dt must be a number of seconds from 0 up, got {dt}")
         estimates = self._summarise(float(dt))
         zones = self._chances(estimates, dt)
-        if self._parameters.calibration:
-            rescale(self._parameters.calibration, dt, self._filter.layout, estimates)
-        return _estimate(self._describer.forecast(dt, estimates) | zones)
+        if self._edition.parameters.calibration:
+            rescale(self._edition.parameters.calibration, dt, self._edition.filter.layout, estimates)
+        return _estimate(self._edition.describer.forecast(dt, estimates) | zones)
 
     def __repr__(self) -> str:
         parts = {name: getattr(self, name) for name in ("id", "t", "n", "mean", "r95", "probs", "existence")}
         return f"Posterior({', '.join(f'{name}={value!r}' for name, value in parts.items() if value is not None)})"
 
     @cached_property
+    def _snapshot(self) -> Vector:
+        return np.frombuffer(self._stored).copy()
+
+    @cached_property
+    def _arrays(self) -> dict[str, Matrix]:
+        return self._edition.describer.arrays(self._summarise(0.0))
+
+    def _field(self, name: str) -> Any:
+        return self._arrays[name][0] if name in self._arrays else None
+
+    def _summarised_mean(self) -> Any:
+        named = self._tracking.named
+        if named.geodetic or not named.states:
+            return self._present.mean
+        return dict(zip(named.states, self._field("mean").tolist(), strict=True))
+
+    @cached_property
     def _present(self) -> Estimate:
         estimates = self._summarise(0.0)
-        return _estimate(self._chances(estimates, 0.0) | self._describer.present(estimates))
+        return _estimate(self._chances(estimates, 0.0) | self._edition.describer.present(estimates))
 
     def _chances(self, estimates: Matrix, dt: float) -> Columns:
         """Right after they were summarised."""
@@ -139,12 +150,14 @@ class Posterior:
             return {}
         row, stretch = (
             np.pad(estimates, ((0, 0), (0, zones.listed))),
-            factors_at(self._parameters.calibration, dt, self._filter.layout),
+            factors_at(self._edition.parameters.calibration, dt, self._edition.filter.layout),
         )
-        measure(zones, self._filter, row, 0, width, stretch, 1)
+        measure(zones, self._edition.filter, row, 0, width, stretch, 1)
         return {"zones": values_of(chances_by_name(self._tracking.zone_names, row[:, width:]), 1)}
 
     def _summarise(self, horizon: float) -> Matrix:
-        estimates = np.empty((1, self._filter.layout.width))
-        summarise_snapshot(self._filter, self._snapshot, self._snapshot[None, SNAPSHOT_STATE:], horizon, estimates)
+        estimates = np.empty((1, self._edition.filter.layout.width))
+        summarise_snapshot(
+            self._edition.filter, self._snapshot, self._snapshot[None, SNAPSHOT_STATE:], horizon, estimates
+        )
         return estimates

@@ -153,6 +153,7 @@ class Scanning(Tracking):
     def warm_up(self) -> None:
         """While the scene is still empty."""
         look, batch = new_look(0.0, math.nan, [0.0] * 3, 0.0), Batch.blank(len(self.named.values), 0)
+        self.reader.read_stds(batch, [])
         look[SECTION] = min(self._looking.values())
         sieve = replace(self.sieve, stream=self.sieve.stream.copy())
         sift(sieve, self.scanner, look, batch.readings, batch.outcomes, 0.0, _NOWHERE)

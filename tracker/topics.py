@@ -21,7 +21,11 @@ class Message(NamedTuple):
 
 def escape(id: str) -> str:
     """Percent-encode all but letters, digits, - and _, so that an id is one topic level and never a wildcard."""
-    return _UNSAFE.sub(lambda run: "%" + run[0].encode().hex("%").upper(), id)
+    return _UNSAFE.sub(_percent_encoded, id)
+
+
+def _percent_encoded(run: re.Match[str]) -> str:
+    return "%" + run[0].encode().hex("%").upper()
 
 
 def covers(wide: str, narrow: str) -> bool:
@@ -45,7 +49,7 @@ class Topics:
         self._root = root = f"{_ROOT}{name}/"
         self.observations, self.model, self.rejected = root + "obs", root + "model", root + "rejected"
         self.status, self.instance = root + "status", root + "instance"
-        self._feed = MQTTMatcher()
+        self._feed, self._has_feed = MQTTMatcher(), bool(feed)
         for each in feed:
             self._feed[each] = each
         self.inputs = widest([self.observations + "/#", *feed])
@@ -75,14 +79,14 @@ class Topics:
 
     def holds_observations(self, topic: str) -> bool:
         """Whether its messages have the tracker's own shape. In a recording they may have been for another name."""
-        return bool(_OBSERVATIONS.match(topic)) and not self.is_feed(topic)
+        return bool(_OBSERVATIONS.match(topic)) and not (self._has_feed and self.is_feed(topic))
 
     def _is_observations(self, topic: str) -> bool:
         return (topic + "/").startswith(self.observations + "/")
 
     def id_in(self, topic: str) -> str | None:
         """The id of `obs/<id>`."""
-        return unquote(_OBSERVATIONS.sub("", topic, count=1)) or None
+        return unquote(levels[3]) or None if len(levels := topic.split("/", 3)) > 3 else None
 
     def status_message(self, *, online: bool) -> Message:
         return Message(self.status, b"online" if online else b"offline", qos=1, retain=True)

@@ -1,7 +1,9 @@
 """Arrays in, outcomes and summaries out: the part that the daemon, `replay` and the library share."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
@@ -9,9 +11,10 @@ import numpy as np
 from engine.bank import Bank
 from engine.batch import Intake, absorb, summarise_slots
 from engine.filter import Filter
+from engine.filters.gaussian import Gaussian
 from engine.learning.windows import record
 from engine.readings import reading_size
-from engine.reporting import FixedLag
+from engine.reporting import FixedLag, mean_reader
 from engine.screening import Limits
 from engine.structs import Codes, Integers, Matrix, Vector
 from engine.summary import COUNT, HEADER, TIME
@@ -39,7 +42,22 @@ from tracker.zones import build_zones
 NO_SUMMARIES, _NO_SLOTS = np.zeros((0, 0)), np.zeros(0, np.int64)
 _USUAL_CAPACITY, USUAL_MEMORY = 10_000, 2**31
 
-Edition = tuple[Parameters, Filter, Describer]
+
+class Detail(IntEnum):
+    """How much of a summary is written: its header and time, the present too, or also forecasts and the past."""
+
+    HEADER, PRESENT, ALL = range(3)
+
+
+@dataclass(frozen=True, slots=True)
+class Edition:
+    """What a refit replaces."""
+
+    parameters: Parameters
+    filter: Filter
+    describer: Describer
+    read_mean: Callable[[bytes], dict[str, float] | None]
+    """From a snapshot, where that holds the mean as it is published."""
 
 
 class Tracking:
@@ -55,6 +73,7 @@ class Tracking:
         self.learned: Parameters | None = None
         """The latest that were adopted. They outlast a spell with learning off."""
         self.describer = Describer(named, self.filter.layout)
+        self.edition = self._edition()
         self.shapes = build_shapes(config.zones, geodetic=named.geodetic)
         self.zone_names = Names([shape.name for shape in self.shapes])
         self.horizons = np.array([0.0, *sorted(set(config.output.horizons))])
@@ -67,11 +86,19 @@ class Tracking:
         self.reader = BatchReader(named, len(self.bank.tracks))
         guard, survey = build_guard(named, self.filter.state_size), Survey(self.zones, measure if self.shapes else None)
         self.intake = Intake.create(self.bank, self.limits, guard, survey, self.horizons, self.fixed_lag)
+        no_lag = replace(self.fixed_lag, lag=0)
+        briefer = [replace(self.intake, horizons=self.horizons[:count], fixed_lag=no_lag) for count in (0, 1)]
+        self._intakes = dict(zip(Detail, [*briefer, self.intake], strict=True))
         self.schedule = self._create_schedule()
         self._pacing = Pacing(self.schedule) if self.schedule and refits_inline else None
 
     def absorb(
-        self, batch: Batch, summaries: Matrix = NO_SUMMARIES, slots: Integers = _NO_SLOTS, latest: float = math.nan
+        self,
+        batch: Batch,
+        summaries: Matrix = NO_SUMMARIES,
+        slots: Integers = _NO_SLOTS,
+        latest: float = math.nan,
+        detail: Detail = Detail.ALL,
     ) -> list[tuple[int, int, int]]:
         """Set the batch's outcomes, and its rows of `summaries` and `slots`.
 
@@ -81,17 +108,31 @@ class Tracking:
         arrays = batch.keys, batch.readings, batch.outcomes
         while True:
             stop = min(count, start + schedule.rows_until_check) if schedule and self._pacing else count
-            absorb(self.intake, self.filter, *arrays, summaries, slots, start, stop, latest)
-            if len(summaries):
+            absorb(self._intakes[detail], self.filter, *arrays, summaries, slots, start, stop, latest)
+            if len(summaries) and detail is Detail.ALL:
                 self._calibrate(summaries[start:stop])
             runs.append((start, stop, self.parameters.version))
             if schedule:
                 record(schedule.windows, self.bank, *arrays, start, stop)
-                if self._pacing:
-                    self._count_towards_refit(schedule, self._pacing, stop - start)
+                self.count_towards_refit(stop - start)
             if stop == count:
                 return runs
             start = stop
+
+    def count_towards_refit(self, rows: int) -> None:
+        """Of rows that were absorbed and logged."""
+        if not ((schedule := self.schedule) and (pacing := self._pacing)):
+            return
+        schedule.rows_until_check -= rows
+        if not schedule.rows_until_check:
+            job = schedule.take_job(self.parameters, self.reader.sensor_names)
+            if job and job.windows and not pacing.wants(self.filter, job.windows):
+                job = replace(job, windows=None) if job.sightings is not None else None
+            if parameters := job and refit(self.configured, job):
+                self.adopt(parameters)
+            if job and job.windows:
+                pacing.refitted(self.filter, job.windows, adopted=bool(parameters))
+            schedule.plan_next_check(pacing.rest)
 
     def summarise(self, slots: Integers, ahead: Vector | float = 0.0) -> Matrix:
         """Of each target's newest posterior, carried on by so many seconds."""
@@ -112,11 +153,8 @@ class Tracking:
         self.learned = parameters if parameters.version else None
         for stretch, dt in zip(self.zones.stretch, self.horizons.tolist(), strict=False):
             stretch[:] = factors_at(parameters.calibration, dt, self.filter.layout)
+        self.edition = self._edition()
         vars(self).pop("smoother", None)
-
-    @property
-    def edition(self) -> Edition:
-        return self.parameters, self.filter, self.describer
 
     @cached_property
     def smoother(self) -> Filter:
@@ -135,10 +173,15 @@ class Tracking:
 
     def warm_up(self) -> None:
         """Load the compiled code now, and not while the first message waits."""
-        self.absorb(Batch.blank(len(self.named.values), 0))
+        self.absorb(batch := Batch.blank(len(self.named.values), 0))
+        self.reader.read_stds(batch, [])
 
     def key_of(self, id: str) -> int:
         return self.reader.keys[id]
+
+    def _edition(self) -> Edition:
+        leading = self.named.states if isinstance(self.filter.own, Gaussian) and not self.named.geodetic else ()
+        return Edition(self.parameters, self.filter, self.describer, mean_reader(leading))
 
     def _create_schedule(self) -> Schedule | None:
         return Schedule(self.bank, self.named) if self.learns else None
@@ -169,15 +212,3 @@ class Tracking:
                 f"targets.capacity: {capacity:,} targets of {each / 1000:,.0f} kB do not fit in memory; lower it, or"
                 " filter.particles, time.late_observations or output.lag"
             ) from None
-
-    def _count_towards_refit(self, schedule: Schedule, pacing: Pacing, rows: int) -> None:
-        schedule.rows_until_check -= rows
-        if not schedule.rows_until_check:
-            job = schedule.take_job(self.parameters, self.reader.sensor_names)
-            if job and job.windows and not pacing.wants(self.filter, job.windows):
-                job = replace(job, windows=None) if job.sightings is not None else None
-            if parameters := job and refit(self.configured, job):
-                self.adopt(parameters)
-            if job and job.windows:
-                pacing.refitted(self.filter, job.windows, adopted=bool(parameters))
-            schedule.plan_next_check(pacing.rest)

@@ -8,7 +8,6 @@ import numpy as np
 
 from engine import summary
 from engine.association.naming import COPIED, copy_shown
-from engine.bank import NO_SLOT
 from engine.readings import Outcome
 from engine.reporting import summarise_states
 from engine.structs import Codes, Cube, Matrix, Vector
@@ -35,11 +34,11 @@ class Tracks(Sequence[Posterior]):
 
     @property
     def mean(self) -> Matrix:
-        return self._brief()[:, summary.MEAN : self._edition[1].layout.cov]
+        return self._brief()[:, summary.MEAN : self._edition.filter.layout.cov]
 
     @property
     def cov(self) -> Cube:
-        return self._edition[2].arrays(self._brief())["cov"]
+        return self._edition.describer.arrays(self._brief())["cov"]
 
     @cached_property
     def r95(self) -> Vector:
@@ -55,7 +54,7 @@ class Tracks(Sequence[Posterior]):
         report = dict(zip(COPIED, fields.tolist(), strict=True), lost=False)
         snapshot = np.concatenate([[report["absorbed"], report["loglik"], self.t, self.t], state])
         return with_report(
-            Posterior(self._scanning, self.ids[row], NO_SLOT, snapshot, self.outcome, self._edition), report
+            Posterior(self._scanning, self._edition, self.ids[row], snapshot.tobytes(), self.outcome), report
         )
 
     def __repr__(self) -> str:
@@ -67,7 +66,7 @@ class Tracks(Sequence[Posterior]):
         return self._moments
 
     def _summarise(self, *, brief: bool) -> Matrix:
-        filter = self._edition[1]
+        filter = self._edition.filter
         estimates = np.empty((len(self.ids), filter.layout.width))
         summarise_states(filter, self._rows, 0.0, estimates, brief)
         return estimates

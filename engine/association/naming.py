@@ -64,7 +64,7 @@ class Names(Struct):
 
     @staticmethod
     def create(bank: Bank) -> "Names":
-        capacity, reading = len(bank.tracks), np.full(bank.readings.shape[1], np.nan)
+        capacity, reading = len(bank.tracks), np.full(len(bank.given), np.nan)
         lists = np.zeros((3, capacity), np.int64)
         return Names(bank, np.zeros(UNPLACED + 1, np.int64), np.zeros(capacity, REPORT), reading, *lists)
 

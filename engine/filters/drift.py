@@ -20,7 +20,8 @@ def with_drift(model: Model) -> Model:
     padded: dict[str, Any] = {
         name: np.pad(getattr(model, name), (0, count)) for name in ("start_mean", "diffuse", "noise_of_state")
     }
-    return replace(model, size=model.size + count, drifting=drifting, start_covariance=covariance, **padded)
+    size = model.size + count
+    return replace(model, size=size, span=size, drifting=drifting, start_covariance=covariance, **padded)
 
 
 @kernel

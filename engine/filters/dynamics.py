@@ -50,7 +50,7 @@ class Dynamics(Struct):
             model=model,
             F=Sparse.like(full) if model.move else F_pattern,
             Q=Q_pattern,
-            line=Linearisation.create(size, np.zeros(size), unscented),
+            line=Linearisation.create(size, size, np.zeros(size), unscented),
             missed=np.zeros((size, size, LANES)),
             dt=np.zeros((1, LANES)),
             fit_motion=_fit_motion if model.move else None,

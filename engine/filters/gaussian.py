@@ -9,7 +9,7 @@ from engine.filters.drift import with_drift
 from engine.filters.dynamics import Dynamics, predict, retrodict
 from engine.filters.moments import DIFFUSE, Belief, blend_moments, cell, load, moments_size, store, turn
 from engine.filters.observing import Linearise, Observer, linearise_sensors
-from engine.jit import entry, inline, kernel
+from engine.jit import entry, inline, kernel, one_lane
 from engine.lanes import LANES, add_scaled, copy, fill, set_product, set_scaled, total
 from engine.model import Model
 from engine.radius import gaussian_radius, gaussian_radius_table
@@ -60,6 +60,7 @@ class Gaussian(Struct):
         dense = model.correlated or (unscented and not model.linear_sensors)
         observer = Observer.create(model, unscented)
         varying = dense or not model.linear_sensors
+        H = np.ones_like(observer.H) * (np.arange(size) < len(observer.line.point)) if varying else observer.H
         return Gaussian(
             model=model,
             block=block,
@@ -73,24 +74,17 @@ class Gaussian(Struct):
             dynamics=Dynamics.create(model, belief, unscented),
             observer=observer,
             linearise=linearise_sensors if varying else None,
-            evidence=Evidence.create(
-                block.value, np.ones_like(observer.H) if varying else observer.H, dense, model.dof, model.gated
-            ),
+            evidence=Evidence.create(block.value, H, dense, model.dof, model.gated),
             shift=np.zeros((4, LANES)),
             radius_table=gaussian_radius_table(),
         )
 
     @entry
     def step(self, states: Matrix, n: int) -> None:
-        block = self.block
-        gather(self, states, 0, n)
-        advance(self, n)
-        _note_noise_used(self, n)
-        for lane in range(n):
-            if block.outcome[lane] == Outcome.APPLIED and self.evidence.surprise[lane] > block.gate[lane]:
-                block.outcome[lane] = Outcome.OUTLIER
-            if block.outcome[lane] == Outcome.APPLIED:
-                store(self.belief.state, lane, states[block.destination[lane]])
+        if n == 1:
+            _step(self, states, one_lane())
+        else:
+            _step(self, states, n)
 
     @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
@@ -121,6 +115,19 @@ class Gaussian(Struct):
         part, cov = parts[:, 0], estimate[self.layout.cov :]
         part[WEIGHT], part[EAST], part[NORTH] = 1.0, 0.0, 0.0
         part[XX], part[XY], part[YY] = cov[0], cov[1], cov[self.layout.cov - MEAN + 1]
+
+
+@kernel
+def _step(gaussian: Gaussian, states: Matrix, n: int) -> None:
+    block = gaussian.block
+    gather(gaussian, states, 0, n)
+    advance(gaussian, n)
+    _note_noise_used(gaussian, n)
+    for lane in range(n):
+        if block.outcome[lane] == Outcome.APPLIED and gaussian.evidence.surprise[lane] > block.gate[lane]:
+            block.outcome[lane] = Outcome.OUTLIER
+        if block.outcome[lane] == Outcome.APPLIED:
+            store(gaussian.belief.state, lane, states[block.destination[lane]])
 
 
 @kernel

@@ -29,7 +29,7 @@ class Observer(Struct):
         values, sensors = len(model.period), len(model.sensors)
         H = model.observe(np.eye(model.size)) if model.linear_sensors else np.zeros((values, model.size))
         H[model.drifting, np.arange(model.size - len(model.drifting), model.size)] = 1.0
-        line = Linearisation.create(model.size, model.period, unscented)
+        line = Linearisation.create(model.size, model.span, model.period, unscented)
         return Observer(H, line, np.zeros((sensors, 3, LANES)), np.zeros(sensors, bool))
 
 

@@ -44,8 +44,8 @@ class Windows(Struct):
             visits=np.zeros((len(bank.tracks), 2), np.uint32),
             tally=np.zeros(1, _TALLY),
             keys=np.zeros(targets * length, np.int64),
-            readings=np.zeros((targets * length, bank.readings.shape[1])),
-            sightings=np.zeros((sightings, bank.readings.shape[1])),
+            readings=np.zeros((targets * length, len(bank.given))),
+            sightings=np.zeros((sightings, len(bank.given))),
         )
 
     @property

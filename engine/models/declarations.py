@@ -55,6 +55,8 @@ class SensorModel:
     report: Callable[[Matrix], Matrix] = lambda values: values
     """From the values of `observe` to those of a message, for simulation."""
     uses_at: bool = False
+    span: int | None = None
+    """How many leading components of the state its values depend on, if not all."""
 
 
 @dataclass(frozen=True)

@@ -97,4 +97,4 @@ def _project(points: Matrix, at: Matrix, p: Vector, out: Matrix, n: int) -> None
 
 def linear_sensor(values: tuple[Value, ...], matrix: Matrix) -> SensorModel:
     """The matrix may leave out the state's last components."""
-    return SensorModel(values, _project, np.array(matrix, float).ravel(), linear=True)
+    return SensorModel(values, _project, np.array(matrix, float).ravel(), linear=True, span=len(matrix[0]))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from engine.elementary import polynomial, sin_cos
-from engine.jit import entry, kernel
+from engine.jit import entry, inline, kernel, one_lane
 from engine.lanes import copy, fill, set_product
 from engine.models.declarations import MotionModel, need_a_plane
 from engine.structs import Cube, Matrix, Vector
@@ -19,7 +19,7 @@ def _names(axes: int, *prefixes: str) -> tuple[str, ...]:
     return tuple(prefix + axis for prefix in prefixes for axis in "xyz"[:axes])
 
 
-@kernel
+@inline
 def _set_power(out: Vector, factor: float, dt: Vector, exponent: int, n: int) -> None:
     fill(out, factor, n)
     for _ in range(exponent):
@@ -54,7 +54,10 @@ def _integrate_white_noise(dt: Vector, axes: int, order: int, F: Cube, Q: Cube, 
 
 @entry
 def kinematic(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
-    _integrate_white_noise(dt, int(p[0]), int(p[1]), F, Q, n)
+    if n == 1:
+        _integrate_white_noise(dt, int(p[0]), int(p[1]), F, Q, one_lane())
+    else:
+        _integrate_white_noise(dt, int(p[0]), int(p[1]), F, Q, n)
 
 
 def _kinematic_model(axes: int, *prefixes: str) -> MotionModel:

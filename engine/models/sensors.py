@@ -101,7 +101,7 @@ def _looking(values: tuple[Value, ...], observe: LaneMap, locate: LaneMap | None
         return np.array([row % value.period if value.period else row for value, row in zip(values, rows, strict=True)])
 
     padded = np.pad(np.array(p, float), (0, LIFTED_PARAMETERS - len(p)))
-    return SensorModel(values, observe, padded, locate=locate, report=report, uses_at=True)
+    return SensorModel(values, observe, padded, locate=locate, report=report, uses_at=True, span=int(p[0]))
 
 
 @inline

@@ -18,6 +18,7 @@ from tracker.bus import terms
 from tracker.bus.address import Address
 
 _PACKETS_A_TURN = 512
+_CORK = getattr(socket, "TCP_CORK", None)
 
 
 class HandshakeError(ConnectionError):
@@ -36,7 +37,8 @@ class Connection:
         self._reply: asyncio.Future[list[ReasonCode]] = self._loop.create_future()
         self._packets = 0
         self._descriptor: int | None = None
-        self._connected = self._awaiting_room = self._paused = self._reading = False
+        self._socket: socket.socket | None = None
+        self._connected = self._awaiting_room = self._paused = False
 
         self._client = client = mqtt.Client(
             CallbackAPIVersion.VERSION2,
@@ -68,8 +70,9 @@ class Connection:
             raise terms.untrusted(address, error) from None
         connected: Any = self._client.socket()
         self._descriptor = descriptor = connected.fileno()
-        with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as same:
-            same.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # Under WebSockets paho's own has no options.
+        self._socket = socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._loop.add_reader(descriptor, self._read)
 
         [answer] = await self._await_reply(terms.patience(may_fall_back=self._version_5 and len(address.versions) > 1))
@@ -99,7 +102,7 @@ class Connection:
 
     def flush(self) -> None:
         if self._descriptor is not None:
-            self._client.loop_write()
+            self._write()
             self._await_room(self._client.want_write())
 
     def close(self, *, politely: bool = False) -> None:
@@ -110,6 +113,20 @@ class Connection:
         self._on_socket_close()
         if connected := self._client.socket():
             connected.close()
+
+    def _write(self) -> None:
+        """paho sends each packet by itself. Corked, they share segments, and the broker wakes once for them all."""
+        if self._client.want_write():
+            self._cork(True)
+            self._client.loop_write()
+            self._cork(False)
+
+    def _cork(self, corked: bool) -> None:
+        if self._socket and _CORK:
+            self._socket.setsockopt(socket.IPPROTO_TCP, _CORK, corked)
+
+    def _before_reading(self) -> None:
+        pass
 
     def _after_reading(self) -> None:
         self.flush()
@@ -146,11 +163,10 @@ class Connection:
         if self._descriptor is None or self._paused:
             return
         try:
+            self._before_reading()
             for _ in range(_PACKETS_A_TURN):
                 before = self._packets
-                self._reading = True
                 self._client.loop_read()
-                self._reading = False
                 if self._packets == before or self._descriptor is None or self._has_enough():
                     break
             self._after_reading()
@@ -186,5 +202,8 @@ class Connection:
             self._await_room(False)
             self._loop.remove_reader(self._descriptor)
             self._descriptor, self._connected = None, False
+        if self._socket:
+            self._socket.close()
+            self._socket = None
         if not self.lost.done():
             self.lost.set_result(None)

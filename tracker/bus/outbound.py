@@ -37,7 +37,7 @@ class Outbound(Connection):
         self._most_unacknowledged = _UNACKNOWLEDGED
         self._client.will_set(*will)
         self._client.max_inflight_messages_set(0)
-        self._client.on_publish, self._client.on_message = self._on_publish, self._on_message
+        self._client.on_message = self._on_message
 
     @property
     def idle(self) -> bool:
@@ -47,7 +47,7 @@ class Outbound(Connection):
         """Send one turn's worth; the loop calls again while there may be more, and reads in between."""
         if self._descriptor is None:
             return
-        self._client.loop_write()
+        self._write()
         if self._connected and not self._client.want_write():
             for message in self._handlers.take(
                 _POSTERIORS_A_TURN, self._most_unacknowledged - len(self._unacknowledged)
@@ -58,11 +58,15 @@ class Outbound(Connection):
                 if message.qos:
                     self._unacknowledged.append(sent.mid)
                     self._topics[sent.mid] = message.topic
-            self._client.loop_write()
+            self._write()
         self._await_room((self._connected and self._handlers.more()) or self._client.want_write())
 
+    def _before_reading(self) -> None:
+        # Only now. paho would call it too, and slowly, as it writes each message at QoS 0.
+        self._client.on_publish = self._on_publish
+
     def _after_reading(self) -> None:
-        count = 0
+        self._client.on_publish, count = None, 0
         while self._unacknowledged and self._unacknowledged[0] not in self._topics:
             self._unacknowledged.popleft()
             count += 1
@@ -76,8 +80,7 @@ class Outbound(Connection):
         super()._on_connect(_, __, flags, answer, properties)
 
     def _on_publish(self, _: Any, __: Any, packet_id: int, answer: ReasonCode, ___: Any) -> None:
-        # paho calls this too as it writes a message at QoS 0, whose id may be one that still awaits its answer.
-        if self._reading and (topic := self._topics.pop(packet_id, None)):
+        if topic := self._topics.pop(packet_id, None):
             self._packets += 1
             if answer.is_failure:
                 self._handlers.refused(topic, str(answer))

@@ -134,6 +134,7 @@ def _assemble(
         start_covariance=covariance,
         diffuse=diffuse,
         sensors=tuple(pointers),
+        span=max(count_axes(states), *(sensor.model.span or len(states) for sensor in sensors)),
         linear_sensors=all(sensor.model.linear for sensor in sensors),
         period=np.array([value.period for value in values], float),
         latitude=next((index for index, value in enumerate(values) if value is LATITUDE), -1),

@@ -16,7 +16,7 @@ from tracker.errors import ObservationError
 from tracker.guessing.vocabulary import likeness
 from tracker.ingest.files import Item, Letter
 from tracker.ingest.mapping import Mapping, Numbers
-from tracker.ingest.messages import DETECTIONS, decode, split, split_foreign
+from tracker.ingest.messages import DETECTIONS, as_maps, decode, split, split_foreign
 from tracker.ingest.rows import Records, Rows, Table
 from tracker.ingest.spellings import is_blank
 
@@ -117,7 +117,7 @@ class Sample:
 
 
 def _split_own(message: Any) -> list[Any]:
-    return split(message, list(message) if isinstance(message, dict) else ())
+    return as_maps(split(message, list(message) if isinstance(message, dict) else ()))
 
 
 def _lists_in(message: Any, path: str) -> Iterator[str]:

@@ -9,6 +9,8 @@ from tracker.errors import ObservationError
 from tracker.ingest.batches import Batch, BatchReader
 from tracker.ingest.fields import epoch_seconds
 
+_FLOATS = float, np.floating
+
 
 def read_arrays(reader: BatchReader, ids: Any, t: Any, values: dict[str, Any], sensor: Any, at: Any, std: Any) -> Batch:
     """NaN, or a mask, is an unobserved value here, as it is in numpy and pandas."""
@@ -73,13 +75,13 @@ def _read_stds(reader: BatchReader, batch: Batch, std: Any, count: int) -> None:
         columns = {name: _as_list("std", column, count) for name, column in std.items()}
         reader.read_stds(batch, [{name: column[row] for name, column in columns.items()} for row in range(count)])
     elif _is_numeric(std):
-        reader.spread_stds(batch, np.broadcast_to(_numbers("std", std, count), count))
+        reader.spread_stds(batch, np.full(count, _numbers("std", std, count), float))
     else:
         reader.read_stds(batch, _as_list("std", std, count))
 
 
 def nan_as_none(given: Any) -> Any:
-    return None if isinstance(given, float | np.floating) and np.isnan(given) else given
+    return None if isinstance(given, _FLOATS) and given != given else given
 
 
 def _kind(column: Any) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from engine.models.declarations import LARGEST_VALUE
-from engine.readings import AT, SENSOR, TIME, VALUES, Outcome, blank_readings
+from engine.readings import AT, SENSOR, TIME, VALUES, Outcome, blank_readings, spread_stds
 from engine.screening import LARGEST_TIME
 from engine.structs import Codes, Integers, Matrix, Vector
 from tracker.config.feed import TIME_UNITS
@@ -75,6 +75,11 @@ class BatchReader:
         self.sensor_names: dict[float, str] = {}
         """Of the latest devices, by the number that stands for each in a reading."""
 
+    def plain_places(self) -> dict[str, int]:
+        """By name, the field of a reading for each value that is a number, and only one sensor's."""
+        shared = {index for indices in self._shared for index in indices}
+        return {each.name: VALUES + i for i, each in enumerate(self.values) if not (each.symbols or i in shared)}
+
     def read(self, observations: Sequence[dict[str, Any]]) -> Batch:
         names = {"id", "t", *set().union(*observations)}
         return self.read_mapped(
@@ -119,10 +124,10 @@ class BatchReader:
                 batch.readings[self._stated + index] = mapped.stds[value.name]
 
     def read_ids(self, batch: Batch, ids: Sequence[Any]) -> None:
-        if set(map(type, ids)) <= {str, int}:
+        if (kinds := set(map(type, ids))) <= {str, int}:
             try:
-                batch.ids = list(map(str, ids))
-                batch.keys[:] = list(map(self.keys.__getitem__, batch.ids))
+                batch.ids = list(map(str, ids) if int in kinds else ids)
+                batch.keys[:] = np.fromiter(map(self.keys.__getitem__, batch.ids), np.int64, len(ids))
                 return
             except ValueError:
                 pass  # One of them is bad; the loop below finds which.
@@ -163,11 +168,7 @@ class BatchReader:
         self.spread_stds(batch, lone)
 
     def spread_stds(self, batch: Batch, lone: Vector) -> None:
-        """A row's lone number is for its values in the unit of the first one present."""
-        first = np.isnan(batch.readings[VALUES : self._stated]).argmin(axis=0)
-        np.copyto(
-            batch.readings[self._stated :], lone, where=(self._units[:, None] == self._units[first]) & ~np.isnan(lone)
-        )
+        spread_stds(batch.readings, lone, self._units)
 
     def _read_map(self, stds: dict[Any, Any]) -> list[float]:
         for name in stds.keys() - self.named.value_names:

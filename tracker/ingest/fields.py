@@ -24,7 +24,7 @@ def copy_plain(out: NDArray[np.float64], column: Sequence[Any] | NDArray[np.floa
     if not set(map(type, column)) <= _PLAIN_NUMBERS:
         return False
     try:
-        out[:] = column
+        out[:] = np.fromiter(column, float, len(out))
     except OverflowError:
         return False
     finite = int(np.count_nonzero(np.isfinite(out)))
@@ -35,7 +35,7 @@ def read_number(name: str, given: Any) -> float:
     """NaN for an absent value, which is how the engine marks it."""
     if given is None:
         return math.nan
-    if isinstance(given, bool) or not isinstance(given, numbers.Real):
+    if type(given) not in _PLAIN_NUMBERS and (isinstance(given, bool) or not isinstance(given, numbers.Real)):
         raise ValueError(f"{name} must be a number, got {given!r:.40}")
     try:
         number = float(given)

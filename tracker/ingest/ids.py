@@ -11,6 +11,8 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 def id_text(given: object) -> str:
     """The one spelling of an id: 7 and "7" are the same target."""
+    if type(given) is int and abs(given) < 2**64:
+        return str(given)
     if given is None or (isinstance(given, str) and not given):
         raise ValueError("id is missing")
     if isinstance(given, bool) or not isinstance(given, str | int | Integral):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from tracker.errors import ConfigError, ObservationError
 from tracker.ingest.files import Letter
 from tracker.ingest.mapping import Mapped, Mapping
 from tracker.ingest.messages import decode, split, split_foreign
-from tracker.ingest.rows import Envelope, Records, Rows, Table
+from tracker.ingest.rows import Envelope, Lists, Records, Rows, Table
 from tracker.topics import Topics
+
+_Run = TypeVar("_Run", Records, Lists)
 
 
 class Passed(NamedTuple):
@@ -36,6 +38,8 @@ class Inbox:
         self._own = self._standard if feed.is_foreign else self.mapping
         self._runs: deque[tuple[Mapping, Rows]] = deque()
         self._waiting, self._passed = 0, list[Passed]()
+        self._taken = 0
+        """Rows of the first run."""
 
     def __len__(self) -> int:
         return self._waiting + len(self._passed)
@@ -44,7 +48,7 @@ class Inbox:
         """One with no topic is a file's line, and is the feed's."""
         mapping, topic = self.mapping, envelope.topic
         if topic is not None and self._topics.holds_observations(topic):
-            mapping, envelope = self._own, envelope._replace(id=self._topics.id_in(topic))
+            mapping, envelope = self._own, Envelope(envelope.source, self._topics.id_in(topic), envelope.arrival, topic)
         elif topic is not None:
             if mapping.feed.topics and not self._topics.is_feed(topic):
                 return self.pass_over("ignored", "its topic is not among feed.topics", envelope.source)
@@ -88,38 +92,48 @@ class Inbox:
         return passed
 
     def take(self, most: int) -> tuple[Mapped, Rows]:
-        mapping, rows = self._runs.popleft() if self._runs else (self._own, Records())
-        if len(rows) > most:
-            self._runs.appendleft((mapping, rows[most:]))
-            rows = rows[:most]
+        mapping, run = self._runs[0] if self._runs else (self._own, Records())
+        first, self._taken = self._taken, self._taken + most
+        rows = run[first : self._taken] if len(run) > most else run
+        if self._taken >= len(run):
+            self._taken = 0
+            if self._runs:
+                self._runs.popleft()
         self._waiting -= len(rows)
         return mapping.apply(rows), rows
 
     def clear(self) -> None:
         self._runs.clear()
-        self._waiting, self._passed = 0, []
+        self._waiting, self._taken, self._passed = 0, 0, []
 
     def _add_table(self, table: Table) -> None:
         self._runs.append((self.mapping_for(table), table))
         self._waiting += len(table)
 
     def _add_decoded(self, mapping: Mapping, message: Any, envelope: Envelope) -> None:
-        for record in self._split(mapping, message, envelope):
-            if isinstance(record, dict):
-                self._open_run(mapping).add(record, envelope, message)
-                self._waiting += 1
-            else:
-                reason = f"an observation must be a map, got {type(record).__name__}"
+        if isinstance(found := self._split(mapping, message, envelope), dict):
+            self._open_run(mapping, Lists).extend(found, envelope)
+            self._waiting += len(next(iter(found.values())))
+            return
+        if set(map(type, found)) != {dict}:
+            for other in (each for each in found if type(each) is not dict):
+                reason = f"an observation must be a map, got {type(other).__name__}"
                 self.pass_over("unreadable", reason, envelope.source)
+            if not (found := [each for each in found if type(each) is dict]):
+                return
+        self._open_run(mapping, Records).extend(found, envelope, message)
+        self._waiting += len(found)
 
-    def _split(self, mapping: Mapping, message: Any, envelope: Envelope) -> list[Any]:
+    def _split(self, mapping: Mapping, message: Any, envelope: Envelope) -> list[Any] | dict[str, list[Any]]:
         if not mapping.foreign:
             return split(message, self._values)
         if not (records := split_foreign(message, mapping.feed.each, optional=bool(mapping.feed.only))):
             self.pass_over("ignored", "it lists no targets", envelope.source)
         return records
 
-    def _open_run(self, mapping: Mapping) -> Records:
-        if not (self._runs and self._runs[-1][0] is mapping and isinstance(records := self._runs[-1][1], Records)):
-            self._runs.append((mapping, records := Records()))
-        return records
+    def _open_run(self, mapping: Mapping, kind: type[_Run]) -> _Run:
+        """One that is partly taken must not grow, or it would hold its rows for as long as more came."""
+        joins = len(self._runs) > bool(self._taken) and self._runs[-1][0] is mapping
+        if not (joins and isinstance(run := self._runs[-1][1], kind)):
+            self._runs.append((mapping, run := kind()))
+        return run

@@ -1,4 +1,4 @@
-"""From a payload to one map for each observation in it."""
+"""From a payload to the observations in it."""
 
 import codecs
 import itertools
@@ -39,14 +39,18 @@ def decode(payload: bytes, *, lenient: bool = False) -> Any:
         raise ObservationError(f"not valid {'msgpack' if packed else 'JSON'}: {error or 'malformed'}") from None
 
 
-def split(message: Any, value_names: Sequence[str]) -> list[Any]:
-    """The observations of a map, a list of maps, or a map of lists."""
-    if isinstance(message, dict) and DETECTIONS in message and message.keys().isdisjoint(value_names):
-        raise ObservationError("it is a scan, and the config has no [scans]")
-    columnar = isinstance(message, dict) and (isinstance(message.get("id"), list) or isinstance(message.get("t"), list))
-    if not (observations := rows_of_lists(message, value_names) if columnar else _listed(message)):
-        raise ObservationError("the batch is empty")
-    return observations
+def split(message: Any, value_names: Sequence[str]) -> list[Any] | dict[str, list[Any]]:
+    """The observations of a map or a list of maps, or the columns of a map of lists."""
+    if isinstance(message, dict):
+        if DETECTIONS in message and message.keys().isdisjoint(value_names):
+            raise ObservationError("it is a scan, and the config has no [scans]")
+        if not (isinstance(message.get("id"), list) or isinstance(message.get("t"), list)):
+            return [message]
+        if all((columns := columns_of_lists(message, value_names)).values()):
+            return columns
+    elif _listed(message):
+        return message  # type: ignore[no-any-return]
+    raise ObservationError("the batch is empty")
 
 
 def split_foreign(message: Any, each: str, *, optional: bool) -> list[Any]:
@@ -67,25 +71,30 @@ def _listed(message: Any) -> list[Any]:
     return message
 
 
-def rows_of_lists(message: dict[Any, Any], value_names: Sequence[str]) -> list[Any]:
+def columns_of_lists(message: dict[Any, Any], value_names: Sequence[str]) -> dict[str, list[Any]]:
     lists = (message.get(name) for name in ("id", "t", *value_names, *message))
     count = len(next(each for each in lists if isinstance(each, list)))
     _check_length(count)
     columns = {name: message[name] for name in ("id", "t", "sensor", "at", "std", *value_names) if name in message}
     if isinstance(std := columns.get("std"), dict):
-        columns["std"] = _transpose(dict(itertools.islice(std.items(), len(value_names) + 1)), count) or None
+        columns["std"] = as_maps(_spread(dict(itertools.islice(std.items(), len(value_names) + 1)), count)) or None
     # A flat list of numbers is one position, whatever the length of the batch.
     if isinstance(at := columns.get("at"), list) and not any(isinstance(each, list | None) for each in at):
         columns["at"] = [at] * count
-    return _transpose(columns, count)
+    return _spread(columns, count)
 
 
-def _transpose(columns: dict[str, Any], count: int) -> list[Any]:
+def as_maps(rows: list[Any] | dict[str, list[Any]]) -> list[Any]:
+    if isinstance(rows, list):
+        return rows
+    return [dict(zip(rows, row, strict=False)) for row in zip(*rows.values(), strict=True)]
+
+
+def _spread(columns: dict[str, Any], count: int) -> dict[str, list[Any]]:
     for name, column in columns.items():
         if isinstance(column, list) and len(column) != count:
             raise ObservationError(f"the lists differ in length: {name!s:.40} has {len(column)} entries, not {count}")
-    lists = (column if isinstance(column, list) else [column] * count for column in columns.values())
-    return [dict(zip(columns, row, strict=False)) for row in zip(*lists, strict=True)]
+    return {name: column if isinstance(column, list) else [column] * count for name, column in columns.items()}
 
 
 def _check_length(count: int) -> None:

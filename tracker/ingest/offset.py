@@ -17,13 +17,14 @@ class ClockOffset:
 
     def __init__(self) -> None:
         self._samples: deque[tuple[float, float]] = deque(maxlen=_SAMPLES)
-        self._reported = 0.0
+        self._reported, self._judged = 0.0, True
 
     def note(self, now: float, stamps: Vector) -> None:
         if math.isnan(now) or (self._samples and 0 <= now - self._samples[-1][0] < _APART):
             return
         if len(stamps := stamps[(stamps >= 0) & (stamps < LARGEST_TIME)]):
             self._samples.append((now, now - float(np.median(stamps))))
+            self._judged = False
 
     @property
     def seconds(self) -> float:
@@ -32,8 +33,9 @@ class ClockOffset:
 
     def take_news(self) -> float | None:
         """An offset that has not been reported. That of a backlog shrinks as it drains, and a stuck clock's grows."""
-        if len(self._samples) < _FEWEST:
+        if self._judged or len(self._samples) < _FEWEST:
             return None
+        self._judged = True
         times, offsets = np.transpose(self._samples)
         low, middle, high = np.percentile(offsets, [25, 50, 75]).tolist()
         if high - low > min(np.ptp(times) / 4, _NOTABLE) or abs(middle - self._reported) < _NOTABLE:

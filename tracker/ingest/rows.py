@@ -1,9 +1,10 @@
-"""Input that has been split into rows and not yet understood: maps from messages, or the cells of a table."""
+"""Input that has been split into rows and not yet understood: maps or lists from messages, or a table's cells."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -45,13 +46,18 @@ class Records:
         self.envelopes.append(envelope)
         self.enclosing.append(enclosing)
 
+    def extend(self, records: list[dict[str, Any]], envelope: Envelope, enclosing: Any) -> None:
+        self.maps += records
+        self.envelopes += [envelope] * len(records)
+        self.enclosing += [enclosing] * len(records)
+
     def envelope(self, row: int) -> Envelope:
         return self.envelopes[row]
 
     def column(self, name: str) -> list[Any] | None:
         """None if no row has it."""
         if name.isidentifier() and name != "topic":
-            column = [each.get(name) for each in self.maps]
+            column = list(map(dict.get, self.maps, repeat(name)))
         elif level := _TOPIC.fullmatch(name):
             topics = (
                 envelope.topic or each.get("topic") for each, envelope in zip(self.maps, self.envelopes, strict=True)
@@ -61,7 +67,7 @@ class Records:
             column = [look_up(each, name.removeprefix(ENCLOSING)) for each in self.enclosing]
         else:
             column = [look_up(each, name) for each in self.maps]
-        return column if column.count(None) < len(column) else None
+        return _unless_blank(column)
 
     def decimal(self, name: str) -> str | None:
         return None
@@ -71,6 +77,40 @@ class Records:
         wholes = {id(whole): whole for each, whole in zip(self.maps, self.enclosing, strict=True) if whole is not each}
         outer = (path for whole in wholes.values() if isinstance(whole, dict) for path in _paths("", whole, 0))
         return [*found, *dict.fromkeys(ENCLOSING + path for path in outer)]
+
+
+@dataclass
+class Lists:
+    """From messages of the tracker's own that are maps of lists, which stay columns."""
+
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+    envelopes: list[Envelope] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.envelopes)
+
+    def __getitem__(self, rows: slice) -> "Lists":
+        return Lists({name: column[rows] for name, column in self.columns.items()}, self.envelopes[rows])
+
+    def extend(self, columns: dict[str, list[Any]], envelope: Envelope) -> None:
+        count = len(next(iter(columns.values())))
+        for name in columns.keys() - self.columns.keys():
+            self.columns[name] = [None] * len(self)
+        for name, column in self.columns.items():
+            column += columns.get(name) or [None] * count
+        self.envelopes += [envelope] * count
+
+    def envelope(self, row: int) -> Envelope:
+        return self.envelopes[row]
+
+    def column(self, name: str) -> list[Any] | None:
+        return _unless_blank(self.columns.get(name, []))
+
+    def decimal(self, name: str) -> str | None:
+        return None
+
+    def names(self) -> list[str]:
+        return list(self.columns)
 
 
 @dataclass(frozen=True)
@@ -127,7 +167,11 @@ class Table:
         return list(filter(None, self.header.names))
 
 
-Rows = Records | Table
+Rows = Records | Lists | Table
+
+
+def _unless_blank(column: list[Any]) -> list[Any] | None:
+    return column if column and (column[0] is not None or column.count(None) < len(column)) else None
 
 
 def look_up(message: Any, path: str) -> Any:

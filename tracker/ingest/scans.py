@@ -8,7 +8,7 @@ from tracker.config.feed import Feed
 from tracker.errors import ObservationError
 from tracker.ingest.inbox import Inbox
 from tracker.ingest.mapping import Mapped, Mapping
-from tracker.ingest.messages import DETECTIONS, rows_of_lists, split_foreign
+from tracker.ingest.messages import DETECTIONS, as_maps, columns_of_lists, split_foreign
 from tracker.ingest.rows import Envelope, Records, Rows, Table, look_up
 from tracker.topics import Topics
 
@@ -94,7 +94,7 @@ class ScanInbox(Inbox):
     def _add_scan(self, mapping: Mapping, scan: dict[str, Any], listed: Any, envelope: Envelope) -> None:
         listed = [] if listed == {} else listed
         if isinstance(listed, dict) and any(isinstance(column, list) for column in listed.values()):
-            listed = rows_of_lists(listed, self._values)
+            listed = as_maps(columns_of_lists(listed, self._values))
         maps = [each for each in split_foreign(listed, "", optional=False) if isinstance(each, dict)]
         if isinstance(listed, list) and len(maps) < len(listed):
             if not maps:

@@ -43,7 +43,7 @@ class Backlog:
         self._queued = 0
         self._marked, self._marks = np.zeros(capacity, bool), 0
         self._round = np.zeros(0, np.int64)
-        self._merging = False
+        self.merging = False
         self.merged = 0
 
     def __len__(self) -> int:
@@ -52,10 +52,10 @@ class Backlog:
     def add(self, run: Waiting) -> None:
         slots = run.slots
         if self._queued >= _MOST_WAITING or self._queued * run.summaries[:1].nbytes > _MOST_BYTES:
-            slots, self._merging = np.concatenate([*(each.slots for each in self._queue), slots]), True
+            slots, self.merging = np.concatenate([*(each.slots for each in self._queue), slots]), True
             self._queue.clear()
             self._queued = 0
-        if self._merging:
+        if self.merging:
             self.merged += len(slots) - self.refresh(slots)
         elif len(slots):
             self._queue.append(run)
@@ -63,7 +63,9 @@ class Backlog:
 
     def refresh(self, slots: Integers) -> int:
         """Have these targets' newest posteriors sent. Returns how many were not already due."""
-        fresh = np.unique(slots[~self._marked[slots]])
+        if not len(fresh := slots[~self._marked[slots]]):
+            return 0
+        fresh = np.unique(fresh)
         self._marked[fresh] = True
         self._marks += len(fresh)
         return len(fresh)
@@ -88,5 +90,5 @@ class Backlog:
         slots, self._round = self._round[:most], self._round[most:]
         self._marked[slots] = False
         self._marks -= len(slots)
-        self._merging &= self._marks > 0
+        self.merging &= self._marks > 0
         return slots

@@ -22,6 +22,7 @@ class Policy:
     def __init__(self, section: Output, tracking: Tracking, roster: Roster, steady: slice) -> None:
         named, layout, capacity = tracking.named, tracking.filter.layout, len(roster.ids)
         self._section, self._roster, self._bank, self._geodetic = section, roster, tracking.bank, named.geodetic
+        self.thins = bool(section.min_interval or section.dead_band)
         self._axes = named.model.axes if named.models else 0
         first = summary.ORIGIN if named.geodetic else summary.MEAN if named.models else layout.probs
         stop = summary.MEAN + (self._axes or len(named.states)) if named.models else layout.errors
@@ -35,18 +36,16 @@ class Policy:
     def is_wanted(section: Output) -> bool:
         return bool(section.min_interval or section.dead_band or section.heartbeat or section.coast)
 
-    def admit(self, run: Waiting, now: float) -> Waiting:
-        """The part of these new posteriors that goes out now."""
-        section = self._section
-        if not (section.min_interval or section.dead_band):
-            return run
-        last = np.zeros(len(run.slots), bool)
-        last[len(last) - 1 - np.unique(run.slots[::-1], return_index=True)[1]] = True
-        run = run.part(last)
-        news, allowed = self._is_news(run), self._waited(run.slots, now) >= section.min_interval
-        self._held[run.slots] = news & ~allowed
-        self._sent_at[run.slots[news & allowed]] = now
-        return run.part(news & allowed)
+    def admit(self, run: Waiting, now: float) -> Integers:
+        """The targets of these new posteriors whose newest goes out now."""
+        slots, news = run.slots, np.ones(len(run.slots), bool)
+        if self._section.dead_band:
+            last = np.zeros(len(slots), bool)
+            last[len(last) - 1 - np.unique(slots[::-1], return_index=True)[1]] = True
+            slots, news = slots[last], self._is_news(run.part(last))
+        allowed = self._waited(slots, now) >= self._section.min_interval
+        self._held[slots] = news & ~allowed
+        return slots[news & allowed]
 
     def due(self, now: float) -> Integers:
         """The targets whose newest posterior is to go out although none has just come."""

@@ -28,10 +28,12 @@ class Deliveries:
         """By packet id, the count of its latest message and that one's checksum. Row 0 has the count of all."""
         self._after = np.inf
 
-    def add(self, delivery: Delivery) -> None:
-        if delivery.packet_id:
-            self.table[0, 0] = count = self.table[0, 0] + 1
-            self.table[delivery.packet_id] = count, _checksum(delivery)
+    def add(self, deliveries: list[Delivery]) -> None:
+        cells = self.table.ravel().data
+        for delivery in deliveries:
+            if place := 2 * delivery.packet_id:
+                cells[0] = cells[place] = cells[0] + 1
+                cells[place + 1] = _checksum(delivery)
 
     def reconnected(self, *, resumed: bool) -> None:
         self._after = max(self.table[0, 0] - _PACKET_IDS // 2, 0) if resumed else np.inf

@@ -25,8 +25,7 @@ class State:
         pipeline, began, refusals = self.pipeline, time.process_time(), []
         pipeline.roster.clock = turn.clock
         pipeline.roster.confirm(turn.confirmed)
-        for delivery in turn.deliveries:
-            self.deliveries.add(delivery)
+        self.deliveries.add(turn.deliveries)
         try:
             for number, (topic, payload, retained, _) in enumerate(turn.deliveries):
                 # A retained message may be of any age, so its arrival says nothing of its time.

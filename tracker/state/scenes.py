@@ -36,7 +36,7 @@ class StoredScene:
     """With a head it is read: fill its `arrays`, and then `restore`."""
 
     def __init__(self, scanning: Scanning, head: SceneHead | None = None) -> None:
-        self._scanning, history, fields = scanning, scanning.history, scanning.bank.readings.shape[1]
+        self._scanning, history, fields = scanning, scanning.history, len(scanning.bank.given)
         if head or not history.scans:
             bounds = np.array(head.bounds if head else [0])
             sizes = (len(bounds) - 1, LOOK_SIZE), (bounds[-1], fields), (bounds[-1], NOTES)

@@ -39,7 +39,7 @@ def describe_past(pipeline: Pipeline, slot: int) -> dict[str, Any]:
         variances = described["cov"].diagonal(axis1=1, axis2=2)
         past |= {"mean": described["mean"], "std": np.sqrt(variances.clip(0))}
     if not pipeline.config.scans:
-        readings = bank.readings[held]
+        readings = bank.held(held)
         past |= {"t": readings[:, TIME], "values": values_of(readings.T).T, "refused": np.signbit(bank.since[held])}
         if has_map(tracking.named):
             past["fix"] = locate_fixes(tracking.named, readings)

@@ -97,7 +97,7 @@ class Frames:
         if not (len(shown) and any(kind.uses_at for kind in tracking.named.sensors)):
             return {}
         held = np.concatenate([recent_rows(bank, slot, _ASKED_FOR_SENSORS) for slot in shown[:_ASKED_FOR_SENSORS]])
-        return {"sensors": locate_sensors(tracking.named, bank.readings[held])}
+        return {"sensors": locate_sensors(tracking.named, bank.held(held))}
 
 
 def encode(message: dict[str, Any]) -> bytes:

@@ -46,7 +46,7 @@ def glance(pipeline: Pipeline, slots: Integers) -> Arrays:
     if horizon := tracking.horizons.item(-1):
         arrays["ahead"] = places_of(tracking, tracking.describer.arrays(estimate(tracking, states, horizon)))
     if not pipeline.config.scans:
-        arrays["fix"] = locate_fixes(named, tracking.bank.readings[rows])
+        arrays["fix"] = locate_fixes(named, tracking.bank.held(rows))
     return arrays
 
 
