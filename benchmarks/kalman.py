@@ -50,4 +50,4 @@ def run(targets):
         np.testing.assert_allclose(list(posterior.mean.values()), peer.mean[target, :, 0], atol=1e-8)
         np.testing.assert_allclose(posterior.cov, peer.cov[target], atol=1e-8)
     mine, other = race(ours, theirs, range(WARM_UP, ROUNDS), targets)
-    return Result(f"update_many, {targets:,} plane targets", "update", mine, "simdkalman", other, 4)
+    return Result(f"`update_many`, {targets:,} `plane` targets", "update", mine, "simdkalman", other, 5)

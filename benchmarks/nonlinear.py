@@ -54,4 +54,4 @@ def run(kind, targets):
     ours(0)
     np.testing.assert_allclose([[*tracker.posterior(id).mean.values()] for id in ids[::97]], theirs(0)[::97], atol=1e-4)
     mine, other = race(ours, theirs, range(1, ROUNDS), targets * STEPS)
-    return Result(f"{kind.upper()}, {targets:,} targets", "update", mine, "dynamax", other, 2)
+    return Result(f"{kind.upper()}, {targets:,} targets", "update", mine, "dynamax", other, 3)

@@ -2,5 +2,5 @@
 
 import os
 
-if hasattr(os, "sched_setaffinity"):
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+CORES = sorted(os.sched_getaffinity(0))
+os.sched_setaffinity(0, CORES[-1:])

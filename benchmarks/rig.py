@@ -17,11 +17,11 @@ from pathlib import Path
 import numpy as np
 from paho.mqtt import client as mqtt
 
+from benchmarks.one_core import CORES
 from tests.conftest import Mosquitto
 from tests.service import variant
 from tests.support import TRACKERD
 
-CORES = sorted(os.sched_getaffinity(0))
 OBSERVATIONS = "tracker/plane/obs"
 
 
@@ -78,7 +78,7 @@ def rig(contender, more_config=""):
     """`contender` is "trackerd", on the shipped `plane.toml` with these lines added, or one of `benchmarks.scripts`."""
     with ExitStack() as stack:
         os.sched_setaffinity(0, CORES[:1])
-        stack.callback(os.sched_setaffinity, 0, CORES)
+        stack.callback(os.sched_setaffinity, 0, CORES[-1:])
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         stack.callback((broker := Mosquitto(folder)).stop)
         address = broker.start("allow_anonymous true\nmax_queued_messages 1000000")

@@ -126,4 +126,5 @@ async def main(seconds=15.0, repeats=3):
     return bool(medians["both"][0] < TARGET * medians["neither"][0])
 
 
-sys.exit(asyncio.run(main(*map(float, sys.argv[1:]))))
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main(*map(float, sys.argv[1:]))))

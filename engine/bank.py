@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.jit import entry, inline, kernel, shared
-from engine.lanes import count_numbers, scatter
+from engine.lanes import count_numbers, forward, scatter
 from engine.random import mix
 from engine.readings import TIME, reading_size
 from engine.structs import Flags, Integers, Matrix, Struct, Vector
@@ -181,12 +181,12 @@ class Bank(Struct):
 @inline
 def ring_row(bank: Bank, slot: int, number: int) -> int:
     """The row of `readings` and `states` for a target's observation of this number."""
-    return int(np.int64(np.uint64(number) % np.uint64(bank.depth))) * len(bank.tracks) + slot
+    return forward(int(np.int64(np.uint64(number) % np.uint64(bank.depth))) * len(bank.tracks) + slot)
 
 
 @inline
 def row_before(bank: Bank, row: int) -> int:
-    return row - len(bank.tracks) + len(bank.since) * (row < len(bank.tracks))
+    return forward(row - len(bank.tracks) + len(bank.since) * (row < len(bank.tracks)))
 
 
 @shared
@@ -257,7 +257,7 @@ def slot_of(bank: Bank, key: int) -> int:
 @inline
 def likely_slot(bank: Bank, key: int) -> int:
     """The key's, unless another has its place in the index. Having no branch, many of these wait for memory at once."""
-    return int(bank.index[mix(key, 0) & (len(bank.index) - 1)]) - 1
+    return int(bank.index[forward(mix(key, 0) & (len(bank.index) - 1))]) - 1
 
 
 @entry

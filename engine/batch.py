@@ -8,6 +8,7 @@ from engine.bank import EVICTED, NO_SLOT, Bank, admit, establish, likely_slot, n
 from engine.filter import Filter
 from engine.guard import Guard, review
 from engine.jit import entry, kernel, shared
+from engine.lanes import forward
 from engine.readings import Outcome
 from engine.reporting import FixedLag, report, report_smoothed
 from engine.screening import Limits, new_stream, screen
@@ -86,10 +87,10 @@ def absorb(
             while first < intake.wave_ends[wave]:
                 chosen = intake.order[first : min(first + width, intake.wave_ends[wave])]
                 for lane in range(len(chosen)):
-                    pending.row[lane], pending.slot[lane] = base + chosen[lane], intake.slots[chosen[lane]]
+                    pending.row[lane], pending.slot[lane] = base + chosen[lane], intake.slots[forward(chosen[lane])]
                 insert(intake.bank, filter, intake.guard.gate, pending, readings, outcomes, len(chosen))
                 for lane in range(len(chosen) if len(intake.bank.watches) else 0):
-                    row, slot = base + chosen[lane], intake.slots[chosen[lane]]
+                    row, slot = forward(base + chosen[lane]), forward(intake.slots[forward(chosen[lane])])
                     if review(intake.guard, intake.bank, filter, slot, readings[:, row], outcomes[row], latest):
                         outcomes[row] = Outcome.RESTARTED
                 lanes = _keep_changed(intake, chosen, base, outcomes) if len(summaries) else 0
@@ -138,29 +139,29 @@ def _schedule(intake: Intake, keys: Integers, outcomes: Codes, given: Integers) 
     for row in range(len(keys)):
         slot, slots[row] = slots[row], NO_SLOT
         if outcomes[row] == Outcome.APPLIED:
-            if slot == NO_SLOT or tracks[slot]["key"] != keys[row]:
+            if slot == NO_SLOT or tracks[forward(slot)]["key"] != keys[row]:
                 slot = slot_of(bank, keys[row])
-            slots[row] = slot
-            if slot != NO_SLOT:
-                establish(bank, slot)
+            new = slot == NO_SLOT
+            if not new:
+                establish(bank, forward(slot))
             else:
-                slots[row] = admit(bank, keys[row])
-                leaving = next_to_go(bank) if slots[row] == NO_SLOT else NO_SLOT
+                slot = admit(bank, keys[row])
+                leaving = next_to_go(bank) if slot == NO_SLOT else NO_SLOT
                 if leaving != NO_SLOT:
                     if tracks[leaving]["waves"]:
                         rows = row
                         break
                     vacate(bank, leaving)
                     bank.tally[EVICTED] += 1
-                    slots[row] = admit(bank, keys[row])
-                if slots[row] == NO_SLOT:
+                    slot = admit(bank, keys[row])
+                if slot == NO_SLOT:
                     outcomes[row] = Outcome.AT_CAPACITY
                     continue
-                slot = taken(slots[row])
             if len(given):
-                given[row] = slot
-            wave = waves[row] = tracks[slots[row]]["waves"]
-            tracks[slots[row]]["waves"] += 1
+                given[row] = taken(slot) if new else slot
+            track, slots[row] = tracks[forward(slot)], slot
+            wave = waves[row] = forward(track["waves"])
+            track["waves"] += 1
             if wave == count:
                 ends[wave] = 0
                 count += 1
@@ -170,9 +171,9 @@ def _schedule(intake: Intake, keys: Integers, outcomes: Codes, given: Integers) 
         begin, ends[wave] = begin + ends[wave], begin
     for row in range(rows):
         if slots[row] != NO_SLOT:
-            tracks[slots[row]]["waves"] = 0
-            intake.order[ends[waves[row]]] = row
-            ends[waves[row]] += 1
+            tracks[forward(slots[row])]["waves"], wave = 0, forward(waves[row])
+            place = forward(ends[wave])
+            intake.order[place], ends[wave] = row, place + 1
     return count, rows
 
 

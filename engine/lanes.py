@@ -10,6 +10,12 @@ LANES = 80
 
 
 @inline
+def forward(index: int) -> int:
+    """Tells the compiler that an index does not count from the end, which it would check at each use."""
+    return index & (2**62 - 1)
+
+
+@inline
 def fill(out: Vector, value: float, n: int) -> None:
     for lane in range(n):
         out[lane] = value
@@ -24,13 +30,13 @@ def copy(out: Vector, a: Vector, n: int) -> None:
 @inline
 def pick(out: Vector, a: Vector, places: Integers, n: int) -> None:
     for lane in range(n):
-        out[lane] = a[np.uint64(places[lane])]
+        out[lane] = a[forward(places[lane])]
 
 
 @inline
 def scatter(out: Vector, places: Integers, a: Vector, n: int) -> None:
     for lane in range(n):
-        out[np.uint64(places[lane])] = a[lane]
+        out[forward(places[lane])] = a[lane]
 
 
 @inline

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import config, strict_json
-from tracker.ingest.messages import LARGEST_MESSAGE
+from tracker.ingest.messages import LARGEST_MESSAGE, as_maps, split
 from tracker.pipeline import Pipeline
 from tracker.publish.outbox import Outbox
 from tracker.topics import Topics, escape
@@ -174,3 +174,34 @@ def test_a_flood_of_one_refusal_is_limited_and_hides_no_other():
     assert notices[-1]["counts"] == {"started": 1, "duplicate": 999, "bad_value": 1}
     outbox.reject(refusals[0], now=1)
     assert len(outbox.take(0, 0, 0)) == 1
+
+
+def test_messages_of_columns_with_different_fields_join_as_their_rows_would(monkeypatch):
+    monkeypatch.setattr("tracker.pipeline.ROWS_AT_ONCE", 4)
+    messages = [
+        {"id": [*"abc"], "t": 1, "x": [1, 2, 3], "y": 0},
+        {"id": [*"abc"], "t": 2, "x": [2, None, 4], "y": [1, 1, 1], "std": [5, None, 7]},
+        {"id": "a", "t": 3, "x": 3},
+        {"id": "b", "t": [3, 4, 5, 6, 7, 8], "y": [1, 2, "three", 4, 5, 6]},
+        {"id": [*"ca"], "t": 9, "x": 9},
+    ]
+    rows = [row for message in messages for row in as_maps(split(message, "xy"))]
+    (joined, refusals), (apart, expected) = feed(*messages), feed(*rows)
+    assert (
+        [each.reason for each in refusals] == [each.reason for each in expected] == ["y must be a number, got 'three'"]
+    )
+    assert joined.take_posteriors(100) == apart.take_posteriors(100) != []
+
+
+@pytest.mark.parametrize("output", [{}, {"min_interval": 1}, {"dead_band": 0.001}], ids=str)
+def test_a_posterior_that_is_summarised_as_it_goes_out_lacks_nothing(output):
+    def newest(now):
+        pipeline, sent = Pipeline(config("plane", output=output | {"lag": 2}), refits_inline=False), {}
+        for t in range(30):
+            pipeline.receive("test", msgpack.packb({"id": [*range(1000)], "t": t, "x": [*range(1000)], "y": t * t}))
+            pipeline.advance(now)
+            if math.isnan(now):
+                sent |= {each["id"]: each for each in pipeline.take_posteriors(1000)}
+        return sent or {each["id"]: each for each in pipeline.take_posteriors(10**6, now)}
+
+    assert newest(30.0) == newest(math.nan)

@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import oracles
-from tests.support import build, config, tracker
+from tests.support import build, tracker
 from tracker import Outcome
-from tracker.tracking import Tracking
 
 DAY = 86400
 SYMBOLS = {"model": "categorical", "values": ["c"], "symbols": [*"pq"], "probabilities": [[1, 0], [0, 1]]}
@@ -161,5 +160,30 @@ def test_targets_can_move_to_another_bank_with_their_history(name):
         assert repr(new.update(id, t=8.5, **VALUES[name](1))) == repr(old.update(id, t=8.5, **VALUES[name](1)))
 
 
-def test_a_plane_target_takes_at_most_2_kib():
-    assert Tracking(config("plane"), refits_inline=True).bank.nbytes / 100_000 <= 2048
+def test_a_plane_target_takes_at_most_2_kb():
+    trk = tracker("plane", targets={"capacity": 1000})
+    for t in range(10):
+        trk.update_many(np.arange(1000), t, x=1.0, y=2.0)
+    assert sum(each.nbytes for each in trk._tracking.bank.arrays()) / 1000 <= 1700
+
+
+def test_a_field_that_first_comes_late_is_absent_from_the_readings_before_it():
+    fixes = [{"t": t, "x": t, "y": 1.0} for t in range(6)] + [{"t": 2.5, "x": 9, "y": 1, "std": 3, "sensor": "s"}]
+    late, orderly = tracker("plane"), tracker("plane")
+    for trk, order in (late, fixes), (orderly, sorted(fixes, key=lambda fix: fix["t"])):
+        trk.update("other", t=0, x=0, y=0)
+        for fix in order:
+            trk.update("a", **fix)
+        assert trk.update("other", t=0, x=0, y=0).outcome == trk.update("a", **fixes[4]).outcome == Outcome.DUPLICATE
+    assert repr(late.posterior("a")) == repr(orderly.posterior("a"))
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_one_observation_gives_the_same_alone_as_in_a_block(name):
+    alone, together = tracker(name), tracker(name)
+    for t in range(8):
+        posterior = alone.update(3, t=t, **{key: float(value) for key, value in VALUES[name](t).items()})
+        together.update_many(np.arange(100), t, **VALUES[name](t))
+    for field in "mean", "cov", "probs", "r95", "loglik":
+        expected = getattr(together.posterior(3), field)
+        assert getattr(posterior, field) == (None if expected is None else pytest.approx(expected, rel=1e-9, abs=1e-9))

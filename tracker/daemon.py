@@ -26,6 +26,7 @@ from tracker.state.store import Store
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS, _REPORT_SECONDS, _LONGEST_REST = 0.25, 60.0, 5.0
+_YOUNG_OBJECTS = 20_000
 _MOST_EVENTS = 10_000
 """Unconfirmed, beyond which no more messages are taken."""
 
@@ -46,6 +47,8 @@ class Daemon:
         # The compiler's hundreds of thousands of objects would make each full collection a pause.
         gc.collect()
         gc.freeze()
+        # A turn's messages are gone when it ends, and need no look before.
+        gc.set_threshold(_YOUNG_OBJECTS)
 
     @property
     def pipeline(self) -> Pipeline:

@@ -45,7 +45,7 @@ class Dynamics(Struct):
         )
         for i in range(size - len(model.drifting), size):
             F[i, i] = Q[i, i] = 1.0
-        F_pattern, Q_pattern = (Sparse(np.zeros((size, size, LANES)), (each != 0).any(axis=2)) for each in (F, Q))
+        F_pattern, Q_pattern = (Sparse.of(np.zeros((size, size, LANES)), (each != 0).any(axis=2)) for each in (F, Q))
         return Dynamics(
             model=model,
             F=Sparse.like(full) if model.move else F_pattern,

@@ -7,8 +7,8 @@ Holding one triangle keeps it symmetric by construction.
 import numpy as np
 
 from engine.jit import inline, kernel, shared
-from engine.lanes import LANES, add_product, copy, fill, rotate, set_product, total
-from engine.structs import Cube, Matrix, Pattern, Struct, Vector
+from engine.lanes import LANES, add_product, copy, fill, forward, rotate, set_product, total
+from engine.structs import Cube, Indices, Matrix, Pattern, Struct, Vector
 
 DIFFUSE = 1e16
 """What stands for an infinite variance."""
@@ -23,7 +23,7 @@ def moments_size(size: int) -> int:
 def cell(size: int, i: int, j: int) -> int:
     """The row of the moments that holds covariance (i, j)."""
     high, low = max(i, j), min(i, j)
-    return size + ((high * (high + 1)) >> 1) + low
+    return forward(size + ((high * (high + 1)) >> 1) + low)
 
 
 class Belief(Struct):
@@ -47,36 +47,39 @@ class Sparse(Struct):
 
     entries: Cube
     pattern: Pattern
+    columns: Indices
+    """For each row, how many such entries it has, and then their columns."""
+
+    @staticmethod
+    def of(entries: Cube, pattern: Pattern) -> "Sparse":
+        return Sparse(entries, pattern, np.column_stack([pattern.sum(axis=1), np.argsort(~pattern, stable=True)]))
 
     @staticmethod
     def like(matrix: Matrix) -> "Sparse":
-        return Sparse(np.repeat(matrix[..., None], LANES, axis=2), np.ascontiguousarray(matrix != 0))
+        return Sparse.of(np.repeat(matrix[..., None], LANES, axis=2), np.ascontiguousarray(matrix != 0))
 
 
 @inline
 def times_mean(out: Vector, A: Sparse, row: int, vectors: Matrix, n: int) -> None:
     """out = A[row] · v, where v is the leading rows of `vectors`."""
-    empty = True
-    for k in range(A.pattern.shape[1]):
-        if A.pattern[row, k]:
-            _accumulate(out, A.entries[row, k], vectors[k], empty, n)
-            empty = False
-    if empty:
+    columns = A.columns[row]
+    for place in range(columns[0]):
+        k = forward(columns[place + 1])
+        _accumulate(out, A.entries[row, k], vectors[k], place == 0, n)
+    if not columns[0]:
         fill(out, 0.0, n)
 
 
-@kernel
+@inline
 def times_covariance(out: Matrix, A: Sparse, row: int, moments: Matrix, n: int) -> None:
     """out = A[row] · P."""
-    size, empty = A.pattern.shape[1], True
-    for k in range(size):
-        if A.pattern[row, k]:
-            for j in range(size):
-                _accumulate(out[j], A.entries[row, k], moments[cell(size, k, j)], empty, n)
-            empty = False
-    if empty:
+    size, columns = A.pattern.shape[1], A.columns[row]
+    for place in range(columns[0]):
+        k = forward(columns[place + 1])
         for j in range(size):
-            fill(out[j], 0.0, n)
+            _accumulate(out[j], A.entries[row, k], moments[cell(size, k, j)], place == 0, n)
+    for j in range(0 if columns[0] else size):
+        fill(out[j], 0.0, n)
 
 
 @inline

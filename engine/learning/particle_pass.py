@@ -66,7 +66,7 @@ def sample(particles: Particles, variants: Sequence[Model], pool: Pool) -> tuple
     tangents = Tangents(
         variants=tuple(_variant(particles, each) for each in variants),
         change=np.zeros((moments_size(size), lanes)),
-        gain=Sparse(np.zeros((size, size, lanes)), np.ones((size, size), bool)),
+        gain=Sparse.of(np.zeros((size, size, lanes)), np.ones((size, size), bool)),
         scratch=np.zeros((size + 1, size, lanes)),
         before=before,
         predicted=predicted,

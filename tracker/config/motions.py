@@ -86,7 +86,7 @@ def _linear(options: Options) -> MotionModel:
 
 def count_axes(states: tuple[str, ...]) -> int:
     """The position is the leading components named x, y and z, or else the only one."""
-    return max(next(axes for axes in (3, 2, 1, 0) if states[:axes] == tuple("xyz"[:axes])), len(states) == 1)
+    return max(next(axes for axes in (3, 2, 1, 0) if states[:axes] == tuple("xyz"[:axes])), int(len(states) == 1))
 
 
 def build_start(options: Options, motion: Motion, top_speed: float | None) -> tuple[Vector, Matrix, Flags]:

@@ -113,6 +113,5 @@ def _checked(name: str, column: Any, count: int) -> Any:
 def _as_list(name: str, column: Any, count: int) -> list[Any]:
     if not _is_column(_checked(name, column, count)):
         return [nan_as_none(column)] * count
-    if _kind(column) in ("U", "i"):
-        return list(column.tolist())
-    return [nan_as_none(each) for each in (column.tolist() if hasattr(column, "tolist") else column)]
+    cells = column.tolist() if hasattr(column, "tolist") else list(column)
+    return cells if set(map(type, cells)) <= {str, int} else list(map(nan_as_none, cells))

@@ -4,7 +4,7 @@ import logging
 import time
 from collections import Counter
 
-from tracker.pipeline import Pipeline, Refusal
+from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal
 from tracker.state.deliveries import Deliveries
 from tracker.state.migration import migrate
 from tracker.state.records import Turn
@@ -31,6 +31,9 @@ class State:
                 # A retained message may be of any age, so its arrival says nothing of its time.
                 arrival = None if retained else turn.now + number * APART
                 pipeline.deliver(topic, payload, arrival)
+                # While what was decoded is still in the processor's cache.
+                while pipeline.unabsorbed >= ROWS_AT_ONCE:
+                    refusals += pipeline.advance(turn.now)
             while pipeline.unabsorbed:
                 refusals += pipeline.advance(turn.now)
             if not turn.deliveries:

@@ -1,0 +1,64 @@
+"""The daemon on `plane`, journal and learning on, against a pipelined aiomqtt and FilterPy script, through Mosquitto.
+
+Each finds the same messages of 10,000 known targets waiting at QoS 1, and is timed until it has answered the last.
+"""
+
+import json
+import signal
+import time
+from functools import cache
+
+import numpy as np
+
+from benchmarks.rig import fixes, rig
+from benchmarks.timing import Result
+
+TARGETS, KNOWN, BATCH = 10_000, 2, 1000
+HEARD = range(0, TARGETS, 500)
+
+
+def messages(rounds, shape):
+    for fleet in rounds:
+        if shape == "one":
+            yield from map(json.dumps, fleet)
+            continue
+        for part in (fleet[first : first + BATCH] for first in range(0, TARGETS, BATCH)):
+            yield json.dumps(part if shape == "maps" else {name: [fix[name] for fix in part] for name in part[0]})
+
+
+@cache
+def measure(contender, shape, seconds):
+    """Nanoseconds an observation, and the means of some targets at each fix that they were published for."""
+    rounds = fixes(TARGETS, KNOWN + seconds)
+    with rig(contender, "" if shape == "one" else "min_interval = 1\n") as run:
+        for id in *(f"target-{number}" for number in HEARD), "ready", "done":
+            run.listen(id)
+
+        def send_with_marker(payloads, id):
+            # A new target's first posterior is never held back, and follows all that were before it.
+            run.send([*payloads, json.dumps(marker := {"id": id, "t": time.time(), "x": 0, "y": 0})])
+            return marker
+
+        run.await_posterior(send_with_marker(messages([next(rounds) for _ in range(KNOWN)], shape), "ready"))
+        time.sleep(1)
+        run.process.send_signal(signal.SIGSTOP)
+        marker, began = send_with_marker(messages(rounds, shape), "done"), time.perf_counter()
+        run.process.send_signal(signal.SIGCONT)
+        taken = run.await_posterior(marker) - began
+        time.sleep(2)
+        heard = {(each["id"], each["n"]): each["mean"] for each in (json.loads(payload) for _, payload in run.heard)}
+    expected = range(1 if shape == "one" else KNOWN + seconds, KNOWN + seconds + 1)
+    if missing := {(f"target-{number}", n) for number in HEARD for n in expected} - heard.keys():
+        raise AssertionError(f"{contender} published no posterior for {min(missing)}")
+    return 1e9 * taken / (seconds * TARGETS), heard
+
+
+def run(shape):
+    """In batches, the daemon publishes at most one posterior a second for each target."""
+    peer, theirs = measure("filterpy", "one", 3)
+    mine, ours = measure("trackerd", shape, 10 if shape == "one" else 200)
+    # The noises that the daemon learns are close to the true ones that the script is given.
+    for key in ours.keys() & theirs.keys():
+        np.testing.assert_allclose([*ours[key].values()], [*theirs[key].values()], atol=0.5)
+    job = "one observation a message" if shape == "one" else f"{BATCH:,} a message as {shape}"
+    return Result(f"daemon, {job}", "observation", mine, "script", peer, 3 if shape == "one" else 100)
