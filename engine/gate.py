@@ -1,7 +1,7 @@
 """How far from its forecast a reading may lie."""
 
 import numpy as np
-from scipy import special
+import scipy
 
 from engine.jit import inline
 from engine.readings import VALUES
@@ -21,10 +21,12 @@ class Gate(Struct):
     def create(gated: Flags, probability: float | None, dof: float) -> "Gate":
         """One that passes this share of good readings, or at least that many under Student's t; or else a wide one."""
         counts = np.arange(1.0, len(gated) + 1)
-        limits = special.chdtri(counts, _WIDE if probability is None else 1 - probability)
+        limits = scipy.special.chdtri(counts, _WIDE if probability is None else 1 - probability)
         if probability and dof:
             # Far out, a sum of heavy-tailed squares is that of its largest term.
-            limits = np.maximum(limits, special.stdtrit(dof, (1 - probability) / (2 * counts)) ** 2 + 2 * (counts - 1))
+            limits = np.maximum(
+                limits, scipy.special.stdtrit(dof, (1 - probability) / (2 * counts)) ** 2 + 2 * (counts - 1)
+            )
         return Gate(gated, np.append(np.inf, limits))
 
 

@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre, polynomial
-from scipy import special
 
 from engine.jit import kernel, reduction
 from engine.lanes import dot
@@ -33,10 +32,11 @@ def gaussian_radius_table() -> Matrix:
     ratios = (chebyshev.chebpts2(_DEGREE + 1) + 1) / 2
     spread = first + ratios[None, :, None] * second + ratios[:, None, None] * third
     squared = 3.84 + 2 * np.add.outer(ratios, ratios)
+    erf = np.vectorize(math.erf)  # Quicker than importing scipy's.
     for _ in range(5):
         x = squared[..., None] / spread
         density = np.sqrt(x / (2 * np.pi)) * np.exp(-x / 2)
-        squared -= ((special.erf(np.sqrt(x / 2)) - 2 * density) @ weight - COVERAGE) / (density / spread @ weight)
+        squared -= ((erf(np.sqrt(x / 2)) - 2 * density) @ weight - COVERAGE) / (density / spread @ weight)
     inverse = np.linalg.inv(polynomial.polyvander(ratios, _DEGREE))
     return np.ascontiguousarray(inverse @ squared @ inverse.T)
 

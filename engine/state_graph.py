@@ -1,7 +1,7 @@
 """What follows from which transitions of a finite chain are possible, whatever their chances."""
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+import scipy
 
 from engine.parameter import Numbers
 from engine.wide import Integers
@@ -9,7 +9,7 @@ from engine.wide import Integers
 
 def recurrent_classes(transition: Numbers) -> list[Integers]:
     """The states of each class that is never left, in order of their lowest. All other states are transient."""
-    _, labels = csgraph.connected_components(csr_array(transition > 0), connection="strong")
+    _, labels = scipy.sparse.csgraph.connected_components(scipy.sparse.csr_array(transition > 0), connection="strong")
     origin, destination = labels[np.argwhere(transition > 0).T]
     left = set(origin[origin != destination])
     return [np.flatnonzero(labels == label) for label in dict.fromkeys(labels) if label not in left]
@@ -28,4 +28,6 @@ def period(transition: Numbers, members: Integers) -> int:
 
 
 def _distances(transition: Numbers, origin: int) -> Numbers:
-    return np.asarray(csgraph.dijkstra(csr_array(transition > 0), indices=origin, unweighted=True))
+    return np.asarray(
+        scipy.sparse.csgraph.dijkstra(scipy.sparse.csr_array(transition > 0), indices=origin, unweighted=True)
+    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from scipy import special
+import scipy
 
 from engine.elementary import LOG_TWO_PI, log
 from engine.jit import entry, reduction
@@ -127,7 +127,7 @@ def gaussian(
         partial(gaussian, names, mean=mean, std=std, covariance=covariance, bias=bias),
         moments=(means, variances),
         draw=lambda state, rng: rng.multivariate_normal(means[state], covariances[state]),
-        cdf=lambda values: special.ndtr((values - means[..., None]) / np.sqrt(variances)[..., None]),
+        cdf=lambda values: scipy.special.ndtr((values - means[..., None]) / np.sqrt(variances)[..., None]),
     )
 
 
@@ -161,7 +161,7 @@ def poisson(names: tuple[str, ...], rate: Matrix) -> EmissionModel:
         partial(poisson, names, rate=rate),
         moments=(rates, rates),
         draw=lambda state, rng: np.asarray(rng.poisson(rates[state]), float),
-        cdf=lambda values: special.pdtr(values.clip(0), rates[..., None]) * (values >= 0),
+        cdf=lambda values: scipy.special.pdtr(values.clip(0), rates[..., None]) * (values >= 0),
     )
 
 
