@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba import extending
-from numba.core import codegen, compiler, event
+from numba.core import caching, codegen, compiler, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -77,14 +77,28 @@ def _internal(function: Function, **options: Any) -> Function:
     return cast(Function, dispatcher)
 
 
+class _Cache(caching.FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first import all that it can compile, and scipy.linalg with it. Finished code needs none of that.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # numba would add a pickle of the closure, which differs in each process if it reaches a kernel.
+        return signature, codegen.magic_tuple()
+
+
 def entry(function: Function) -> Function:
-    """Compile a function that Python calls, and keep the result on disk."""
+    """Compile a function that Python calls, and keep the result on disk under its name."""
     directory = _cache_directory()
     # numba reads this setting as it decorates; putting it back leaves the host program's cache alone.
     settings: Any = numba.config
     usual, settings.CACHE_DIR = settings.CACHE_DIR, directory
     try:
-        return cast(Function, numba.njit(**OPTIONS, cache=bool(directory))(function))
+        dispatcher = numba.njit(**OPTIONS)(function)
+        if directory:
+            dispatcher._cache = _Cache(function)
+        return cast(Function, dispatcher)
     finally:
         settings.CACHE_DIR = usual
 

@@ -118,6 +118,13 @@ def test_help_does_not_load_the_engine():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
+def test_a_second_start_neither_compiles_nor_loads_the_compiler():
+    start = f"import sys, tracker; tracker.Tracker.from_config({str(example('radar'))!r}); print(*sys.modules)"
+    _, second = (subprocess.run([sys.executable, "-c", start], capture_output=True, text=True) for _ in range(2))
+    assert (second.returncode, second.stderr) == (0, "")
+    assert not {"numba.np.linalg", "scipy.linalg", "scipy.special"} & {*second.stdout.split()}
+
+
 def test_the_demo_tracks_better_than_its_sensor_and_learns_its_noise():
     result = trackerd("demo", "--seconds", 5)
     assert result.returncode == 0
