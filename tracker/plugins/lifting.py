@@ -45,7 +45,10 @@ def lift(function: FunctionType, parameters: Any, results: int, *, scalar_contex
             for row in range(results):
                 failed |= np.isnan(out[row, lane])
             if failed:
-                out[:results, lane], p[count] = np.nan, 1.0
+                p[count] = 1.0
+                # Assigning to a slice would take numba a third of a second longer at each start.
+                for row in range(results):
+                    out[row, lane] = np.nan
                 for i in range(len(context)):
                     p[count + 1 + i] = context[i, lane]
                 for i in range(len(points)):
