@@ -1,6 +1,7 @@
 """The process in which the daemon's refits run."""
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import os
@@ -71,6 +72,8 @@ def _serve(config: Config, pipe: Connection) -> None:
     for number in signal.SIGINT, signal.SIGHUP:
         signal.signal(number, signal.SIG_IGN)
     logging.disable(logging.WARNING)
+    # Collecting while modules load would only delay the start.
+    gc.set_threshold(100_000)
 
     from tracker.config.build import build_model
     from tracker.learning.refit import prepare, refit
