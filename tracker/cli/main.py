@@ -1,8 +1,10 @@
 """The command line, and the one place where an error becomes a line on stderr."""
 
+import atexit
 import gc
 import logging
 import math
+import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -197,8 +199,6 @@ def replay(
     else:
         from tracker import recordings
 
-        # Rows live for one batch and form no cycles, so looking through them costs a tenth of the time for nothing.
-        gc.set_threshold(100_000)
         events = where.pop("events")
         noted = _open_output([config, *files], events, None)[0] if events else None
         recordings.replay(loaded, files, *_open_output([config, *files], **where), noted)
@@ -363,7 +363,18 @@ def initial_state(file: BinaryIO) -> None:
     click.echo(msgspec.json.encode(initial_state_from_file(file)))
 
 
+def _tune_process() -> None:
+    # Modules stay for good, and rows form no cycles, so the collector would look through both for nothing.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Our matrices are small, and BLAS's threads spin on every core as they start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # pydantic would open every installed package's metadata.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+
+
 def main() -> None:
+    _tune_process()
     logging.basicConfig(format="trackerd: %(message)s")
     logging.getLogger("tracker").setLevel(logging.INFO)
     try:

@@ -1,6 +1,5 @@
 """`trackerd score`."""
 
-import gc
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -42,8 +41,6 @@ def run_score(
     if truth == STDIN and STDIN in files:
         raise TrackerError("only one of the files can be stdin")
     feed = _feed_of(truth_feed) if truth_feed else None
-    # Rows live for one batch and form no cycles.
-    gc.set_threshold(100_000)
     if config:
         ahead = horizons or config.output.horizons or ([] if truth else [_USUAL_HORIZON])
         # The config's own output may thin the posteriors out, or smooth them, which is no part of the score.

@@ -1,6 +1,7 @@
 """Starts and stops the daemon as a process: signals, the learner, and a broker if none is given."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import signal
@@ -67,7 +68,10 @@ def serve(config: Config, load: Callable[[], Config], companion: Companion | Non
         if daemon.preparing:
             os._exit(0)
 
-    asyncio.run(run(Daemon(config, learner, directory)))
+    daemon = Daemon(config, learner, directory)
+    # From here on a message waits for each collection, so they are frequent and short.
+    gc.set_threshold(700)
+    asyncio.run(run(daemon))
 
 
 def _handle_early_signals(reload: Callable[[], None]) -> None:
