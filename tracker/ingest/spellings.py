@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import cast
 
 _NO_VALUE = {"", "-", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "\\n"}
@@ -12,7 +13,7 @@ _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([.'\s]\d{3})+(,\d*)?"),
 }
 _WITH_MARK = re.compile(r"[-+]?[\d.,'\s]*([.,])\d+([eE][-+]?\d+)?")
-_PLAIN = re.compile(r"-?\d{1,99}(\.\d*)?")
+_PLAIN = {mark: re.compile(rf"-?\d{{1,99}}([{mark}]\d*)?") for mark in ".,"}
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _PART = r"(\d+(?:[.,]\d+)?)\s*"
 _DEGREES = re.compile(
@@ -48,8 +49,8 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 def read_spelled(name: str, text: str, decimal: str | None) -> float:
     """NaN for a cell that says there is no value. With no `decimal` mark, one that depends on it is refused."""
-    if decimal != "," and _PLAIN.fullmatch(text):
-        return float(text)
+    if _PLAIN[decimal or "."].fullmatch(text):
+        return float(text.replace(",", "."))
     if is_blank(text):
         return math.nan
     plain = _plain(text)
@@ -92,6 +93,7 @@ def are_plain_labels(cells: list[str | None]) -> bool:
     return text.isascii() and not any(mark in text for mark in " \t.,")
 
 
+@lru_cache(maxsize=4096)
 def read_label(text: str | None) -> str | None:
     """An id or a sensor's name in a cell. An integer that was formatted as an amount is that integer."""
     if not (text := text and text.strip()):

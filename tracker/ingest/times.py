@@ -3,7 +3,8 @@
 import math
 import re
 import unicodedata
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -17,7 +18,8 @@ from tracker.ingest.spellings import is_blank, read_spelled
 DAY_AND_MONTH = re.compile(r"(?<![\d/.:-])(\d\d?)([/.-])(\d\d?)\2(\d\d|\d{4})(?!\d)")
 CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?(\s*[ap]m)?", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,'\s]+([eE][-+]?\d+)?")
-_LONGEST_STAMP = 80
+_WITHIN_HOUR = re.compile(r"(?<![^\sT])(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?(?![\d:]|[.,]\d)")
+_LONGEST_STAMP, _HOURS_REMEMBERED = 80, 20_000
 _Numbers = TypeVar("_Numbers", float, NDArray[np.float64])
 
 
@@ -28,6 +30,7 @@ class Times:
         self._feed, self._factor = feed, feed.factor("t")
         self._zone: tzinfo = ZoneInfo(feed.time_zone) if feed.time_zone else UTC
         self._spelled = spelled or bool(feed.date_order)
+        self._parse_once = lru_cache(_HOURS_REMEMBERED)(self._parse)
 
     def read(self, given: Any, decimal: str | None = None) -> float:
         """NaN if there is none. Raises ValueError with the cause."""
@@ -63,6 +66,16 @@ class Times:
             raise ValueError(f"t must fit feed.time_format, {self._feed.time_format}, got {text!r:.40}") from None
 
     def _read_date(self, text: str) -> datetime:
+        """dateutil takes a tenth of a millisecond, so it is asked for the full hour, which many stamps share."""
+        hour, minute, second, fraction = text, "0", "0", "0"
+        if len(parts := _WITHIN_HOUR.split(text)) == 6:
+            before, full, minute, second, fraction, after = parts
+            hour = f"{before}{full}:00{':00' if second else ''}{after}"
+        if len(text) < _LONGEST_STAMP and (moment := self._parse_once(hour)):
+            return moment + timedelta(0, 60 * int(minute) + int(second or 0), int((fraction or "").ljust(6, "0")[:6]))
+        raise ValueError(f"t must be a number or a whole date, or else fit feed.time_format, got {text!r:.40}")
+
+    def _parse(self, text: str) -> datetime | None:
         from dateutil import parser
 
         def parse(default: datetime) -> datetime:
@@ -74,15 +87,13 @@ class Times:
         dated = re.sub(r"(?:GMT|UTC)(?=[-+]\d)", " ", dated)
         try:
             # What is left out would be taken from the default.
-            if len(text) < _LONGEST_STAMP and (moment := parse(datetime(2000, 1, 1))) == parse(datetime(2004, 3, 2)):
-                return moment
+            return moment if (moment := parse(datetime(2000, 1, 1))) == parse(datetime(2004, 3, 2)) else None
         except (ValueError, OverflowError):
-            pass
+            return None
         except LookupError as zone:
             raise ValueError(
                 f"t names the zone {zone}, which is ambiguous; set feed.time_format and time_zone"
             ) from None
-        raise ValueError(f"t must be a number or a whole date, or else fit feed.time_format, got {text!r:.40}")
 
     def _year_first(self, found: re.Match[str]) -> str:
         first, _, second, year = found.groups()
