@@ -235,11 +235,11 @@ def test_columns_are_encoded_as_their_rows_would_be(entries):
 
 @pytest.mark.parametrize("verb", ["replay", "smooth"])
 def test_csv_holds_the_same_numbers_and_no_formula(replay, tmp_path, verb):
-    content = CLEAN.replace("a,", "=1+1,")
+    content = CLEAN.replace("a,", "=1+1,").replace("b,", '"b, ""the"" second",')
     expected = replay(content, verb=verb).lines
     replay(content, "-o", tmp_path / "out.CSV", verb=verb)
     found = list(csv.DictReader(io.StringIO((tmp_path / "out.CSV").read_text())))
-    assert {row["id"] for row in found} == {"'=1+1", "b"}
+    assert {row["id"] for row in found} == {"'=1+1", 'b, "the" second'}
     assert [(float(row["y"]), float(row["cov[0][2]"])) for row in found] == [
         (each["mean"]["y"], each["cov"][0][2]) for each in expected
     ]

@@ -1,19 +1,20 @@
 """Posteriors as files: JSON Lines, CSV, or tracks in GeoJSON."""
 
-import csv
-import io
 import itertools
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
+import orjson
 
 from tracker.publish.columns import Columns, Same, Sometimes, length, values_of
 from tracker.publish.encoding import ENCODERS, columns_as_json
 
 _FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r", "\n"
+_NEEDS_QUOTES = re.compile(rb'[,"\r\n]')
 _MOST_POINTS = 200_000
 
 Point = tuple[float, ...]
@@ -47,15 +48,12 @@ class Csv(Writer):
             name[5:] if name.startswith("mean.") and not mean.keys() & columns.keys() else name: column
             for name, column in _flattened("", columns, length(columns))
         }
-        writer = csv.writer(text := io.StringIO())
-        if not self._begun:
-            writer.writerow(map(_as_text, cells))
-        writer.writerows(zip(*cells.values(), strict=True))
-        self._out.write(text.getvalue().encode())
+        head = [] if self._begun else [b",".join(map(_as_cell, cells))]
+        self._out.write(b"\r\n".join([*head, *map(b",".join, zip(*cells.values(), strict=True)), b""]))
         self._begun = True
 
 
-def _flattened(path: str, column: Any, count: int) -> Iterator[tuple[str, list[Any]]]:
+def _flattened(path: str, column: Any, count: int) -> Iterator[tuple[str, list[bytes]]]:
     match column:
         case dict():
             for key, each in column.items():
@@ -64,23 +62,27 @@ def _flattened(path: str, column: Any, count: int) -> Iterator[tuple[str, list[A
             for index, each in enumerate(column):
                 yield from _flattened(f"{path}[{index}]", each, count)
         case np.ndarray(ndim=1):
-            yield path, (column if np.isfinite(column).all() else np.where(np.isfinite(column), column, "")).tolist()
+            # The csv module takes ten times as long over a float.
+            listed = orjson.dumps(np.ascontiguousarray(column), option=orjson.OPT_SERIALIZE_NUMPY)
+            yield path, listed[1:-1].replace(b"null", b"").split(b",")
         case np.ndarray():
             yield from _flattened(path, tuple(column.swapaxes(0, 1)), count)
         case Sometimes(present, inner):
             for name, cells in _flattened(path, inner, count):
-                yield name, [cell if has else "" for has, cell in zip(present, cells, strict=True)]
+                yield name, [cell if has else b"" for has, cell in zip(present.tolist(), cells, strict=True)]
         case Same(value):
-            yield path, [value] * count
+            yield path, [_as_cell(value)] * count
         case _:
-            yield path, list(map(_as_text, values_of(column, count)))
+            yield path, list(map(_as_cell, values_of(column, count)))
 
 
-def _as_text(cell: Any) -> str:
+def _as_cell(value: Any) -> bytes:
     """A spreadsheet would run a formula, and shows one behind an apostrophe as it is. A list or a map is JSON."""
-    if not isinstance(cell, str):
-        return ENCODERS["json"](cell).decode()
-    return "'" + cell if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+    if isinstance(value, str):
+        cell = ("'" + value if value.lstrip(" ").startswith(_FORMULA_STARTS) else value).encode()
+    else:
+        cell = ENCODERS["json"](value)
+    return b'"%b"' % cell.replace(b'"', b'""') if _NEEDS_QUOTES.search(cell) else cell
 
 
 class GeoJson(Writer):
