@@ -48,6 +48,7 @@ class Sample:
         self.rows: Rows = self._records() if table is None else table
         self.topics = list(dict.fromkeys(each.envelope.topic for each in self.letters if each.envelope.topic))
         self._numbers: dict[tuple[str, str], Numbers] = {}
+        self._cells: dict[str, list[Any]] = {}
 
     @cached_property
     def names(self) -> list[str]:
@@ -74,8 +75,10 @@ class Sample:
 
     def cells(self, name: str) -> list[Any]:
         """With None for what is absent."""
-        column = self.rows.column(name) or [None] * len(self.rows)
-        return [None if isinstance(cell, dict | list) or is_blank(str(cell)) else cell for cell in column]
+        if name not in self._cells:
+            column = self.rows.column(name) or [None] * len(self.rows)
+            self._cells[name] = [None if type(cell) in (dict, list) or is_blank(str(cell)) else cell for cell in column]
+        return self._cells[name]
 
     def numbers(self, name: str, role: str = "value") -> Numbers:
         """NaN where there is none."""
