@@ -5,13 +5,14 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from engine.association.history import Scan
 from engine.readings import LAST_ABSORBED, TIME, Outcome
 from engine.screening import check
+from engine.structs import Integers, Matrix
 from tracker.config.schema import Config
 from tracker.errors import ObservationError, TrackerError
 from tracker.ingest.batches import Batch
@@ -19,6 +20,7 @@ from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal, format_counts
 from tracker.publish.encoding import json_lines
 from tracker.publish.files import WRITERS, Writer
 from tracker.scan_pipeline import ReadScan, ScanPipeline, pipeline_of
+from tracker.scoring.series import Numbering
 from tracker.smoothing import Smoothed
 from tracker.sources import REFUSALS_SHOWN, Sources
 from tracker.tracking import Tracking
@@ -27,6 +29,14 @@ log = logging.getLogger(__name__)
 
 _LINES_AT_ONCE = 1024
 """Small parts stay in the processor's cache."""
+
+
+class _Series(NamedTuple):
+    """A part of one target's. Only an HMM has a `path`."""
+
+    id: str
+    estimates: Matrix
+    path: list[int]
 
 
 def replay(
@@ -64,18 +74,14 @@ def smooth(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "
     if tracking.schedule:
         tracking.absorb(Batch.of(batch.readings[:, order], batch.keys[order]))
         log.info("smoothing with %s", json_lines([tracking.parameters.params]).decode().strip())
-    rows_by_id: dict[str, list[int]] = {id: [] for id in batch.ids}
-    for row in order.tolist():
-        rows_by_id[batch.ids[row]].append(row)
-    for id, chosen in rows_by_id.items():
-        try:
-            smoothed = Smoothed(tracking, Batch.of(batch.readings[:, chosen], 0))
-        except ObservationError as error:
-            log.warning("target %r: %s", id, error)
-            pipeline.count(np.full(len(chosen), Outcome.DIVERGED, np.uint8))
-            continue
-        pipeline.count(smoothed.outcomes)
-        _write_series(tracking, id, smoothed, writer)
+    waiting, rows = list[_Series](), 0
+    for series in _smooth_each(pipeline, batch, order):
+        waiting.append(series)
+        # Short series are written several at a time, since a call costs more than their lines do.
+        if (rows := rows + len(series.estimates)) >= _LINES_AT_ONCE:
+            _write_series(tracking, waiting, writer)
+            waiting, rows = [], 0
+    _write_series(tracking, waiting, writer)
     writer.finish()
     report_counts(pipeline)
 
@@ -165,13 +171,30 @@ def _writer(pipeline: Pipeline, out: BinaryIO, format: str) -> Writer:
     return WRITERS[format](out)
 
 
-def _write_series(tracking: Tracking, id: str, smoothed: Smoothed, writer: Writer) -> None:
-    absorbed = np.flatnonzero(smoothed.outcomes <= LAST_ABSORBED)
-    for start in range(0, len(absorbed), _LINES_AT_ONCE):
-        chosen = absorbed[start : start + _LINES_AT_ONCE]
-        columns = {"id": [id] * len(chosen), **tracking.describer.smoothed(smoothed.estimates[chosen])}
-        if smoothed.path is not None:
-            columns["path"] = [tracking.named.labels[state] for state in smoothed.path[chosen].tolist()]
+def _smooth_each(pipeline: Pipeline, batch: Batch, order: Integers) -> Iterator[_Series]:
+    """`order` has the rows by time. Targets come as they first stand in the files."""
+    targets = (ids := Numbering()).of(batch.ids)
+    by_target = order[np.argsort(targets[order], kind="stable")]
+    for id, rows in zip(ids, np.split(by_target, np.bincount(targets).cumsum()[:-1]), strict=True):
+        try:
+            smoothed = Smoothed(pipeline.tracking, Batch.of(batch.readings[:, rows], 0))
+        except ObservationError as error:
+            log.warning("target %r: %s", id, error)
+            pipeline.count(np.full(len(rows), Outcome.DIVERGED, np.uint8))
+            continue
+        pipeline.count(smoothed.outcomes)
+        absorbed, path = np.flatnonzero(smoothed.outcomes <= LAST_ABSORBED), smoothed.path
+        for start in range(0, len(absorbed), _LINES_AT_ONCE):
+            chosen = absorbed[start : start + _LINES_AT_ONCE]
+            yield _Series(id, smoothed.estimates[chosen], [] if path is None else path[chosen].tolist())
+
+
+def _write_series(tracking: Tracking, series: list[_Series], writer: Writer) -> None:
+    if series:
+        ids = [each.id for each in series for _ in range(len(each.estimates))]
+        columns = {"id": ids, **tracking.describer.smoothed(np.vstack([each.estimates for each in series]))}
+        if path := [tracking.named.labels[state] for each in series for state in each.path]:
+            columns["path"] = path
         writer.write(columns)
 
 
