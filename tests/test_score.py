@@ -53,6 +53,7 @@ def test_errors_and_coverage_are_those_of_the_replayed_posteriors(command, simul
     assert found["gospa"]["mean"] == pytest.approx(10 * errors.mean(), rel=0.1)
     piped = command("score", "-", "--truth", truth, "--json", stdin=replayed.out).lines[0]
     assert piped == {key: each for key, each in found.items() if key != "fixes"}
+    assert command("score", config, "-", "--truth", truth, "--json", stdin=fixes.read_text()).lines[0] == found
 
     blind = {each["against"]: each for each in command("score", config, fixes, "--json").lines[0]["forecasts"]}
     assert blind["track"]["rms"] < found["forecasts"][0]["rms"] < blind["fixes"]["rms"]
@@ -70,7 +71,11 @@ def test_errors_and_coverage_are_those_of_the_replayed_posteriors(command, simul
 )
 def test_each_kind_of_model_is_honest_on_its_own_simulation_and_is_drawn(command, simulated, tmp_path, name, text):
     config, fixes, truth = simulated(name, "--duration", 150)
-    error = command("score", config, fixes, "--truth", truth, "--no-learning", "--json").lines[0]["error"]
+    error = (found := command("score", config, fixes, "--truth", truth, "--no-learning", "--json").lines[0])["error"]
+    piped = command(
+        "score", "-", "--truth", truth, "--json", stdin=command("replay", config, fixes, "--no-learning").out
+    )
+    assert piped.lines[0] == {key: each for key, each in found.items() if key != "fixes"}
     assert 0.9 < error.get("coverage", error.get("states", {}).get("coverage")) <= 1
     if states := error.get("states"):
         assert states["accuracy"] == pytest.approx(states["confidence"], abs=0.04)

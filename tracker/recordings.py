@@ -17,6 +17,7 @@ from tracker.config.schema import Config
 from tracker.errors import ObservationError, TrackerError
 from tracker.ingest.batches import Batch
 from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal, format_counts
+from tracker.publish.columns import Columns
 from tracker.publish.encoding import json_lines
 from tracker.publish.files import WRITERS, Writer
 from tracker.scan_pipeline import ReadScan, ScanPipeline, pipeline_of
@@ -44,24 +45,27 @@ def replay(
 ) -> None:
     """Write each posterior, and each event if there is a place for them, and log the counts by outcome."""
     pipeline = pipeline_of(config, refits_inline=True)
-    writer, sources = (
-        _writer(pipeline, out, format),
-        Sources(pipeline.inbox, paths, bar=out is not sys.stdout.buffer or not out.isatty()),
-    )
-    in_order = _advance_sorted if config.feed and config.feed.sort else _advance
-    for refusals in in_order(pipeline, sources):
+    writer = _writer(pipeline, out, format)
+    for posteriors in track(pipeline, paths, events, bar=out is not sys.stdout.buffer or not out.isatty()):
+        writer.write(posteriors)
+    writer.finish()
+    report_tracking(pipeline)
+
+
+def track(
+    pipeline: Pipeline, paths: Sequence[Path], events: BinaryIO | None = None, *, bar: bool = True
+) -> Iterator[Columns]:
+    """The posteriors of the files' observations. Raises if none was usable."""
+    sources = Sources(pipeline.inbox, paths, bar=bar)
+    for refusals in (_advance_sorted if _sorts(pipeline) else _advance)(pipeline, sources):
         _show(sources, refusals)
         if events:
             events.write(json_lines(list(pipeline.roster.events)))
         pipeline.roster.events.clear()
         while posteriors := pipeline.take_columns(_LINES_AT_ONCE):
-            writer.write(posteriors)
+            yield posteriors
     if not pipeline.any_usable:
         raise sources.nothing_usable(format_counts(pipeline.counts()))
-    writer.finish()
-    if pipeline.tally[Outcome.TOO_LATE] > pipeline.tally.sum() / 10 and in_order is _advance:
-        log.warning("many rows are too late; for a file that is not in time order, set feed.sort = true")
-    report_counts(pipeline)
 
 
 def smooth(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "jsonl") -> None:
@@ -112,6 +116,16 @@ def report_counts(pipeline: Pipeline) -> None:
     if not pipeline.any_usable:
         raise TrackerError(f"no usable observation ({format_counts(pipeline.counts())})")
     log.info("%s", format_counts(pipeline.counts()))
+
+
+def report_tracking(pipeline: Pipeline) -> None:
+    if pipeline.tally[Outcome.TOO_LATE] > pipeline.tally.sum() / 10 and not _sorts(pipeline):
+        log.warning("many rows are too late; for a file that is not in time order, set feed.sort = true")
+    report_counts(pipeline)
+
+
+def _sorts(pipeline: Pipeline) -> bool:
+    return bool(pipeline.config.feed and pipeline.config.feed.sort)
 
 
 def _advance(pipeline: Pipeline, sources: Sources) -> Iterator[list[Refusal]]:

@@ -1,10 +1,8 @@
 """`trackerd score`."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO, cast
 
 import click
 import msgspec
@@ -18,7 +16,7 @@ from tracker.scoring.comparison import shared_axes
 from tracker.scoring.posteriors import Gatherer, Tracks
 from tracker.scoring.reference import STATE, read_series
 from tracker.scoring.score import against_later, against_truth
-from tracker.scoring.series import Series, axes_of
+from tracker.scoring.series import Series
 from tracker.scoring.words import describe
 
 log = logging.getLogger(__name__)
@@ -45,8 +43,7 @@ def run_score(
         ahead = horizons or config.output.horizons or ([] if truth else [_USUAL_HORIZON])
         # The config's own output may thin the posteriors out, or smooth them, which is no part of the score.
         config = config.model_copy(update={"output": Output.model_construct(horizons=sorted({*ahead}))})
-    tracks = _gather(config, files)
-    fixes = _fixes(config, files, tracks.present) if config and not config.scans else None
+    tracks, fixes = _gather(config, files)
     if truth:
         score = against_truth(tracks, _truth(truth, feed, tracks.present), fixes, cutoff, max_gap, anonymous=anonymous)
     else:
@@ -66,18 +63,26 @@ def _feed_of(path: Path) -> Feed | None:
         raise TrackerError(f"--truth-feed: {error}") from None
 
 
-def _gather(config: Config | None, files: Sequence[Path]) -> Tracks:
-    gatherer = Gatherer()
+def _gather(config: Config | None, files: Sequence[Path]) -> tuple[Tracks, Series | None]:
+    """With the observations, if they are positions."""
+    gatherer, fixes = Gatherer(), None
     if config:
-        from tracker.recordings import replay
+        from tracker.recordings import report_tracking, track
+        from tracker.scan_pipeline import pipeline_of
+        from tracker.scoring.live import FixKeeper, gather
 
-        replay(config, files, cast(BinaryIO, gatherer))
+        gives_positions = {"position", "lat_lon"} & {section.model for section in config.sensors.values()}
+        pipeline = (FixKeeper if gives_positions and not config.scans else pipeline_of)(config, refits_inline=True)
+        for posteriors in track(pipeline, files):
+            gather(gatherer, posteriors)
+        report_tracking(pipeline)
+        fixes = pipeline.fixes() if isinstance(pipeline, FixKeeper) else None
     else:
         gatherer.read_files(files)
     if not (tracks := gatherer.tracks()):
         hint = "" if config else "; for observations, give their CONFIG first"
         raise TrackerError(f"there are no posteriors to score{hint}")
-    return tracks
+    return tracks, fixes if fixes and shared_axes(tracks.present, fixes) else None
 
 
 def _truth(path: Path, feed: Feed | None, tracks: Series) -> Series:
@@ -88,22 +93,3 @@ def _truth(path: Path, feed: Feed | None, tracks: Series) -> Series:
     if count := refused.total() - refused["ignored"]:
         log.warning("rows of the truth that are left out: %d", count)
     return truth
-
-
-def _fixes(config: Config, files: Sequence[Path], tracks: Series) -> Series | None:
-    """The observations, if they are positions and can be read a second time."""
-    gives_positions = {"position", "lat_lon"} & {section.model for section in config.sensors.values()}
-    if gives_positions and all(path != STDIN and path.is_file() for path in files):
-        with suppress(TrackerError), _said_already():
-            fixes = read_series(files, config.feed, axes_of(list(tracks.values)))[0]
-            return fixes if shared_axes(tracks, fixes) else None
-    return None
-
-
-@contextmanager
-def _said_already() -> Iterator[None]:
-    (logger := logging.getLogger("tracker.sources")).disabled = True
-    try:
-        yield
-    finally:
-        logger.disabled = False

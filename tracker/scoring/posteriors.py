@@ -1,6 +1,5 @@
-"""Posteriors in JSON, gathered as tracks and forecasts."""
+"""Posteriors, gathered as tracks and forecasts, and read from JSON."""
 
-import io
 import logging
 import math
 from collections.abc import Iterable, Sequence
@@ -20,7 +19,10 @@ from tracker.sources import REFUSALS_SHOWN
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE, _NORMAL_95 = 4096, 1.959964
+_AT_ONCE, NORMAL_95 = 4096, 1.959964
+
+Part = dict[Any, NDArray[Any]]
+"""Some rows' `target`, `t` and `r95`, and by ("mean", name) and ("probs", label) their estimates."""
 
 
 class _Estimate(msgspec.Struct, gc=False):
@@ -37,7 +39,7 @@ class _Estimate(msgspec.Struct, gc=False):
         if self.r95 is not None or not self.cov or "x" in self.mean:
             return self.r95
         try:
-            return _NORMAL_95 * math.sqrt(msgspec.json.decode(self.cov)[0][0])
+            return NORMAL_95 * math.sqrt(msgspec.json.decode(self.cov)[0][0])
         except (LookupError, TypeError, ValueError):
             return None
 
@@ -63,17 +65,18 @@ class Tracks:
     from_scans: bool
 
 
-class Gatherer(io.RawIOBase):
-    """Takes the place of a file that posteriors are written to, in whole lines."""
-
+class Gatherer:
     def __init__(self) -> None:
-        self._ids, self._labels, self._names = Numbering(), Numbering(), dict[str, None]()
-        self._parts: dict[float, list[dict[Any, NDArray[Any]]]] = {}
-        self._from_scans = False
+        self.ids, self._labels, self._names = Numbering(), Numbering(), dict[str, None]()
+        self._parts: dict[float, list[Part]] = {}
+        self.from_scans = False
 
-    def write(self, lines: Any) -> int:
-        self._add(_DECODER.decode_lines(lines))
-        return len(lines)
+    def add(self, dt: float, part: Part, states: Sequence[str | None] | None = None) -> None:
+        """Estimates for so many seconds after their `t`."""
+        keys = [key for key in part if isinstance(key, tuple)]
+        self._names |= dict.fromkeys(name for kind, name in keys if kind == "mean")
+        self._labels.of([name for kind, name in keys if kind == "probs"])
+        self._parts.setdefault(dt, []).append(part | ({"state": self._labels.of(states)} if states else {}))
 
     def read_files(self, paths: Sequence[Path]) -> None:
         faults, waiting = 0, list[_Posterior]()
@@ -88,11 +91,11 @@ class Gatherer(io.RawIOBase):
                         source = item.envelope.source if isinstance(item, Letter) else f"{recording.name}:{item.line}"
                         log.warning("%s: %s", source, read)
                     if len(waiting) == _AT_ONCE:
-                        self._add(waiting)
+                        self._add_read(waiting)
                         waiting = []
             except ObservationError as error:
                 raise TrackerError(f"{recording.name}: {error}") from None
-        self._add(waiting)
+        self._add_read(waiting)
         if faults:
             log.warning("lines that are no posteriors: %d", faults)
 
@@ -101,43 +104,41 @@ class Gatherer(io.RawIOBase):
             return None
         present = self._joined(self._parts.pop(0.0))
         ahead = {dt: self._joined(self._parts.pop(dt)) for dt in sorted(self._parts)}
-        return Tracks(present, {dt: replace(each, t=each.t + dt) for dt, each in ahead.items()}, self._from_scans)
+        return Tracks(present, {dt: replace(each, t=each.t + dt) for dt, each in ahead.items()}, self.from_scans)
 
-    def _add(self, read: list[_Posterior]) -> None:
+    def _add_read(self, read: list[_Posterior]) -> None:
         # A lost track's posterior repeats an earlier one.
         if not (posteriors := [each for each in read if (each.mean or each.probs) and each.status != "lost"]):
             return
-        self._from_scans |= posteriors[0].existence is not None
-        head: dict[Any, NDArray[Any]] = {
-            "target": self._ids.of([str(each.id) for each in posteriors]),
+        self.from_scans |= posteriors[0].existence is not None
+        head: Part = {
+            "target": self.ids.of([str(each.id) for each in posteriors]),
             "t": np.array([each.t for each in posteriors]),
         }
-        present = head | self._columns(posteriors) | {"state": self._labels.of([each.state for each in posteriors])}
-        self._parts.setdefault(0.0, []).append(present)
+        self.add(0.0, head | self._columns(posteriors), [each.state for each in posteriors])
         rows = np.repeat(np.arange(len(posteriors)), [len(each.predictions) for each in posteriors])
         if forecasts := [forecast for each in posteriors for forecast in each.predictions]:
             columns = {key: each[rows] for key, each in head.items()} | self._columns(forecasts)
             horizons = np.array([each.dt for each in forecasts])
             for dt in np.unique(horizons[horizons > 0]).tolist():
-                self._parts.setdefault(dt, []).append({key: each[horizons == dt] for key, each in columns.items()})
+                self.add(dt, {key: each[horizons == dt] for key, each in columns.items()})
 
-    def _columns(self, estimates: Sequence[_Estimate]) -> dict[Any, NDArray[Any]]:
-        self._names |= dict.fromkeys(estimates[0].mean)
-        self._labels.of(list(estimates[0].probs))
+    def _columns(self, estimates: Sequence[_Estimate]) -> Part:
+        names, labels = {**self._names, **estimates[0].mean}, {**self._labels, **estimates[0].probs}
         return {
             "r95": _numbers(each.radius() for each in estimates),
-            **{("mean", name): _numbers(each.mean.get(name) for each in estimates) for name in self._names},
-            **{("probs", name): _numbers(each.probs.get(name) for each in estimates) for name in self._labels},
+            **{("mean", name): _numbers(each.mean.get(name) for each in estimates) for name in names},
+            **{("probs", name): _numbers(each.probs.get(name) for each in estimates) for name in labels},
         }
 
-    def _joined(self, parts: list[dict[Any, NDArray[Any]]]) -> Series:
+    def _joined(self, parts: list[Part]) -> Series:
         def column(key: Any) -> NDArray[Any]:
             return np.concatenate([part.pop(key) if key in part else np.full(len(part["t"]), np.nan) for part in parts])
 
         values = {name: column(("mean", name)) for name in self._names}
         probs = np.column_stack([column(("probs", name)) for name in self._labels]) if self._labels else None
         state, r95 = column("state") if "state" in parts[0] else None, column("r95")
-        return Series([*self._ids], column("target"), column("t"), values, [*self._labels], state, probs, r95).ordered()
+        return Series([*self.ids], column("target"), column("t"), values, [*self._labels], state, probs, r95).ordered()
 
 
 def _read(letter: Letter) -> _Posterior | str:

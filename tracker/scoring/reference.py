@@ -1,4 +1,4 @@
-"""What tracks are held against, the truth or the fixes, through the readers of observations."""
+"""What tracks are held against, the truth, through the readers of observations."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from tracker.topics import Topics
 
 STATE = "state"
 _AT_ONCE = 4096
-_LIMITS = {"lat": 90.0, "lon": 360.0, "t": 1e11}
+LIMITS, LARGEST = {"lat": 90.0, "lon": 360.0, "t": 1e11}, 1e15
 
 
 def read_series(paths: Sequence[Path], feed: Feed | None, names: Sequence[str]) -> tuple[Series, Counter[str]]:
@@ -47,7 +47,7 @@ def _columns(mapped: Mapped, names: Sequence[str], ids: Numbering, labels: Numbe
     given, absent = mapped.columns, np.full(mapped.count, np.nan)
     columns = {name: given.get(name, absent) for name in ("t", *names) if name != STATE}
     for name, column in columns.items():
-        for row in np.flatnonzero(abs(column) > (limit := _LIMITS.get(name, 1e15))).tolist():
+        for row in np.flatnonzero(abs(column) > (limit := LIMITS.get(name, LARGEST))).tolist():
             hint = "; is it in milliseconds?" * (name == "t")
             mapped.faults.setdefault(row, ("bad_value", f"{name} is beyond {limit:g}, at {column[row]:g}{hint}"))
     states = [None if each is None else str(each) for each in given.get(STATE) or [None] * mapped.count]
