@@ -27,7 +27,7 @@ class Comparison:
             known = np.logical_and.reduce([np.isfinite(estimates.values[name]) for name in axes])
             reference, targets = reference.having(axes), np.where(known, targets, -1)
         between = reference.at(targets, estimates.t, max_gap)
-        checked, errors = estimates[between.rows], None
+        checked, errors = estimates if len(between.rows) == len(estimates) else estimates[between.rows], None
         if axes:
             errors = np.linalg.norm(checked.places(axes) - between.of(reference.places(axes)), axis=1)
         # A radius in space says nothing of an error on the level.

@@ -10,9 +10,9 @@ from tracker.config.schema import Config
 from tracker.ingest.batches import Batch
 from tracker.pipeline import Pipeline
 from tracker.publish.columns import Columns, Sometimes, length, values_of
-from tracker.scoring.posteriors import NORMAL_95, Gatherer, Part
+from tracker.scoring.posteriors import NORMAL_95, Gatherer
 from tracker.scoring.reference import LARGEST, LIMITS
-from tracker.scoring.series import Indices, Numbering, Numbers, Series, axes_of
+from tracker.scoring.series import Growing, Numbering, Numbers, Part, Series, axes_of
 
 
 class FixKeeper(Pipeline):
@@ -21,7 +21,7 @@ class FixKeeper(Pipeline):
     def __init__(self, config: Config, *, refits_inline: bool) -> None:
         super().__init__(config, refits_inline=refits_inline)
         self._names = ["t", *axes_of(self.tracking.describer.mean_names)]
-        self._ids, self._parts = Numbering(), list[tuple[Indices, Numbers]]()
+        self._ids, self._kept = Numbering(), Growing()
 
     def read(self) -> tuple[Batch, Callable[[int], str]]:
         batch, source_of = super().read()
@@ -33,13 +33,14 @@ class FixKeeper(Pipeline):
                 np.copyto(rows[self._names.index(value.name)], numbers, where=~np.isnan(numbers))
         beyond = abs(rows) > [[LIMITS.get(name, LARGEST)] for name in self._names]
         kept = np.flatnonzero((batch.outcomes == Outcome.APPLIED) & ~beyond.any(axis=0))
-        self._parts.append((self._ids.of([batch.ids[row] for row in kept.tolist()]), rows[:, kept]))
+        target = self._ids.of([batch.ids[row] for row in kept.tolist()])
+        self._kept.add({"target": target, **dict(zip(self._names, rows[:, kept], strict=True))})
         return batch, source_of
 
     def fixes(self) -> Series:
-        target, (t, *places) = (np.concatenate(each, axis=-1) for each in zip(*self._parts, strict=True))
-        values = {name: each for name, each in zip(self._names[1:], places, strict=True) if not np.isnan(each).all()}
-        return Series([*self._ids], target, t, values).ordered()
+        column = self._kept.take
+        values = {name: each for name in self._names[1:] if not np.isnan(each := column(name)).all()}
+        return Series([*self._ids], column("target"), column("t"), values).ordered()
 
 
 def gather(gatherer: Gatherer, posteriors: Columns) -> None:
@@ -64,6 +65,5 @@ def _estimates(columns: Columns, count: int) -> Part:
 
 
 def _numbers(column: Any) -> Numbers:
-    """A copy, since a view would keep whole summaries in memory."""
     numbers, present = (column.column, column.present) if isinstance(column, Sometimes) else (column, True)
     return np.where(present & np.isfinite(numbers), numbers, np.nan)

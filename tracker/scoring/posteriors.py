@@ -2,10 +2,10 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,15 +14,12 @@ from numpy.typing import NDArray
 from tracker.errors import ObservationError, TrackerError
 from tracker.ingest.files import Letter, Recording
 from tracker.ingest.rows import Table
-from tracker.scoring.series import Numbering, Series
+from tracker.scoring.series import Growing, Numbering, Part, Series
 from tracker.sources import REFUSALS_SHOWN
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE, NORMAL_95 = 4096, 1.959964
-
-Part = dict[Any, NDArray[Any]]
-"""Some rows' `target`, `t` and `r95`, and by ("mean", name) and ("probs", label) their estimates."""
 
 
 class _Estimate(msgspec.Struct, gc=False):
@@ -68,15 +65,15 @@ class Tracks:
 class Gatherer:
     def __init__(self) -> None:
         self.ids, self._labels, self._names = Numbering(), Numbering(), dict[str, None]()
-        self._parts: dict[float, list[Part]] = {}
+        self._parts = defaultdict[float, Growing](Growing)
         self.from_scans = False
 
     def add(self, dt: float, part: Part, states: Sequence[str | None] | None = None) -> None:
-        """Estimates for so many seconds after their `t`."""
+        """Estimates for `dt` after their `t`: `target`, `r95`, ("mean", name) and ("probs", label)."""
         keys = [key for key in part if isinstance(key, tuple)]
         self._names |= dict.fromkeys(name for kind, name in keys if kind == "mean")
         self._labels.of([name for kind, name in keys if kind == "probs"])
-        self._parts.setdefault(dt, []).append(part | ({"state": self._labels.of(states)} if states else {}))
+        self._parts[dt].add(part | ({"state": self._labels.of(states)} if states else {}))
 
     def read_files(self, paths: Sequence[Path]) -> None:
         faults, waiting = 0, list[_Posterior]()
@@ -102,8 +99,8 @@ class Gatherer:
     def tracks(self) -> Tracks | None:
         if not self._parts:
             return None
-        present = self._joined(self._parts.pop(0.0))
-        ahead = {dt: self._joined(self._parts.pop(dt)) for dt in sorted(self._parts)}
+        present = self._joined(0.0)
+        ahead = {dt: self._joined(dt) for dt in sorted(self._parts)}
         return Tracks(present, {dt: replace(each, t=each.t + dt) for dt, each in ahead.items()}, self.from_scans)
 
     def _add_read(self, read: list[_Posterior]) -> None:
@@ -131,13 +128,11 @@ class Gatherer:
             **{("probs", name): _numbers(each.probs.get(name) for each in estimates) for name in labels},
         }
 
-    def _joined(self, parts: list[Part]) -> Series:
-        def column(key: Any) -> NDArray[Any]:
-            return np.concatenate([part.pop(key) if key in part else np.full(len(part["t"]), np.nan) for part in parts])
-
+    def _joined(self, dt: float) -> Series:
+        column = self._parts.pop(dt).take
         values = {name: column(("mean", name)) for name in self._names}
         probs = np.column_stack([column(("probs", name)) for name in self._labels]) if self._labels else None
-        state, r95 = column("state") if "state" in parts[0] else None, column("r95")
+        state, r95 = None if dt or not self._labels else column("state"), column("r95")
         return Series([*self.ids], column("target"), column("t"), values, [*self._labels], state, probs, r95).ordered()
 
 

@@ -3,16 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracker.config.feed import Feed
 from tracker.ingest.ids import id_text
 from tracker.ingest.inbox import Inbox
 from tracker.ingest.mapping import Mapped
-from tracker.scoring.series import Numbering, Series
+from tracker.scoring.series import Growing, Numbering, Part, Series
 from tracker.sources import Sources
 from tracker.topics import Topics
 
@@ -25,7 +23,7 @@ def read_series(paths: Sequence[Path], feed: Feed | None, names: Sequence[str]) 
     """The components of these `names` that the files have, and the rows that were refused, by outcome."""
     inbox = Inbox(Topics("", feed.topics if feed else ()), feed, names, {STATE})
     sources, ids, labels, refused = Sources(inbox, paths), Numbering(), Numbering(), Counter[str]()
-    parts: list[dict[str, NDArray[Any]]] = []
+    whole = Growing()
     for _ in sources.fill(_AT_ONCE):
         mapped, rows = inbox.take(_AT_ONCE)
         columns = _columns(mapped, names, ids, labels)
@@ -34,16 +32,15 @@ def read_series(paths: Sequence[Path], feed: Feed | None, names: Sequence[str]) 
             sources.show(*passed)
         sources.show_faults(mapped, rows)
         refused.update(outcome for outcome, _ in mapped.faults.values())
-        parts.append({name: np.delete(column, list(mapped.faults)) for name, column in columns.items()})
-    whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    target, t, state = whole.pop("id"), whole.pop("t"), whole.pop(STATE)
-    values = {name: column for name, column in whole.items() if not np.isnan(column).all()}
+        whole.add({name: np.delete(column, list(mapped.faults)) for name, column in columns.items()})
+    target, t, state = whole.take("id"), whole.take("t"), whole.take(STATE)
+    values = {name: each for name in names if name != STATE and not np.isnan(each := whole.take(name)).all()}
     if not (len(t) and (values or labels)):
         raise sources.nothing_usable(" ".join(f"{key}={count}" for key, count in refused.items()) or "no values")
     return Series([*ids], target, t, values, [*labels], state if labels else None).ordered(), refused
 
 
-def _columns(mapped: Mapped, names: Sequence[str], ids: Numbering, labels: Numbering) -> dict[str, NDArray[Any]]:
+def _columns(mapped: Mapped, names: Sequence[str], ids: Numbering, labels: Numbering) -> Part:
     given, absent = mapped.columns, np.full(mapped.count, np.nan)
     columns = {name: given.get(name, absent) for name in ("t", *names) if name != STATE}
     for name, column in columns.items():

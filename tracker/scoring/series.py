@@ -1,5 +1,6 @@
 """Many targets' states over time, as arrays: tracks, forecasts, fixes or the truth. It needs no engine."""
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 
 Numbers = NDArray[np.float64]
 Indices = NDArray[np.int64]
+Part = dict[Any, NDArray[Any]]
+"""Some rows, as columns. One is `t`."""
 
 SAME_INSTANT = 5.01e-4
 """Seconds. A file's stamps are often rounded to the millisecond."""
@@ -56,7 +59,7 @@ class Series:
 
     def __getitem__(self, rows: NDArray[Any]) -> "Series":
         arrays: Any = {name: getattr(self, name) for name in ("target", "t", "state", "probs", "r95")}
-        chosen = {name: array[rows] for name, array in arrays.items() if array is not None}
+        chosen = {name: each[rows] for name, each in arrays.items() if each is not None}
         return replace(self, values={name: each[rows] for name, each in self.values.items()}, **chosen)
 
     def having(self, names: Sequence[str]) -> "Series":
@@ -120,6 +123,28 @@ class Numbering(dict[str, int]):
 
     def of(self, names: Sequence[str | None]) -> Indices:
         return np.array([-1 if name is None else self[name] for name in names], np.int64)
+
+
+class Growing:
+    """Columns that grow in place, since parts that are joined at the end leave as much memory again behind."""
+
+    def __init__(self) -> None:
+        self._columns: dict[Any, array[Any]] = {}
+        self._count = 0
+
+    def add(self, part: Part) -> None:
+        """Whole numbers must be in every part. Other columns are NaN where they are not."""
+        count = len(part["t"])
+        for key in [key for key in part if key not in self._columns]:
+            self._columns[key] = array("q") if part[key].dtype == np.int64 else array("d", [np.nan]) * self._count
+        for key, column in self._columns.items():
+            column.frombytes((part[key] if key in part else np.full(count, np.nan)).tobytes())
+        self._count += count
+
+    def take(self, key: Any) -> NDArray[Any]:
+        if (column := self._columns.pop(key, None)) is None:
+            return np.full(self._count, np.nan)
+        return np.frombuffer(column, np.int64 if column.typecode == "q" else np.float64)
 
 
 def renumbered(numbers: Indices, names: Sequence[str], others: Sequence[str]) -> Indices:
