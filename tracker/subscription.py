@@ -21,7 +21,7 @@ from tracker.topics import Message, Topics
 
 log = logging.getLogger(__name__)
 
-_CATCH_UP_EVERY, _MOST_TURNS = 0.01, 1000
+_CATCH_UP_EVERY, _MOST_TURNS = 0.01, 4
 
 
 def subscribe(
@@ -123,7 +123,7 @@ async def follow(
 
 
 async def _catch_up(listener: Listener) -> None:
-    """aiomqtt reads one message in a turn of the loop, and a consumer that never awaits would give it none."""
+    """The socket is read only in turns of the loop, and a consumer that never awaits would give it none."""
     for _ in range(_MOST_TURNS):
         before = listener.received
         # In a turn, this task runs before the socket is read.

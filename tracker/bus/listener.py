@@ -23,6 +23,7 @@ from tracker.topics import Message
 log = logging.getLogger(__name__)
 
 _KEEPALIVE_SECONDS, _NAMELESS_SECONDS, _PARTING_SECONDS = 15, 3600, 3.0
+_MESSAGES_A_TURN = 250
 _UNHEARD = logging.Logger("aiomqtt", logging.CRITICAL + 1)
 """paho logs each failed read of a lost connection, which is reported here once."""
 
@@ -138,6 +139,7 @@ class Listener:
             logger=_UNHEARD,
             **settings,
         )
+        self._read_in_runs(client._client)
 
         def hang_up(opening: asyncio.Future[Any]) -> None:
             # aiomqtt leaves the socket open after a handshake that is given up, and its callback would then raise.
@@ -156,6 +158,19 @@ class Listener:
             await asyncio.wait([opening], timeout=terms.FIRST_RETRY)
             await asyncio.sleep(0.01)
             raise
+
+    def _read_in_runs(self, paho: Any) -> None:
+        """aiomqtt would take a turn of the loop for each message."""
+        read_one = paho.loop_read
+
+        def read_run() -> None:
+            for _ in range(_MESSAGES_A_TURN):
+                before = self.received
+                read_one()
+                if self.received == before or self.is_held:
+                    return
+
+        paho.loop_read = read_run
 
     async def _listen(self, client: aiomqtt.Client) -> None:
         """Returns when it is held."""
