@@ -40,6 +40,13 @@ def at(t, x, y=0.0, id="a", **more):
     return {"id": id, "t": t, "mean": {"x": x, "y": y}, "r95": 4.0} | more
 
 
+def test_a_component_that_comes_late_or_goes_is_scored_where_it_is_given(score, monkeypatch):
+    monkeypatch.setattr("tracker.scoring.posteriors._AT_ONCE", 2)
+    given = [at(t, 0.0) | ({"mean": {"x": 0.0, "y": 0.0, "vx": t}} if t in (2, 3) else {}) for t in range(6)]
+    truth = [{"id": "a", "t": t, "x": 0, "y": 0, "vx": t + 3} for t in range(6)]
+    assert score(given, truth)["components"] == {"x": 0, "y": 0, "vx": 3}
+
+
 def test_errors_and_coverage_are_those_of_the_replayed_posteriors(command, simulated, tmp_path):
     config, fixes, truth = simulated("plane", "--duration", 200)
     replayed, truths = command("replay", config, fixes), [*map(strict_json, truth.read_text().splitlines())]

@@ -15,13 +15,13 @@ from engine.screening import check
 from engine.structs import Integers, Matrix
 from tracker.config.schema import Config
 from tracker.errors import ObservationError, TrackerError
+from tracker.gathering import Growing, Numbering
 from tracker.ingest.batches import Batch
 from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal, format_counts
 from tracker.publish.columns import Columns
 from tracker.publish.encoding import json_lines
 from tracker.publish.files import WRITERS, Writer
 from tracker.scan_pipeline import ReadScan, ScanPipeline, pipeline_of
-from tracker.scoring.series import Numbering
 from tracker.smoothing import Smoothed
 from tracker.sources import REFUSALS_SHOWN, Sources
 from tracker.tracking import Tracking
@@ -159,21 +159,22 @@ def _gather_scans(pipeline: ScanPipeline, sources: Sources) -> list[ReadScan]:
 
 def _gather(pipeline: Pipeline, sources: Sources, names: list[str] | None) -> Batch:
     """`names` is filled with each row's source."""
-    batches = []
+    columns, ids = Growing(), list[str]()
     for _ in sources.fill(ROWS_AT_ONCE):
         batch, source_of = pipeline.read()
         check(pipeline.tracking.limits, batch.readings, batch.outcomes)
         _show(sources, pipeline.refusals(batch, source_of, REFUSALS_SHOWN))
         usable = batch.outcomes == Outcome.APPLIED
         pipeline.count(batch.outcomes[~usable])
-        batches.append((batch, usable))
+        columns.add({"key": batch.keys[usable], **dict(enumerate(batch.readings[:, usable]))})
+        ids += map(sys.intern, itertools.compress(batch.ids, usable.tolist()))
         if names is not None:
             names += map(source_of, np.flatnonzero(usable).tolist())
-    whole = Batch.of(
-        np.hstack([batch.readings[:, usable] for batch, usable in batches]),
-        np.concatenate([batch.keys[usable] for batch, usable in batches]),
-    )
-    whole.ids = [sys.intern(id) for batch, usable in batches for id in itertools.compress(batch.ids, usable)]
+    readings = np.empty((len(batch.readings), len(ids)))
+    for index, row in enumerate(readings):
+        row[:] = columns.take(index)
+    whole = Batch.of(readings, columns.take("key"))
+    whole.ids = ids
     if not whole.ids:
         raise sources.nothing_usable(format_counts(pipeline.counts()))
     return whole

@@ -7,12 +7,13 @@ import numpy as np
 
 from engine.readings import TIME, VALUES, Outcome
 from tracker.config.schema import Config
+from tracker.gathering import Growing, Numbering, Part
 from tracker.ingest.batches import Batch
 from tracker.pipeline import Pipeline
 from tracker.publish.columns import Columns, Sometimes, length, values_of
 from tracker.scoring.posteriors import NORMAL_95, Gatherer
 from tracker.scoring.reference import LARGEST, LIMITS
-from tracker.scoring.series import Growing, Numbering, Numbers, Part, Series, axes_of
+from tracker.scoring.series import Numbers, Series, axes_of
 
 
 class FixKeeper(Pipeline):

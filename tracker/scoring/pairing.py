@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
+import scipy
 
 from tracker.errors import TrackerError
 from tracker.scoring.series import Indices, Numbers
@@ -38,14 +34,14 @@ def pair(first: Numbers, first_frames: Indices, second: Numbers, second_frames: 
     rest_a, rest_b = np.flatnonzero(count_a), np.flatnonzero(count_b)
     for rows, columns in _groups(rest_a, first_frames[rest_a], rest_b, second_frames[rest_b]):
         for i, j in _clusters(first, rows, second, columns, cutoff):
-            costs = np.minimum(cdist(first[i], second[j]), cutoff)
-            chosen = linear_sum_assignment(costs)
+            costs = np.minimum(scipy.spatial.distance.cdist(first[i], second[j]), cutoff)
+            chosen = scipy.optimize.linear_sum_assignment(costs)
             pairs.append(np.array([i[chosen[0]], j[chosen[1]]])[:, costs[chosen] < cutoff])
     return np.hstack(pairs)
 
 
-def _tree(points: Numbers) -> KDTree:
-    return KDTree(points, balanced_tree=False, compact_nodes=False)
+def _tree(points: Numbers) -> "scipy.spatial.KDTree":
+    return scipy.spatial.KDTree(points, balanced_tree=False, compact_nodes=False)
 
 
 def _clusters(
@@ -58,8 +54,8 @@ def _clusters(
     if len(rows) * len(columns) > _MOST_CELLS and trees[0].count_neighbors(trees[1], cutoff) > _MOST_CELLS / 5:
         raise CrowdError(cutoff)
     links = trees[0].sparse_distance_matrix(trees[1], cutoff, output_type="ndarray")
-    graph = coo_array((np.ones(len(links), bool), (links["i"], links["j"] + len(rows))), (size, size))
-    cluster = connected_components(graph, directed=False)[1]
+    graph = scipy.sparse.coo_array((np.ones(len(links), bool), (links["i"], links["j"] + len(rows))), (size, size))
+    cluster = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
     # Small clusters are solved several at a time, since a call costs more than they do.
     batch = (np.bincount(cluster).cumsum() // _SOLVED_WHOLE**0.5).astype(np.int64)[cluster]
     for i, j in _groups(rows, batch[: len(rows)], columns, batch[len(rows) :]):

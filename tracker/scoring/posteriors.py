@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.errors import ObservationError, TrackerError
+from tracker.gathering import Growing, Numbering, Part
 from tracker.ingest.files import Letter, Recording
 from tracker.ingest.rows import Table
-from tracker.scoring.series import Growing, Numbering, Part, Series
+from tracker.scoring.series import Series
 from tracker.sources import REFUSALS_SHOWN
 
 log = logging.getLogger(__name__)

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from tracker.config.feed import Feed
+from tracker.gathering import Growing, Numbering, Part
 from tracker.ingest.ids import id_text
 from tracker.ingest.inbox import Inbox
 from tracker.ingest.mapping import Mapped
-from tracker.scoring.series import Growing, Numbering, Part, Series
+from tracker.scoring.series import Series
 from tracker.sources import Sources
 from tracker.topics import Topics
 

@@ -1,6 +1,5 @@
 """Many targets' states over time, as arrays: tracks, forecasts, fixes or the truth. It needs no engine."""
 
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,8 +10,6 @@ from numpy.typing import NDArray
 
 Numbers = NDArray[np.float64]
 Indices = NDArray[np.int64]
-Part = dict[Any, NDArray[Any]]
-"""Some rows, as columns. One is `t`."""
 
 SAME_INSTANT = 5.01e-4
 """Seconds. A file's stamps are often rounded to the millisecond."""
@@ -112,39 +109,6 @@ class Series:
         target = np.repeat(self.target, counts)
         found = self.at(target, times[rows], max_gap)
         return target[found.rows], found._replace(rows=rows[found.rows])
-
-
-class Numbering(dict[str, int]):
-    """Numbers names in the order that they come."""
-
-    def __missing__(self, name: str) -> int:
-        self[name] = len(self)
-        return self[name]
-
-    def of(self, names: Sequence[str | None]) -> Indices:
-        return np.array([-1 if name is None else self[name] for name in names], np.int64)
-
-
-class Growing:
-    """Columns that grow in place, since parts that are joined at the end leave as much memory again behind."""
-
-    def __init__(self) -> None:
-        self._columns: dict[Any, array[Any]] = {}
-        self._count = 0
-
-    def add(self, part: Part) -> None:
-        """Whole numbers must be in every part. Other columns are NaN where they are not."""
-        count = len(part["t"])
-        for key in [key for key in part if key not in self._columns]:
-            self._columns[key] = array("q") if part[key].dtype == np.int64 else array("d", [np.nan]) * self._count
-        for key, column in self._columns.items():
-            column.frombytes((part[key] if key in part else np.full(count, np.nan)).tobytes())
-        self._count += count
-
-    def take(self, key: Any) -> NDArray[Any]:
-        if (column := self._columns.pop(key, None)) is None:
-            return np.full(self._count, np.nan)
-        return np.frombuffer(column, np.int64 if column.typecode == "q" else np.float64)
 
 
 def renumbered(numbers: Indices, names: Sequence[str], others: Sequence[str]) -> Indices:
