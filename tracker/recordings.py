@@ -5,17 +5,20 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from engine.association.history import Scan
 from engine.readings import LAST_ABSORBED, TIME, Outcome
 from engine.screening import check
+from engine.structs import Integers, Matrix
 from tracker.config.schema import Config
 from tracker.errors import ObservationError, TrackerError
+from tracker.gathering import Growing, Numbering
 from tracker.ingest.batches import Batch
 from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal, format_counts
+from tracker.publish.columns import Columns
 from tracker.publish.encoding import json_lines
 from tracker.publish.files import WRITERS, Writer
 from tracker.scan_pipeline import ReadScan, ScanPipeline, pipeline_of
@@ -29,29 +32,40 @@ _LINES_AT_ONCE = 1024
 """Small parts stay in the processor's cache."""
 
 
+class _Series(NamedTuple):
+    """A part of one target's. Only an HMM has a `path`."""
+
+    id: str
+    estimates: Matrix
+    path: list[int]
+
+
 def replay(
     config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "jsonl", events: BinaryIO | None = None
 ) -> None:
     """Write each posterior, and each event if there is a place for them, and log the counts by outcome."""
     pipeline = pipeline_of(config, refits_inline=True)
-    writer, sources = (
-        _writer(pipeline, out, format),
-        Sources(pipeline.inbox, paths, bar=out is not sys.stdout.buffer or not out.isatty()),
-    )
-    in_order = _advance_sorted if config.feed and config.feed.sort else _advance
-    for refusals in in_order(pipeline, sources):
+    writer = _writer(pipeline, out, format)
+    for posteriors in track(pipeline, paths, events, bar=out is not sys.stdout.buffer or not out.isatty()):
+        writer.write(posteriors)
+    writer.finish()
+    report_tracking(pipeline)
+
+
+def track(
+    pipeline: Pipeline, paths: Sequence[Path], events: BinaryIO | None = None, *, bar: bool = True
+) -> Iterator[Columns]:
+    """The posteriors of the files' observations. Raises if none was usable."""
+    sources = Sources(pipeline.inbox, paths, bar=bar)
+    for refusals in (_advance_sorted if _sorts(pipeline) else _advance)(pipeline, sources):
         _show(sources, refusals)
         if events:
             events.write(json_lines(list(pipeline.roster.events)))
         pipeline.roster.events.clear()
         while posteriors := pipeline.take_columns(_LINES_AT_ONCE):
-            writer.write(posteriors)
+            yield posteriors
     if not pipeline.any_usable:
         raise sources.nothing_usable(format_counts(pipeline.counts()))
-    writer.finish()
-    if pipeline.tally[Outcome.TOO_LATE] > pipeline.tally.sum() / 10 and in_order is _advance:
-        log.warning("many rows are too late; for a file that is not in time order, set feed.sort = true")
-    report_counts(pipeline)
 
 
 def smooth(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "jsonl") -> None:
@@ -64,18 +78,14 @@ def smooth(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "
     if tracking.schedule:
         tracking.absorb(Batch.of(batch.readings[:, order], batch.keys[order]))
         log.info("smoothing with %s", json_lines([tracking.parameters.params]).decode().strip())
-    rows_by_id: dict[str, list[int]] = {id: [] for id in batch.ids}
-    for row in order.tolist():
-        rows_by_id[batch.ids[row]].append(row)
-    for id, chosen in rows_by_id.items():
-        try:
-            smoothed = Smoothed(tracking, Batch.of(batch.readings[:, chosen], 0))
-        except ObservationError as error:
-            log.warning("target %r: %s", id, error)
-            pipeline.count(np.full(len(chosen), Outcome.DIVERGED, np.uint8))
-            continue
-        pipeline.count(smoothed.outcomes)
-        _write_series(tracking, id, smoothed, writer)
+    waiting, rows = list[_Series](), 0
+    for series in _smooth_each(pipeline, batch, order):
+        waiting.append(series)
+        # Short series are written several at a time, since a call costs more than their lines do.
+        if (rows := rows + len(series.estimates)) >= _LINES_AT_ONCE:
+            _write_series(tracking, waiting, writer)
+            waiting, rows = [], 0
+    _write_series(tracking, waiting, writer)
     writer.finish()
     report_counts(pipeline)
 
@@ -106,6 +116,16 @@ def report_counts(pipeline: Pipeline) -> None:
     if not pipeline.any_usable:
         raise TrackerError(f"no usable observation ({format_counts(pipeline.counts())})")
     log.info("%s", format_counts(pipeline.counts()))
+
+
+def report_tracking(pipeline: Pipeline) -> None:
+    if pipeline.tally[Outcome.TOO_LATE] > pipeline.tally.sum() / 10 and not _sorts(pipeline):
+        log.warning("many rows are too late; for a file that is not in time order, set feed.sort = true")
+    report_counts(pipeline)
+
+
+def _sorts(pipeline: Pipeline) -> bool:
+    return bool(pipeline.config.feed and pipeline.config.feed.sort)
 
 
 def _advance(pipeline: Pipeline, sources: Sources) -> Iterator[list[Refusal]]:
@@ -139,21 +159,22 @@ def _gather_scans(pipeline: ScanPipeline, sources: Sources) -> list[ReadScan]:
 
 def _gather(pipeline: Pipeline, sources: Sources, names: list[str] | None) -> Batch:
     """`names` is filled with each row's source."""
-    batches = []
+    columns, ids = Growing(), list[str]()
     for _ in sources.fill(ROWS_AT_ONCE):
         batch, source_of = pipeline.read()
         check(pipeline.tracking.limits, batch.readings, batch.outcomes)
         _show(sources, pipeline.refusals(batch, source_of, REFUSALS_SHOWN))
         usable = batch.outcomes == Outcome.APPLIED
         pipeline.count(batch.outcomes[~usable])
-        batches.append((batch, usable))
+        columns.add({"key": batch.keys[usable], **dict(enumerate(batch.readings[:, usable]))})
+        ids += map(sys.intern, itertools.compress(batch.ids, usable.tolist()))
         if names is not None:
             names += map(source_of, np.flatnonzero(usable).tolist())
-    whole = Batch.of(
-        np.hstack([batch.readings[:, usable] for batch, usable in batches]),
-        np.concatenate([batch.keys[usable] for batch, usable in batches]),
-    )
-    whole.ids = [sys.intern(id) for batch, usable in batches for id in itertools.compress(batch.ids, usable)]
+    readings = np.empty((len(batch.readings), len(ids)))
+    for index, row in enumerate(readings):
+        row[:] = columns.take(index)
+    whole = Batch.of(readings, columns.take("key"))
+    whole.ids = ids
     if not whole.ids:
         raise sources.nothing_usable(format_counts(pipeline.counts()))
     return whole
@@ -165,13 +186,30 @@ def _writer(pipeline: Pipeline, out: BinaryIO, format: str) -> Writer:
     return WRITERS[format](out)
 
 
-def _write_series(tracking: Tracking, id: str, smoothed: Smoothed, writer: Writer) -> None:
-    absorbed = np.flatnonzero(smoothed.outcomes <= LAST_ABSORBED)
-    for start in range(0, len(absorbed), _LINES_AT_ONCE):
-        chosen = absorbed[start : start + _LINES_AT_ONCE]
-        columns = {"id": [id] * len(chosen), **tracking.describer.smoothed(smoothed.estimates[chosen])}
-        if smoothed.path is not None:
-            columns["path"] = [tracking.named.labels[state] for state in smoothed.path[chosen].tolist()]
+def _smooth_each(pipeline: Pipeline, batch: Batch, order: Integers) -> Iterator[_Series]:
+    """`order` has the rows by time. Targets come as they first stand in the files."""
+    targets = (ids := Numbering()).of(batch.ids)
+    by_target = order[np.argsort(targets[order], kind="stable")]
+    for id, rows in zip(ids, np.split(by_target, np.bincount(targets).cumsum()[:-1]), strict=True):
+        try:
+            smoothed = Smoothed(pipeline.tracking, Batch.of(batch.readings[:, rows], 0))
+        except ObservationError as error:
+            log.warning("target %r: %s", id, error)
+            pipeline.count(np.full(len(rows), Outcome.DIVERGED, np.uint8))
+            continue
+        pipeline.count(smoothed.outcomes)
+        absorbed, path = np.flatnonzero(smoothed.outcomes <= LAST_ABSORBED), smoothed.path
+        for start in range(0, len(absorbed), _LINES_AT_ONCE):
+            chosen = absorbed[start : start + _LINES_AT_ONCE]
+            yield _Series(id, smoothed.estimates[chosen], [] if path is None else path[chosen].tolist())
+
+
+def _write_series(tracking: Tracking, series: list[_Series], writer: Writer) -> None:
+    if series:
+        ids = [each.id for each in series for _ in range(len(each.estimates))]
+        columns = {"id": ids, **tracking.describer.smoothed(np.vstack([each.estimates for each in series]))}
+        if path := [tracking.named.labels[state] for each in series for state in each.path]:
+            columns["path"] = path
         writer.write(columns)
 
 

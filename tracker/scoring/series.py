@@ -56,7 +56,7 @@ class Series:
 
     def __getitem__(self, rows: NDArray[Any]) -> "Series":
         arrays: Any = {name: getattr(self, name) for name in ("target", "t", "state", "probs", "r95")}
-        chosen = {name: array[rows] for name, array in arrays.items() if array is not None}
+        chosen = {name: each[rows] for name, each in arrays.items() if each is not None}
         return replace(self, values={name: each[rows] for name, each in self.values.items()}, **chosen)
 
     def having(self, names: Sequence[str]) -> "Series":
@@ -109,17 +109,6 @@ class Series:
         target = np.repeat(self.target, counts)
         found = self.at(target, times[rows], max_gap)
         return target[found.rows], found._replace(rows=rows[found.rows])
-
-
-class Numbering(dict[str, int]):
-    """Numbers names in the order that they come."""
-
-    def __missing__(self, name: str) -> int:
-        self[name] = len(self)
-        return self[name]
-
-    def of(self, names: Sequence[str | None]) -> Indices:
-        return np.array([-1 if name is None else self[name] for name in names], np.int64)
 
 
 def renumbered(numbers: Indices, names: Sequence[str], others: Sequence[str]) -> Indices:
