@@ -1,27 +1,66 @@
-"""`Tracker.smooth` on `regimes` against hmmlearn in its faster, scaling, implementation."""
+"""`Tracker.smooth` on a dense chain with Gaussian emissions: `regimes`, or the same with more states."""
 
+import jax
 import numpy as np
+from dynamax.hidden_markov_model import GaussianHMM as DynamaxHmm
 from hmmlearn.hmm import GaussianHMM
 
-from benchmarks.timing import EXAMPLES, Result, race
+from benchmarks.timing import EXAMPLES, Result, race, tracker_of
 from tracker import Tracker
 
+jax.config.update("jax_enable_x64", True)
 
-def run(steps):
-    rng = np.random.default_rng(3)
-    t, y = np.arange(float(steps)), 2.0 * rng.integers(0, 4, steps // 5).repeat(5) + rng.normal(size=steps)
-    tracker, peer = Tracker.from_config(EXAMPLES / "regimes.toml"), GaussianHMM(4, implementation="scaling")
-    peer.startprob_, peer.transmat_ = np.full(4, 0.25), 0.05 + 0.8 * np.eye(4)
-    peer.means_, peer.covars_ = 2.0 * np.arange(4)[:, None], np.ones((4, 1))
+STAY = 0.85
+
+
+def run(states, peer_name, steps):
+    rng, means, start = np.random.default_rng(3), 2.0 * np.arange(states), np.full(states, 1 / states)
+    transition = np.where(np.eye(states), STAY, (1 - STAY) / (states - 1))
+    path = np.cumsum(rng.choice(states, steps, p=transition[0])) % states
+    t, y = np.arange(float(steps)), means[path] + rng.normal(size=steps)
+    tracker = Tracker.from_config(EXAMPLES / "regimes.toml") if states == 4 else _tracker(transition, means)
+    make, target = {"hmmlearn": (_hmmlearn, 3), "dynamax": (_dynamax, 2)}[peer_name]
+    theirs = make(start, transition, means, y[:, None])
 
     def ours(_):
         smoothed = tracker.smooth(t, y=y)
         return smoothed.loglik, smoothed.probs
 
-    def theirs(_):
-        return peer.score_samples(y[:, None])
-
     for found, expected in zip(ours(0), theirs(0), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-11, atol=1e-9)
-    mine, other = race(ours, theirs, range(15), steps)
-    return Result(f"smooth, {steps:,} steps of regimes", "step", mine, "hmmlearn", other, 3)
+    mine, other = race(ours, theirs, range(15 if states * steps < 2e6 else 5), steps)
+    return Result(f"smooth, {steps:,} steps of {states} states", "step", mine, peer_name, other, target)
+
+
+def _tracker(transition, means):
+    return tracker_of(
+        chain={"states": [f"s{i}" for i in range(len(means))], "transition": transition.tolist()},
+        sensors={"signal": {"model": "gaussian", "values": ["y"], "mean": means.tolist(), "std": 1}},
+        outliers={"enabled": False},
+    )
+
+
+def _hmmlearn(start, transition, means, y):
+    """In its faster, scaling, implementation."""
+    peer = GaussianHMM(len(start), implementation="scaling")
+    peer.startprob_, peer.transmat_ = start, transition
+    peer.means_, peer.covars_ = means[:, None], np.ones((len(start), 1))
+    return lambda _: peer.score_samples(y)
+
+
+def _dynamax(start, transition, means, y):
+    """Jitted to return only what is compared, which spares it the expected transitions."""
+    peer, y = DynamaxHmm(len(start), 1), jax.numpy.array(y)
+    params, _ = peer.initialize(
+        initial_probs=jax.numpy.array(start),
+        transition_matrix=jax.numpy.array(transition),
+        emission_means=jax.numpy.array(means[:, None]),
+        emission_covariances=jax.numpy.ones((len(start), 1, 1)),
+    )
+
+    @jax.jit
+    def smooth(params, y):
+        posterior = peer.smoother(params, y)
+        return posterior.marginal_loglik, posterior.smoothed_probs
+
+    return lambda _: jax.block_until_ready(smooth(params, y))

@@ -3,16 +3,22 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from engine.elementary import exp
+from engine.elementary import exp, log
 from engine.jit import inline, kernel
 from engine.ladder import ANY_GAP, FINE_TICK, RADIX, build_ladder, lowest_rung
-from engine.lanes import add_scaled, copy, set_scaled
+from engine.lanes import copy
 from engine.parameter import Values
 from engine.structs import Cube, Matrix, Struct, Vector
 from engine.threads import one_thread
+from engine.tiles import multiply
+
+_TRUSTED = 1e-290
+"""A sum this large has lost nothing to the terms that underflowed."""
+_ARRAYS = "start", "forward", "backward", "spare", "scaled"
 
 
 class Chain(Struct):
@@ -23,6 +29,7 @@ class Chain(Struct):
     backward: Cube
     """Their transposes."""
     spare: Vector
+    scaled: Vector
 
     @property
     def mixes(self) -> bool:
@@ -46,14 +53,14 @@ class Chain(Struct):
                 self.forward[: len(ladder)], self.backward[: len(ladder)] = ladder, ladder.swapaxes(1, 2)
 
     def copy(self) -> "Chain":
-        return replace(self, start=self.start.copy(), forward=self.forward.copy(), backward=self.backward.copy())
+        return replace(self, **{name: getattr(self, name).copy() for name in _ARRAYS})
 
     @staticmethod
     def create(start: Vector, matrix: Matrix, step: float | None) -> "Chain":
         """`matrix` has the chances of one `step`; or with none, the jumps a second, and zeros on its diagonal."""
         ladder = _ladder(matrix, continuous=step is None)
         backward = np.ascontiguousarray(ladder.swapaxes(1, 2))
-        return Chain(start, FINE_TICK if step is None else step, ladder, backward, np.zeros(len(start)))
+        return Chain(start, FINE_TICK if step is None else step, ladder, backward, *np.zeros((2, len(start))))
 
 
 def _ladder(matrix: Matrix, longest: int = ANY_GAP, *, continuous: bool) -> Cube:
@@ -82,41 +89,58 @@ def _then(first: Cube, second: Matrix) -> Cube:
 @inline
 def climb(ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector, count: int) -> None:
     """out = vector · (the ladder's matrix for this many ticks)."""
-    _climb(multiply, ladder, ticks, vector, out, spare, count)
+    _climb(multiply, count, ladder, ticks, vector, out, spare, count)
 
 
-@kernel
-def climb_in_logs(ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector) -> None:
+@inline
+def climb_in_logs(chain: Chain, ladder: Cube, ticks: int, vector: Vector, out: Vector, count: int) -> None:
     """The same, with `vector` and `out` as logarithms."""
-    _climb(multiply_in_logs, ladder, ticks, vector, out, spare, len(spare))
+    _climb(multiply_in_logs, chain.scaled[:count], ladder, ticks, vector, out, chain.spare, count)
 
 
 @inline
 def _climb(
-    times: Callable[..., None], ladder: Cube, ticks: int, vector: Vector, out: Vector, spare: Vector, count: int
+    times: Callable[..., None],
+    last: Any,
+    ladder: Cube,
+    ticks: int,
+    vector: Vector,
+    out: Vector,
+    spare: Vector,
+    count: int,
 ) -> None:
-    times(ladder[np.uint64(ticks & (RADIX - 1))], vector, out, count)
+    """`last` is the last argument of `times`."""
+    times(ladder[np.uint64(ticks & (RADIX - 1))], vector, out, last)
     rest = ticks & -RADIX
     while rest:
         rung, rest = lowest_rung(rest)
         copy(spare, out, count)
-        times(ladder[rung], spare, out, count)
-
-
-@inline
-def multiply(matrix: Matrix, vector: Vector, out: Vector, count: int) -> None:
-    set_scaled(out, vector[0], matrix[0], count)
-    for j in range(1, count):
-        add_scaled(out, vector[j], matrix[j], count)
+        times(ladder[rung], spare, out, last)
 
 
 @kernel
-def multiply_in_logs(matrix: Matrix, vector: Vector, out: Vector, count: int) -> None:
+def multiply_in_logs(matrix: Matrix, vector: Vector, out: Vector, scaled: Vector) -> None:
+    """By one product of floats; only the entries too small to trust there are summed term by term."""
+    count, best, doubtful = len(scaled), -np.inf, 0
+    for i in range(count):
+        best = max(best, vector[i])
+    for i in range(count):
+        scaled[i] = exp(vector[i] - best)
+    multiply(matrix, scaled, out, count)
     for j in range(count):
-        best, scaled = -np.inf, 0.0
-        for i in range(count):
-            best = max(best, vector[i] if matrix[i, j] else -np.inf)
-        for i in range(count if best > -np.inf else 0):
-            if matrix[i, j]:
-                scaled += matrix[i, j] * exp(vector[i] - best)
-        out[j] = best + math.log(scaled)
+        trusted = out[j] > _TRUSTED
+        out[j], doubtful = best + log(out[j]) if trusted else -np.inf, doubtful + (not trusted)
+    for j in range(count if doubtful else 0):
+        if out[j] == -np.inf:
+            out[j] = _sum_in_logs(matrix[:, j], vector)
+
+
+@inline
+def _sum_in_logs(chances: Vector, vector: Vector) -> float:
+    best, scaled = -np.inf, 0.0
+    for i in range(len(chances)):
+        if chances[i] and vector[i] > best:
+            best, scaled = vector[i], scaled * exp(best - vector[i]) + chances[i] if scaled else chances[i]
+        elif chances[i] and vector[i] > -np.inf:
+            scaled += chances[i] * exp(vector[i] - best)
+    return best + math.log(scaled)

@@ -14,7 +14,7 @@ LOG_TWO_PI = math.log(2 * math.pi)
 _LOG_TWO = math.log(2)
 _TAN_EIGHTH = math.tan(math.pi / 8)
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_MANTISSA = (1 << 52) - 1
+_MANTISSA, _MAGNITUDE = (1 << 52) - 1, (1 << 63) - 1
 _EXPONENT_BIAS = 1023
 # Between 2^52 and 2^53 floats are the integers, so adding this turns one into the other.
 _INTEGER_BASE = 1.5 * 2.0**52
@@ -53,6 +53,12 @@ def from_bits(bits: int) -> float:
 @inline
 def to_bits(x: float) -> int:
     return np.float64(x).view(np.int64)  # type: ignore[return-value]
+
+
+@inline
+def in_order(bits: int) -> int:
+    """From a float's bits to an integer that sorts as the float does, and back. A maximum of these vectorises."""
+    return bits ^ ((bits >> 63) & _MAGNITUDE)
 
 
 @inline

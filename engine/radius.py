@@ -15,7 +15,7 @@ from engine.summary import COVERAGE
 _DEGREE = 9
 _POINTS = 1024
 _GOLDEN, _PLASTIC = 1.618033988749895, 1.324717957244746
-_BISECTIONS = 24
+_BISECTIONS, _BETWEEN_SIFTINGS = 24, 4
 
 
 @cache
@@ -86,14 +86,24 @@ def _mass_within(squared_distances: Vector, weights: Vector, limit: float) -> fl
 
 @kernel
 def cloud_radius(squared_distances: Vector, weights: Vector) -> float:
-    """By bisection, which vectorises where a sort would not. Markov's inequality gives the upper end."""
-    low, high = 0.0, dot(squared_distances, weights, len(weights)) / (1 - COVERAGE)
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        if _mass_within(squared_distances, weights, middle) >= COVERAGE:
-            high = middle
-        else:
-            low = middle
+    """By bisection, which vectorises where a sort would not. Markov's inequality gives the upper end.
+
+    Now and then it keeps only the points still in doubt, and so uses up both arrays.
+    """
+    n, wanted = len(weights), COVERAGE
+    low, high = 0.0, dot(squared_distances, weights, n) / (1 - COVERAGE)
+    for _ in range(_BISECTIONS // _BETWEEN_SIFTINGS):
+        below = 0.0
+        for _ in range(_BETWEEN_SIFTINGS):
+            middle = (low + high) / 2
+            mass = _mass_within(squared_distances, weights[:n], middle)
+            low, high, below = (low, middle, below) if mass >= wanted else (middle, high, mass)
+        kept, floor = 0, low or -1.0
+        for i in range(n):
+            squared = squared_distances[i]
+            squared_distances[np.uint64(kept)], weights[np.uint64(kept)] = squared, weights[i]
+            kept += (squared > floor) & (squared <= high)
+        n, wanted = kept, wanted - below
     return math.sqrt(high)
 
 

@@ -36,13 +36,13 @@ def uniform(bits: int) -> float:
 
 
 @kernel
-def fill_normal(out: Matrix, rows: int, stream: int, lanes: int) -> None:
-    """Standard normal draws by Box and Muller's method. `out` needs room for an even number of rows."""
+def fill_normal(out: Matrix, rows: int, stream: int, start: int, lanes: int) -> None:
+    """Standard normal draws by Box and Muller's method, from draw `start` on. `out` needs room for an even number of rows."""
     for row in range(0, rows, 2):
         first, second, substream = out[row], out[row + 1], mix(stream, row)
         # Three short loops keep the processor fuller than one long chain of dependent operations.
         for lane in range(lanes):
-            bits = mix(substream, lane)
+            bits = mix(substream, start + lane)
             first[lane], second[lane] = uniform(bits), uniform(bits >> 32)
         for lane in range(lanes):
             first[lane] = math.sqrt(-2.0 * log(first[lane]))

@@ -20,13 +20,20 @@ def simulate_backward(cloud: Cloud, later: Vector, ancestors: Vector, stream: in
     change to another that could have led there, without which all paths would soon merge into one.
     """
     size, count, current, candidates = cloud.model.size, cloud.count, cloud.normal[0], cloud.ancestors
-    resample(Resampling.SYSTEMATIC.value, later[size * count :][:count], mix(stream, 0), cloud.ancestors, cloud.spare)
+    resample(
+        Resampling.SYSTEMATIC.value,
+        later[size * count :][:count],
+        mix(stream, 0),
+        cloud.ancestors,
+        cloud.spare,
+        cloud.workers,
+    )
     pick(current, ancestors, cloud.ancestors, count)
     movable = True
     for i in range(size):
         pick(cloud.points[i], later[i * count :], cloud.ancestors, count)
         movable &= cloud.roots[0, i, i] > 0
-    resample(Resampling.SYSTEMATIC.value, cloud.weights, mix(stream, 1), candidates, cloud.spare)
+    resample(Resampling.SYSTEMATIC.value, cloud.weights, mix(stream, 1), candidates, cloud.spare, cloud.workers)
     if movable:
         whiten(cloud, cloud.points)
         whiten(cloud, cloud.centres)

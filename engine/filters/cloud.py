@@ -1,12 +1,15 @@
 """A cloud of particles on its way through one step. Rows are components, and each particle is a lane."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from engine import earth
+from engine.crew import spread
+from engine.filters.chunks import CHUNK, chunks_in, join, span, tally
 from engine.jit import kernel
-from engine.lanes import add_scaled, copy, dot, fill, set_product, set_scaled, total
+from engine.lanes import add_scaled, copy, fill, set_scaled
 from engine.model import Model, noise_factor, reflect, scale_with_speed
 from engine.structs import Cube, Integers, Matrix, Struct, Vector, present
 from engine.triangular import factor
@@ -19,6 +22,7 @@ class Cloud(Struct):
 
     model: Model
     count: int
+    workers: int
     ancestors: Integers
     weights: Vector
     moved: Matrix
@@ -30,6 +34,8 @@ class Cloud(Struct):
     Q: Cube
     noise: Cube
     roots: Cube
+    means: Matrix
+    """Of each group."""
     groups: Integers
     """How many there are, as its one entry."""
     bounds: Integers
@@ -38,15 +44,20 @@ class Cloud(Struct):
     dt: Matrix
     shift: Matrix
     spare: Matrix
+    tallies: Cube
+    """One for each chunk, of the components or of the values."""
+    scratch: Cube
+    """Two matrices for each worker."""
 
     @staticmethod
-    def create(model: Model, count: int) -> "Cloud":
-        size = model.size
+    def create(model: Model, count: int, workers: int = 1) -> "Cloud":
+        size, lanes, widest = model.size, min(count, CHUNK), max(model.size, len(model.period))
         moved, centres, points = np.zeros((3, size, count))
         F, Q, noise = np.zeros((3, size, size, 1))
         return Cloud(
             model=model,
             count=count,
+            workers=workers,
             ancestors=np.zeros(count + 1, np.int64),
             weights=np.zeros(count),
             moved=moved,
@@ -57,22 +68,48 @@ class Cloud(Struct):
             Q=Q,
             noise=noise,
             roots=np.zeros((MOST_GROUPS, size, size)),
+            means=np.zeros((MOST_GROUPS, size)),
             groups=np.ones(1, np.int64),
             bounds=np.zeros(MOST_GROUPS + 1, np.int64),
             mean=np.zeros(size),
             covariance=np.zeros((size, size)),
-            dt=np.zeros((1, count)),
+            dt=np.zeros((1, lanes)),
             shift=np.zeros((4, 1)),
             spare=np.zeros((2, count + 1)),
+            tallies=np.zeros((chunks_in(count), widest + 1, widest + 1)),
+            scratch=np.zeros((2 * workers, widest + 1, lanes)),
         )
+
+    def part(self) -> "Cloud":
+        """Room for one chunk of this cloud, with the same groups."""
+        return replace(Cloud.create(self.model, min(self.count, CHUNK)), roots=self.roots, groups=self.groups)
 
 
 @kernel
 def keep_all(cloud: Cloud, state: Vector) -> None:
     """Make each particle of a stored cloud its own ancestor, with its weight."""
-    for i in range(cloud.count):
-        cloud.ancestors[i] = i
-    copy(cloud.weights, state[cloud.model.size * cloud.count :], cloud.count)
+    spread(_keep, len(cloud.tallies), cloud.workers, cloud, state)
+
+
+@kernel
+def _keep(chunk: int, _: int, cloud: Cloud, state: Vector) -> None:
+    first, n = span(chunk, cloud.count)
+    ancestors = cloud.ancestors[first:]
+    for lane in range(n):
+        ancestors[lane] = first + lane
+    copy(cloud.weights[first:], state[cloud.model.size * cloud.count + first :], n)
+
+
+@kernel
+def copy_rows(cloud: Cloud, out: Vector, rows: Vector, n: int) -> None:
+    """`copy`, shared among the cloud's workers."""
+    spread(_copy, chunks_in(n), cloud.workers, out, rows, n)
+
+
+@kernel
+def _copy(chunk: int, _: int, out: Vector, rows: Vector, count: int) -> None:
+    first, n = span(chunk, count)
+    copy(out[first:], rows[first:], n)
 
 
 @kernel
@@ -83,23 +120,37 @@ def pick(out: Vector, row: Vector, ancestors: Integers, count: int) -> None:
 
 @kernel
 def move(cloud: Cloud, state: Vector, dt: float) -> None:
-    model, count, parents = cloud.model, cloud.count, cloud.points
-    for i in range(model.size):
-        pick(parents[i], state[i * count :], cloud.ancestors, count)
+    model, count = cloud.model, cloud.count
     discretise(cloud, dt)
     if model.noise_speed < np.inf:
-        east, north = dot(parents[model.axes], cloud.weights, count), dot(parents[model.axes + 1], cloud.weights, count)
+        east = north = 0.0
+        for i in range(count):
+            east += cloud.weights[i] * state[model.axes * count + cloud.ancestors[i]]
+            north += cloud.weights[i] * state[(model.axes + 1) * count + cloud.ancestors[i]]
         cloud.dt[0, 0] = noise_factor(model.noise_speed, east, north)
         scale_with_speed(model, cloud.Q, cloud.dt[0], 1)
     if model.move is not None:
-        fill(cloud.dt[0], dt, count)
-        present(model.move)(parents, cloud.dt, model.motion_p, cloud.moved, count)
-        return
+        fill(cloud.dt[0], dt, cloud.dt.shape[1])
+    spread(_move, len(cloud.tallies), cloud.workers, cloud, state)
+
+
+@kernel
+def _move(chunk: int, worker: int, cloud: Cloud, state: Vector) -> None:
+    model, (first, n) = cloud.model, span(chunk, cloud.count)
+    parents, images = cloud.scratch[2 * worker][: model.size], cloud.scratch[2 * worker + 1][: model.size]
     for i in range(model.size):
-        fill(cloud.moved[i], 0.0, count)
+        pick(parents[i], state[i * cloud.count :], cloud.ancestors[first:], n)
+    if model.move is not None:
+        present(model.move)(parents, cloud.dt, model.motion_p, images, n)
+    for i in range(model.size):
+        moved = cloud.moved[i][first:]
+        if model.move is not None:
+            copy(moved, images[i], n)
+            continue
+        set_scaled(moved, cloud.F[i, i, 0], parents[i], n)
         for j in range(model.size):
-            if cloud.F[i, j, 0]:
-                add_scaled(cloud.moved[i], cloud.F[i, j, 0], parents[j], count)
+            if j != i and cloud.F[i, j, 0]:
+                add_scaled(moved, cloud.F[i, j, 0], parents[j], n)
 
 
 @kernel
@@ -113,53 +164,91 @@ def discretise(cloud: Cloud, dt: float) -> None:
 def recentre(cloud: Cloud, origin: Matrix, fix: Matrix) -> None:
     """Carry the moved particles from the frame of `origin` into that of `fix`, which becomes the origin."""
     earth.recentre(origin, fix, cloud.shift, 1)
+    spread(_carry, len(cloud.tallies), cloud.workers, cloud)
+
+
+@kernel
+def _carry(chunk: int, _: int, cloud: Cloud) -> None:
+    first, n = span(chunk, cloud.count)
     cosine, sine = cloud.shift[earth.COS, 0], cloud.shift[earth.SIN, 0]
     for i in range(0, cloud.model.size - 1, 2):
-        east, north = cloud.moved[i], cloud.moved[i + 1]
+        east, north = cloud.moved[i][first:], cloud.moved[i + 1][first:]
         gone_east, gone_north = (0.0, 0.0) if i else (cloud.shift[earth.EAST, 0], cloud.shift[earth.NORTH, 0])
-        for lane in range(cloud.count):
+        for lane in range(n):
             x, y = east[lane] - gone_east, north[lane] - gone_north
             east[lane], north[lane] = cosine * x - sine * y, sine * x + cosine * y
 
 
 @kernel
-def take_moments(cloud: Cloud, points: Matrix, weights: Vector, first: int, stop: int) -> None:
-    """Sets the mean and covariance of these points, whose weights sum to 1, and leaves their offsets in `centres`."""
-    n, weighted = stop - first, cloud.spare[0]
+def take_moments(cloud: Cloud, points: Matrix, weights: Vector) -> None:
+    """Sets the mean and covariance of these points, and leaves their offsets in `centres`."""
+    _weigh_points(cloud, points, weights, 0, cloud.count)
+    spread(_take_offsets, len(cloud.tallies), cloud.workers, cloud, points)
+
+
+@kernel
+def _take_offsets(chunk: int, _: int, cloud: Cloud, points: Matrix) -> None:
+    first, n = span(chunk, cloud.count)
     for i in range(cloud.model.size):
-        offsets, row = cloud.centres[i][first:], points[i][first:]
-        mean = cloud.mean[i] = dot(row, weights, n)
+        offsets, row, mean = cloud.centres[i][first:], points[i][first:], cloud.mean[i]
         for lane in range(n):
             offsets[lane] = row[lane] - mean
-            weighted[lane] = offsets[lane] * weights[lane]
+
+
+@kernel
+def _weigh_points(cloud: Cloud, points: Matrix, weights: Vector, start: int, stop: int) -> None:
+    spread(_tally, chunks_in(stop - start), cloud.workers, cloud, points, weights, start, stop)
+    set_moments(cloud, chunks_in(stop - start))
+
+
+@kernel
+def _tally(chunk: int, worker: int, cloud: Cloud, points: Matrix, weights: Vector, start: int, stop: int) -> None:
+    first, n = span(chunk, stop - start)
+    tally(points, start + first, weights[start + first :], n, cloud.scratch[2 * worker], cloud.tallies[chunk])
+
+
+@kernel
+def set_moments(cloud: Cloud, chunks: int) -> float:
+    """The mean and covariance, from so many tallies. Returns their mass."""
+    size, whole = cloud.model.size, cloud.tallies[0]
+    join(cloud.tallies[:chunks], size)
+    for i in range(size):
+        cloud.mean[i] = whole[size, i]
         for j in range(i + 1):
-            cloud.covariance[i, j] = cloud.covariance[j, i] = dot(weighted, cloud.centres[j][first:], n)
+            cloud.covariance[i, j] = cloud.covariance[j, i] = whole[i, j] / whole[size, size]
+    return float(whole[size, size])
 
 
 @kernel
 def set_kernel(cloud: Cloud, bandwidth: float) -> None:
-    """The centres, and each group's root of the noise round them: the motion's, plus bandwidth² of its covariance.
-
-    The centres shrink towards the group's mean by just what keeps its covariance as it is (Liu and West).
-    """
+    """Each group's root of the noise round its centres: the motion's, plus bandwidth² of its covariance."""
     model, noise = cloud.model, cloud.noise
     for number in range(cloud.groups[0]):
-        first, stop = cloud.bounds[number], cloud.bounds[number + 1]
-        n = stop - first
         if bandwidth:
-            set_scaled(cloud.spare[1], 1 / total(cloud.weights[first:], n), cloud.weights[first:], n)
-            take_moments(cloud, cloud.moved, cloud.spare[1], first, stop)
+            _weigh_points(cloud, cloud.moved, cloud.weights, cloud.bounds[number], cloud.bounds[number + 1])
+            copy(cloud.means[number], cloud.mean, model.size)
         for i in range(model.size):
-            centres, mean, kept = cloud.centres[i][first:], cloud.mean[i], math.sqrt(1 - bandwidth**2)
-            if bandwidth:
-                for lane in range(n):
-                    centres[lane] = mean + kept * centres[lane]
-            else:
-                copy(centres, cloud.moved[i][first:], n)
             for j in range(i + 1):
                 jitter = bandwidth**2 * cloud.covariance[i, j] if bandwidth else 0.0
                 noise[i, j, 0] = model.noise[model.noise_of_state[i]] * cloud.Q[i, j, 0] + jitter
         take_root(noise, cloud.roots[number], model.size)
+
+
+@kernel
+def set_centres(part: Cloud, cloud: Cloud, bandwidth: float, first: int, n: int) -> None:
+    """Make `part` these particles of the cloud, whose kernel must be set.
+
+    The centres shrink towards their group's mean by just what keeps its covariance as it is (Liu and West).
+    """
+    kept = math.sqrt(1 - bandwidth**2)
+    for number in range(cloud.groups[0]):
+        start = part.bounds[number]
+        stop = part.bounds[number + 1] = min(max(cloud.bounds[number + 1] - first, 0), n)
+        for i in range(cloud.model.size):
+            centres, moved = part.centres[i][start:], cloud.moved[i][first + start :]
+            mean = cloud.means[number, i] if bandwidth else 0.0
+            for lane in range(stop - start):
+                centres[lane] = mean + kept * (moved[lane] - mean)
 
 
 @kernel
@@ -181,19 +270,23 @@ def whiten(cloud: Cloud, points: Matrix) -> None:
 
 
 @kernel
-def scatter(cloud: Cloud, out: Matrix) -> None:
+def scatter(cloud: Cloud, out: Matrix, n: int) -> None:
     """out = centres + root · normal, bounced off the floor's edges."""
-    for i in range(cloud.model.size):
-        copy(out[i], cloud.centres[i], cloud.count)
-        for number in range(cloud.groups[0]):
-            first, stop, root = cloud.bounds[number], cloud.bounds[number + 1], cloud.roots[number]
-            for j in range(i + 1):
+    for number in range(cloud.groups[0]):
+        first, stop, root = cloud.bounds[number], cloud.bounds[number + 1], cloud.roots[number]
+        for i in range(cloud.model.size):
+            row, centres, own, scale = out[i][first:], cloud.centres[i][first:], cloud.normal[i][first:], root[i, i]
+            for lane in range(stop - first):
+                row[lane] = centres[lane] + scale * own[lane]
+            for j in range(i):
                 if root[i, j]:
-                    add_scaled(out[i][first:], root[i, j], cloud.normal[j][first:], stop - first)
+                    add_scaled(row, root[i, j], cloud.normal[j][first:], stop - first)
     model = cloud.model
     for axis in range(len(model.floor)):
         position, signs, lowest, highest = out[axis], cloud.spare[0], model.floor[axis, 0], model.floor[axis, 1]
-        for lane in range(cloud.count):
+        for lane in range(n):
             position[lane], signs[lane] = reflect(position[lane], lowest, highest)
         for i in range(axis + model.axes, model.size // model.axes * model.axes, model.axes):
-            set_product(out[i], out[i], signs, cloud.count)
+            row = out[i]
+            for lane in range(n):
+                row[lane] *= signs[lane]

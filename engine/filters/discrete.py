@@ -11,7 +11,7 @@ from engine.elementary import exp, log
 from engine.filters.weights import outcome_of, reweigh
 from engine.jit import entry, inline, kernel
 from engine.ladder import ticks_at, ticks_before
-from engine.lanes import copy, fill, set_scaled, total
+from engine.lanes import copy, fill, set_product, set_scaled, total
 from engine.model import place_sensor
 from engine.models.signatures import Emit
 from engine.readings import AT, TIME, VALUES, Outcome
@@ -19,8 +19,9 @@ from engine.structs import LOCAL_SIZE, Cube, Integers, Matrix, Struct, Vector, l
 from engine.summary import Layout
 
 _TINY = 1e-200
-_LANES = 256
-"""More than a Gaussian filter takes, since a lane is so much smaller."""
+_LANES = 272
+"""More than a Gaussian filter takes, since a lane is so much smaller. The rows of a power of two would compete for
+the same lines of the cache."""
 
 
 class Emission(Struct):
@@ -108,18 +109,20 @@ class Discrete(Struct):
     @entry
     def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
         block, chain, first = self.block, self.chain, np.uint64(column + self.layout.probs)
-        if horizon or self.in_logs:
-            ticks = int(ticks_at(horizon, chain.tick))
-            for lane in range(n):
-                probs = summaries[block.destination[lane]][first:]
-                now, state = self.vectors[0], states[block.source[lane]]
-                for i in range(self.count):
-                    now[i] = exp(state[i]) if self.in_logs else state[i]
-                climb(chain.forward, ticks, now, probs, chain.spare, self.count)
-        else:
-            for i in range(np.uint64(self.count)):
-                for lane in range(n):
-                    summaries[np.uint64(block.destination[lane]), first + i] = states[np.uint64(block.source[lane]), i]
+        _unrolled(_copy_out, self, states, summaries[:, first:], n)
+        for lane in range(n if horizon or self.in_logs else 0):
+            probs, now = summaries[block.destination[lane]][first:], self.vectors[0]
+            for i in range(self.count if self.in_logs else 0):
+                probs[i] = exp(probs[i])
+            if horizon:
+                copy(now, probs, self.count)
+                climb(chain.forward, int(ticks_at(horizon, chain.tick)), now, probs, chain.spare, self.count)
+
+
+@inline
+def _copy_out(hmm: Discrete, states: Matrix, out: Matrix, n: int, count: int, *_: Vector) -> None:
+    for lane in range(n):
+        copy(out[np.uint64(hmm.block.destination[lane])], states[np.uint64(hmm.block.source[lane])], count)
 
 
 @inline
@@ -215,10 +218,13 @@ def _backward(
         climb(chain.backward, int(hmm.ticks[lane]), ratio, support, spare, count)
         written = block.destination[lane]
         for i in range(count):
-            after, before = state[i], state[count + i]
             # For the next lane of a series; this way round, the division does not wait for the product.
-            ratio[i] = after / max(before, 1e-300) * support[i]
-            smoothed[written, i], smoothed[written, count + i] = after * support[i], before
+            ratio[i] = state[i] / max(state[count + i], 1e-300) * support[i]
+        # The two rows may be one, and a loop from one to the other would not vectorise.
+        set_product(spare, state, support, count)
+        copy(support, state[count:], count)
+        copy(smoothed[written], spare, count)
+        copy(smoothed[written][count:], support, count)
 
 
 @kernel
@@ -229,7 +235,7 @@ def _forward_in_logs(hmm: Discrete, states: Matrix, n: int) -> None:
             for i in range(count):
                 prior[i] = math.log(chain.start[i])
         else:
-            climb_in_logs(chain.forward, int(hmm.ticks[lane]), states[block.source[lane]], prior, chain.spare)
+            climb_in_logs(chain, chain.forward, int(hmm.ticks[lane]), states[block.source[lane]], prior, count)
         for i in range(count):
             joint[i] = prior[i] + hmm.log_likelihood[i, lane]
         fill(hmm.vectors[2], 1.0, count)
@@ -248,7 +254,7 @@ def _backward_in_logs(hmm: Discrete, states: Matrix, smoothed: Matrix, n: int) -
         later, state, out = smoothed[block.later[lane]], states[block.source[lane]], smoothed[block.destination[lane]]
         for i in range(count):
             ratio[i] = later[i] - later[count + i] if later[i] > -np.inf else -np.inf
-        climb_in_logs(hmm.chain.backward, int(hmm.ticks[lane]), ratio, support, hmm.chain.spare)
+        climb_in_logs(hmm.chain, hmm.chain.backward, int(hmm.ticks[lane]), ratio, support, count)
         for i in range(count):
             out[i], out[count + i] = state[i] + support[i], state[count + i]
 

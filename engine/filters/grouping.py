@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from engine.filters.cloud import MOST_GROUPS, Cloud, take_moments
+from engine.crew import spread
+from engine.filters.chunks import chunks_in, span, tally
+from engine.filters.cloud import MOST_GROUPS, Cloud, set_moments
 from engine.jit import kernel
 from engine.lanes import copy, total
 from engine.structs import Vector
@@ -46,18 +48,13 @@ def _entropy(cloud: Cloud, first: int, stop: int, axis: int, low: float, high: f
 
     Akaike's penalty counts copies of one particle once. A band with too few to show a covariance costs infinity.
     """
-    size, n, along, weights = cloud.model.size, stop - first, cloud.moved[axis][first:], cloud.spare[1]
-    inside = distinct = 0
-    for i in range(n):
-        chosen = (along[i] > low) & (along[i] <= high)
-        weights[i] = chosen
-        inside += chosen
-        distinct += chosen & (along[i] != along[max(i - 1, 0)])
+    size, n, distinct = cloud.model.size, stop - first, 0.0
+    spread(_tally_band, chunks_in(n), cloud.workers, cloud, first, n, axis, low, high)
+    for chunk in range(chunks_in(n)):
+        distinct += cloud.tallies[chunk, 0, size]
     if distinct < 3 * (size + 1):
         return np.inf
-    for i in range(n):
-        weights[i] /= inside
-    take_moments(cloud, cloud.moved, weights, first, stop)
+    inside = set_moments(cloud, chunks_in(n))
     for i in range(size):
         copy(cloud.noise[i, :, 0], cloud.covariance[i], i + 1)
     factor(cloud.noise, size, 1)
@@ -67,6 +64,23 @@ def _entropy(cloud: Cloud, first: int, stop: int, axis: int, low: float, high: f
         if cloud.noise[i, i, 0] > 1e-12 * cloud.covariance[i, i] + 1e-24 * cloud.mean[i] ** 2:
             cost += math.log(cloud.noise[i, i, 0]) / 2
     return cost * inside / n
+
+
+@kernel
+def _tally_band(
+    chunk: int, worker: int, cloud: Cloud, start: int, count: int, axis: int, low: float, high: float
+) -> None:
+    """A free corner of the tally counts those that differ from the particle before them."""
+    first, n = span(chunk, count)
+    along, weights, distinct = cloud.moved[axis][start + first :], cloud.scratch[2 * worker + 1, 0], 0
+    for lane in range(n):
+        weights[lane] = 1.0 if (along[lane] > low) & (along[lane] <= high) else 0.0
+    skipped = int(not first)
+    later, chosen, earlier = along[skipped:], weights[skipped:], cloud.moved[axis][start + first + skipped - 1 :]
+    for lane in range(n - skipped):
+        distinct += (chosen[lane] > 0) & (later[lane] != earlier[lane])
+    tally(cloud.moved, start + first, weights, n, cloud.scratch[2 * worker], cloud.tallies[chunk])
+    cloud.tallies[chunk, 0, cloud.model.size] = distinct
 
 
 @kernel

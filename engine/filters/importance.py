@@ -1,14 +1,16 @@
 """The importance weights of particles: the likelihood of a reading, and the proposal that it guides."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from engine.block import Block, count_observed, fill_noise
 from engine.elementary import LOG_TWO_PI, log
+from engine.filters.chunks import CHUNK, join, tally
 from engine.filters.cloud import Cloud
 from engine.jit import inline, kernel
-from engine.lanes import add_product, add_scaled, copy, dot, fill, set_product, wrap
+from engine.lanes import add_product, add_scaled, copy, fill, set_product, wrap
 from engine.model import Model, place_sensor
 from engine.readings import AT, VALUES
 from engine.structs import Cube, Matrix, Struct, Vector
@@ -38,8 +40,13 @@ class Importance(Struct):
     precision: Cube
     pull: Matrix
 
+    def part(self, guided: bool) -> "Importance":
+        """Room to weigh one chunk by the same reading."""
+        part = Importance.create(self.model, min(len(self.log_weights), CHUNK), guided)
+        return replace(part, block=self.block, doubts=self.doubts)
+
     @staticmethod
-    def create(model: Model, count: int, guided: bool) -> "Importance":
+    def create(model: Model, count: int, guided: bool = False) -> "Importance":
         values, directions = len(model.period), model.size * guided
         return Importance(
             model=model,
@@ -60,9 +67,9 @@ class Importance(Struct):
 
 
 @kernel
-def _take_residuals(importance: Importance, points: Matrix, out: Matrix) -> None:
+def _take_residuals(importance: Importance, points: Matrix, out: Matrix, count: int) -> None:
     """Of each observed value at each point, with angles wrapped."""
-    model, block, count = importance.model, importance.block, points.shape[1]
+    model, block = importance.model, importance.block
     for number in range(len(model.sensors)):
         sensor = model.sensors[number]
         if count_observed(block, sensor, 0, 1):
@@ -90,31 +97,36 @@ def on_its_side(residual: float, skew: float) -> float:
 
 
 @kernel
-def surprise(importance: Importance, cloud: Cloud) -> float:
-    """The reading's squared distance from what the cloud's points would read, by their mean and covariance."""
-    model, count, residuals, S, means = (
-        importance.model,
-        cloud.count,
-        importance.residuals,
-        importance.R,
-        importance.means,
-    )
-    _take_residuals(importance, cloud.points, residuals)
+def tally_residuals(importance: Importance, part: Cloud, weights: Vector, n: int, out: Matrix) -> None:
+    residuals = importance.residuals
+    _take_residuals(importance, part.points, residuals, n)
+    for i in range(len(residuals)):
+        # Half a turn away, wrapped residuals would cancel.
+        row, anchor, period = residuals[i], residuals[i, 0], importance.model.period[i]
+        for lane in range(n if period else 0):
+            row[lane] = anchor + wrap(row[lane] - anchor, period)
+    tally(residuals, 0, weights, n, part.scratch[0], out)
+
+
+@kernel
+def surprise(importance: Importance, tallies: Cube) -> float:
+    """The reading's squared distance from what a cloud would read, by the tallies of its residuals."""
+    model, S, means, whole = importance.model, importance.R, importance.means, tallies[0]
+    for i in range(len(S)):
+        anchor = np.nan
+        for chunk in range(len(tallies) if model.period[i] else 0):
+            # The chunks' angles go to the turn of the first that has any weight.
+            own = tallies[chunk, len(S)]
+            if own[len(S)]:
+                anchor = own[i] if np.isnan(anchor) else anchor
+                own[i] = anchor + wrap(own[i] - anchor, model.period[i])
+    join(tallies, len(S))
     fill_variances(importance)
     for i in range(len(S)):
-        row, period, means[i, 0] = residuals[i], model.period[i], np.nan
+        means[i, 0] = np.nan
         if model.gated[i] and not np.isnan(importance.block.value[i, 0]):
-            # Half a turn away, wrapped residuals would cancel.
-            anchor = row[0]
-            for lane in range(count):
-                row[lane] = wrap(row[lane] - anchor, period)
-            mean = dot(row, cloud.weights, count)
-            for lane in range(count):
-                row[lane] -= mean
-            means[i, 0] = wrap(anchor + mean, period)
-            set_product(cloud.spare[0], row, cloud.weights, count)
-            for j in range(i + 1):
-                S[i, j, 0] += dot(cloud.spare[0], residuals[j], count)
+            means[i, 0] = wrap(whole[len(S), i], model.period[i])
+            add_scaled(S[i, :, 0], 1.0, whole[i], i + 1)
     detach_unobserved(S, means, 1)
     factor(S, len(S), 1)
     solve_lower(S, means, 1)
@@ -126,10 +138,9 @@ def surprise(importance: Importance, cloud: Cloud) -> float:
 
 
 @kernel
-def add_likelihood(importance: Importance, points: Matrix, power: float) -> None:
-    model, block, R = importance.model, importance.block, importance.R
-    count, total = points.shape[1], importance.log_weights
-    _take_residuals(importance, points, importance.residuals)
+def add_likelihood(importance: Importance, points: Matrix, power: float, count: int) -> None:
+    model, block, R, total = importance.model, importance.block, importance.R, importance.log_weights
+    _take_residuals(importance, points, importance.residuals, count)
     fill_variances(importance)
     factor(R, len(R), 1)
     for index in range(len(R)):
@@ -156,28 +167,28 @@ def add_likelihood(importance: Importance, points: Matrix, power: float) -> None
 
 
 @kernel
-def guide(importance: Importance, cloud: Cloud, power: float) -> None:
+def guide(importance: Importance, cloud: Cloud, power: float, count: int) -> None:
     """Draw each particle's noise from its posterior under sensors made linear at its centre, and weigh for that.
 
     With slopes g of a value in the standard normal noise, its precision is I + Σ g gᵀ / r and its mean solves
     that against Σ g e / r. `cloud.normal` is turned from independent draws into these.
     """
-    size, count, precision, pull = cloud.model.size, cloud.count, importance.precision, importance.pull
-    _take_residuals(importance, cloud.centres, importance.residuals)
+    size, precision, pull = cloud.model.size, importance.precision, importance.pull
+    _take_residuals(importance, cloud.centres, importance.residuals, count)
     for j in range(size):
         for i in range(size):
-            copy(cloud.points[i], cloud.centres[i], count)
+            for number in range(cloud.groups[0]):
+                first, step = cloud.bounds[number], _NUDGE * cloud.roots[number, i, j] if i >= j else 0.0
+                nudged, centres = cloud.points[i][first:], cloud.centres[i][first:]
+                for lane in range(cloud.bounds[number + 1] - first):
+                    nudged[lane] = centres[lane] + step
             if i >= j:
-                for number in range(cloud.groups[0]):
-                    nudged, step = cloud.points[i][cloud.bounds[number] :], _NUDGE * cloud.roots[number, i, j]
-                    for lane in range(cloud.bounds[number + 1] - cloud.bounds[number]):
-                        nudged[lane] += step
                 fill(precision[i, j], i == j, count)
-        _take_residuals(importance, cloud.points, importance.nudged[j])
+        _take_residuals(importance, cloud.points, importance.nudged[j], count)
         fill(pull[j], 0.0, count)
     for index in range(len(importance.residuals)):
         if not np.isnan(importance.block.value[index, 0]):
-            _add_value(importance, cloud, index, power)
+            _add_value(importance, cloud, index, power, count)
 
     factor(precision, size, count)
     solve_lower(precision, pull, count)
@@ -195,8 +206,8 @@ def guide(importance: Importance, cloud: Cloud, power: float) -> None:
 
 
 @kernel
-def _add_value(importance: Importance, cloud: Cloud, index: int, power: float) -> None:
-    size, count, trust, weighted = cloud.model.size, cloud.count, cloud.spare[0], cloud.spare[1]
+def _add_value(importance: Importance, cloud: Cloud, index: int, power: float, count: int) -> None:
+    size, trust, weighted = cloud.model.size, cloud.spare[0], cloud.spare[1]
     residual, variance = importance.residuals[index], importance.block.variance[index, 0] + importance.doubts[index]
     dof = importance.model.dof[index]
     period, spread = importance.model.period[index], weighted

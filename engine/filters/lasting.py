@@ -9,10 +9,12 @@ import math
 
 import numpy as np
 
-from engine.filters.cloud import Cloud, pick
+from engine.crew import spread
+from engine.filters.chunks import span
+from engine.filters.cloud import Cloud
 from engine.filters.importance import Importance, on_its_side
 from engine.jit import kernel
-from engine.lanes import add_scaled, copy, dot, fill, set_product, set_scaled
+from engine.lanes import add_scaled, copy, dot, fill, set_product, total
 from engine.model import DEVICE_BIAS, DRIFT, DRIFT_SECONDS, TARGET_BIAS, Model
 from engine.random import mix_number, uniform
 from engine.readings import AT, SENSOR, TIME, VALUES
@@ -68,9 +70,9 @@ def lasting_errors(model: Model, first: int, seats: int, count: int) -> tuple[La
 
 
 @kernel
-def expect(lasting: Lasting, importance: Importance, source: Vector, starting: bool) -> None:
+def expect(lasting: Lasting, importance: Importance, cloud: Cloud, source: Vector, starting: bool) -> None:
     """Carry the errors to the time of the block's reading, and find what they add to it."""
-    block, sizes, P, count = importance.block, importance.model.lasting[lasting.value], lasting.P, len(lasting.expected)
+    block, sizes, P = importance.block, importance.model.lasting[lasting.value], lasting.P
     copy(lasting.head, source[lasting.first :], len(lasting.head))
     fill(lasting.carried, 1.0, len(P))
     if starting or not lasting.head[_USED]:
@@ -80,16 +82,22 @@ def expect(lasting: Lasting, importance: Importance, source: Vector, starting: b
     for drift in range(2, int(lasting.head[_USED]), 2):
         _renew(lasting, drift, fade, sizes[DRIFT])
     lasting.seat[0] = _UNHEARD
-    fill(lasting.expected, 0.0, count)
-    if np.isnan(block.value[lasting.value, 0]):
-        return
-    seat = lasting.seat[0] = _take_seat(lasting, block.reading[:, 0], sizes)
-    fill(lasting.Ph, 0.0, len(P))
+    if not np.isnan(block.value[lasting.value, 0]):
+        seat = lasting.seat[0] = _take_seat(lasting, block.reading[:, 0], sizes)
+        fill(lasting.Ph, 0.0, len(P))
+        for error in _TARGET, 1 + 2 * seat, 2 + 2 * seat:
+            add_scaled(lasting.Ph, 1.0, P[error], len(P))
+        importance.doubts[lasting.value] = lasting.Ph[_TARGET] + lasting.Ph[1 + 2 * seat] + lasting.Ph[2 + 2 * seat]
+    spread(_add_up, len(cloud.tallies), cloud.workers, lasting, source)
+
+
+@kernel
+def _add_up(chunk: int, _: int, lasting: Lasting, source: Vector) -> None:
+    seat, (first, n) = lasting.seat[0], span(chunk, len(lasting.expected))
+    fill(lasting.expected[first:], 0.0, n)
     for error in _TARGET, 1 + 2 * seat, 2 + 2 * seat:
-        add_scaled(lasting.Ph, 1.0, P[error], len(P))
-        if lasting.carried[error]:
-            add_scaled(lasting.expected, lasting.carried[error], source[_run(lasting, error) :], count)
-    importance.doubts[lasting.value] = lasting.Ph[_TARGET] + lasting.Ph[1 + 2 * seat] + lasting.Ph[2 + 2 * seat]
+        if seat != _UNHEARD and lasting.carried[error]:
+            add_scaled(lasting.expected[first:], lasting.carried[error], source[_run(lasting, error) + first :], n)
 
 
 @kernel
@@ -134,39 +142,54 @@ def _take_seat(lasting: Lasting, reading: Vector, sizes: Vector) -> int:
 def commit(
     lasting: Lasting, importance: Importance, cloud: Cloud, weights: Vector, source: Vector, out: Vector
 ) -> None:
-    """Correct the particles' errors by their residuals, and write them to `out`, which may be `source`."""
-    count, used, pulls, picked = cloud.count, int(lasting.head[_USED]), cloud.spare[0], cloud.spare[1]
+    """Correct the particles' errors by their residuals, and write them to `out`, which must not be `source`."""
     # The reading that placed a first cloud is used up.
     observed = lasting.seat[0] != _UNHEARD and not np.isnan(importance.block.value[lasting.value, 0])
-    information = _pull(importance, lasting.value, weights, pulls) if observed else 0.0
-    for error in range(used):
-        means = out[_run(lasting, error) :]
-        if lasting.carried[error]:
-            pick(picked, source[_run(lasting, error) :], cloud.ancestors, count)
-            set_scaled(means, lasting.carried[error], picked, count)
-        else:
-            fill(means, 0.0, count)
-        if observed:
-            add_scaled(means, lasting.Ph[error], pulls, count)
-            add_scaled(lasting.P[error], -information * lasting.Ph[error], lasting.Ph, used)
+    spread(_correct, len(cloud.tallies), cloud.workers, lasting, importance, cloud, weights, source, out, observed)
+    used, information = int(lasting.head[_USED]), total(cloud.tallies[:, 0, 0], len(cloud.tallies))
+    for error in range(used if observed else 0):
+        add_scaled(lasting.P[error], -information * lasting.Ph[error], lasting.Ph, used)
     copy(out[lasting.first :], lasting.head, len(lasting.head))
 
 
 @kernel
-def _pull(importance: Importance, value: int, weights: Vector, pulls: Vector) -> float:
-    """Each particle's slope of the log-likelihood in its expected error; returns the mean curvature.
+def _correct(
+    chunk: int,
+    worker: int,
+    lasting: Lasting,
+    importance: Importance,
+    cloud: Cloud,
+    weights: Vector,
+    source: Vector,
+    out: Vector,
+    observed: bool,
+) -> None:
+    first, n = span(chunk, cloud.count)
+    pulls, curvatures, ancestors = cloud.scratch[2 * worker, 0], cloud.scratch[2 * worker, 1], cloud.ancestors[first:]
+    if observed:
+        _pull(importance, lasting.value, first, pulls, curvatures, n)
+        cloud.tallies[chunk, 0, 0] = dot(weights[first:], curvatures, n)
+    else:
+        fill(pulls, 0.0, n)
+    for error in range(int(lasting.head[_USED])):
+        means, before = out[_run(lasting, error) + first :], source[_run(lasting, error) :]
+        carried, gain = lasting.carried[error], lasting.Ph[error] if observed else 0.0
+        for lane in range(n):
+            means[lane] = (carried * before[np.uint64(ancestors[lane])] if carried else 0.0) + gain * pulls[lane]
+
+
+@kernel
+def _pull(importance: Importance, value: int, first: int, pulls: Vector, curvatures: Vector, n: int) -> None:
+    """Each particle's slope and curvature of the log-likelihood in its expected error.
 
     For Gaussian noise these make Kalman's update. Under heavy tails a far residual pulls little (Masreliez 1975).
     """
     dof, skew, doubt = importance.model.dof[value], importance.model.skew[value], importance.doubts[value]
-    variance, residuals, information = importance.block.variance[value, 0] + doubt, importance.residuals[value], 0.0
-    for lane in range(len(weights)):
-        residual = residuals[lane]
-        sided = on_its_side(residual, skew)
-        trust = min((dof + 1) / (dof + sided * sided / variance), 1.0) if dof else 1.0
-        pulls[lane] = trust * on_its_side(sided, skew) / variance
-        information += weights[lane] * trust / variance
-    return information
+    precision, residuals = 1 / (importance.block.variance[value, 0] + doubt), importance.residuals[value][first:]
+    for lane in range(n):
+        sided = on_its_side(residuals[lane], skew)
+        trust = min((dof + 1) / (dof + sided * sided * precision), 1.0) if dof else 1.0
+        pulls[lane], curvatures[lane] = trust * precision * on_its_side(sided, skew), trust * precision
 
 
 @kernel

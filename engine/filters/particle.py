@@ -6,22 +6,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine.block import NO_SOURCE, Block, interpret, round_steps
+from engine.crew import spread
 from engine.filters.backward import simulate_backward
+from engine.filters.chunks import span, workers_for
 from engine.filters.cloud import (
     Cloud,
+    copy_rows,
     discretise,
     keep_all,
     move,
     pick,
     recentre,
     scatter,
+    set_centres,
     set_kernel,
     take_moments,
     take_root,
     whiten,
 )
 from engine.filters.grouping import group
-from engine.filters.importance import Importance, add_likelihood, guide, surprise
+from engine.filters.importance import Importance, add_likelihood, guide, surprise, tally_residuals
 from engine.filters.lasting import Lasting, commit, expect, follow_kernel, lasting_errors
 from engine.filters.starting import draw_start
 from engine.filters.weights import Resampling, effective_size, outcome_of, resample, reweigh
@@ -61,6 +65,13 @@ class Sampling:
     """Whose lasting errors a track keeps."""
 
 
+class Desk(Struct):
+    """Where one worker draws and weighs a chunk."""
+
+    cloud: Cloud
+    importance: Importance
+
+
 class Particles(Struct):
     """A state is the weighted cloud. It is resampled as the next step begins, which spares the summaries."""
 
@@ -80,7 +91,12 @@ class Particles(Struct):
     cloud: Cloud
     importance: Importance
     lasting: tuple[Lasting, ...]
+    desks: tuple[Desk, ...]
     weights: Vector
+    evidence: Matrix
+    """Each chunk's logarithm of it, and its share."""
+    before: Vector
+    """A copy of a state that a step overwrites."""
     origins: Matrix
 
     exact, chains = False, False
@@ -88,13 +104,14 @@ class Particles(Struct):
     @staticmethod
     def create(model: Model, sampling: Sampling, *, smoothing: bool) -> "Particles":
         size, count = model.size, sampling.count
-        importance = Importance.create(model, count, sampling.guided)
+        cloud, importance = Cloud.create(model, count, workers_for(count)), Importance.create(model, count)
         runs = (size + _ANCESTORS + smoothing) * count
         lasting = lasting_errors(model, runs, sampling.devices, count)
+        state_size = (lasting[-1].stop if lasting else runs) + _TAIL
         return Particles(
             model=model,
             block=importance.block,
-            state_size=(lasting[-1].stop if lasting else runs) + _TAIL,
+            state_size=state_size,
             layout=Layout.create(size, errors=size),
             seed=sampling.seed,
             scheme=int(sampling.scheme),
@@ -105,10 +122,13 @@ class Particles(Struct):
             # A quarter above Silverman's rule: with less, the cloud of a target with no process noise slowly dries up.
             bandwidth=min(1.25 * (4 / (count * (size + 2))) ** (1 / (size + 4)), 0.9),
             keeps_ancestors=smoothing,
-            cloud=Cloud.create(model, count),
+            cloud=cloud,
             importance=importance,
             lasting=lasting,
+            desks=tuple(Desk(cloud.part(), importance.part(sampling.guided)) for _ in range(cloud.workers)),
             weights=np.zeros(count),
+            evidence=np.zeros((2, len(cloud.tallies))),
+            before=np.zeros(state_size),
             origins=np.zeros((4, 1)),
         )
 
@@ -132,7 +152,7 @@ class Particles(Struct):
         if model.latitude >= 0:
             recentre(cloud, origin, block.value[model.latitude :])
         for number in range(len(self.lasting)):
-            expect(self.lasting[number], self.importance, source, starting)
+            expect(self.lasting[number], self.importance, cloud, source, starting)
         if starting and not draw_start(self.importance, cloud, mix(stream, _START)):
             block.outcome[0] = Outcome.NO_FIX
             return
@@ -144,6 +164,10 @@ class Particles(Struct):
         block.outcome[0] = outcome_of(block.loglik[0])
         if block.outcome[0] == Outcome.APPLIED:
             out = states[block.destination[0]]
+            if block.source[0] == block.destination[0]:
+                kept = (model.size + _FAMILIES) * cloud.count
+                copy_rows(cloud, self.before[kept:], source[kept:], self.state_size - kept)
+                source = self.before
             _store(self, source, out, starting, resampled)
             if len(self.lasting) and self.regularised and resampled and not out[self.state_size - _TAIL + _AGE]:
                 _renew_with_errors(self, out, mix(stream, _RENEWAL))
@@ -158,7 +182,9 @@ class Particles(Struct):
         move(cloud, source, block.dt[0])
         carry_to(self, source, later)
         # A cloud that was never regularised is a few families, between which paths can cross only by a kernel.
-        set_kernel(cloud, 0.0 if self.renewed else self.bandwidth)
+        bandwidth = 0.0 if self.renewed else self.bandwidth
+        set_kernel(cloud, bandwidth)
+        set_centres(cloud, cloud, bandwidth, 0, count)
         stream = mix_number(mix_number(self.seed, later[0]), block.reading[TIME, 0])
         simulate_backward(cloud, later, later[(size + _ANCESTORS) * count :], stream, self.weights)
         copy(out, source, self.state_size)
@@ -166,29 +192,24 @@ class Particles(Struct):
 
     @entry
     def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
-        cloud, size, count = self.cloud, self.model.size, self.cloud.count
+        cloud, size, count, chunks = self.cloud, self.model.size, self.cloud.count, len(self.cloud.tallies)
         source, estimate = states[self.block.source[0]], summaries[self.block.destination[0]][column:]
         keep_all(cloud, source)
         if horizon:
             move(cloud, source, horizon)
             set_kernel(cloud, 0.0)
-            fill_normal(cloud.normal, size, mix_number(mix_number(self.seed, horizon), source[0]), count)
-            scatter(cloud, cloud.points)
+            spread(_forecast, chunks, cloud.workers, self, mix_number(mix_number(self.seed, horizon), source[0]))
         else:
             for i in range(size):
-                copy(cloud.points[i], source[i * count :], count)
-        take_moments(cloud, cloud.points, cloud.weights, 0, count)
-
-        squared_distances = cloud.spare[0][:count]
-        fill(squared_distances, 0.0, count)
+                copy_rows(cloud, cloud.points[i], source[i * count :], count)
+        take_moments(cloud, cloud.points, cloud.weights)
         for i in range(size):
             estimate[MEAN + i] = cloud.mean[i]
             copy(estimate[self.layout.cov + i * size :], cloud.covariance[i], size)
-            if i < self.model.axes:
-                add_product(squared_distances, cloud.centres[i], cloud.centres[i], count)
         if self.block.brief[0]:
             return
-        estimate[RADIUS] = cloud_radius(squared_distances, cloud.weights)
+        spread(_take_distances, chunks, cloud.workers, cloud)
+        estimate[RADIUS] = cloud_radius(cloud.spare[0][:count], cloud.spare[1][:count])
         estimate[EFFECTIVE_SIZE] = effective_size(cloud.weights)
         copy(estimate[ORIGIN:], source[self.state_size - _TAIL + _ORIGIN :], 2)
         if not horizon:
@@ -252,26 +273,48 @@ def _choose_ancestors(particles: Particles, source: Vector, stream: int) -> bool
     if particles.resample_below < 1 and effective_size(weights) >= particles.resample_below * count:
         keep_all(cloud, source)
         return False
-    resample(particles.scheme, weights, stream, cloud.ancestors, cloud.spare)
+    resample(particles.scheme, weights, stream, cloud.ancestors, cloud.spare, cloud.workers)
     fill(cloud.weights, 1 / count, count)
     return True
 
 
 @kernel
 def _surprise(particles: Particles, stream: int) -> float:
-    _prepare_draws(particles, 0.0, stream)
-    scatter(particles.cloud, particles.cloud.points)
-    return surprise(particles.importance, particles.cloud)
+    cloud = particles.cloud
+    set_kernel(cloud, 0.0)
+    spread(_tally_forecast, len(cloud.tallies), cloud.workers, particles, stream)
+    return surprise(particles.importance, cloud.tallies)
 
 
 @kernel
-def _prepare_draws(particles: Particles, bandwidth: float, stream: int) -> None:
-    cloud = particles.cloud
-    set_kernel(cloud, bandwidth)
-    fill_normal(cloud.normal, particles.model.size, stream, cloud.count)
+def _tally_forecast(chunk: int, worker: int, particles: Particles, stream: int) -> None:
+    cloud, desk, (first, n) = particles.cloud, particles.desks[worker], span(chunk, particles.cloud.count)
+    _prepare_draws(particles, desk, 0.0, stream, first, n)
+    scatter(desk.cloud, desk.cloud.points, n)
+    tally_residuals(desk.importance, desk.cloud, cloud.weights[first:], n, cloud.tallies[chunk])
+
+
+@kernel
+def _forecast(chunk: int, worker: int, particles: Particles, stream: int) -> None:
+    desk, (first, n) = particles.desks[worker], span(chunk, particles.cloud.count)
+    _prepare_draws(particles, desk, 0.0, stream, first, n)
+    _draw(particles.cloud, desk.cloud, first, n)
+
+
+@kernel
+def _prepare_draws(particles: Particles, desk: Desk, bandwidth: float, stream: int, first: int, n: int) -> None:
+    set_centres(desk.cloud, particles.cloud, bandwidth, first, n)
+    fill_normal(desk.cloud.normal, particles.model.size, stream, first, n)
     for number in range(len(particles.lasting)):
         lasting = particles.lasting[number]
-        pick(particles.importance.offsets[lasting.value], lasting.expected, cloud.ancestors, cloud.count)
+        pick(desk.importance.offsets[lasting.value], lasting.expected, particles.cloud.ancestors[first:], n)
+
+
+@kernel
+def _draw(cloud: Cloud, part: Cloud, first: int, n: int) -> None:
+    scatter(part, part.points, n)
+    for i in range(cloud.model.size):
+        copy(cloud.points[i][first:], part.points[i], n)
 
 
 @kernel
@@ -283,7 +326,8 @@ def _correct(particles: Particles, bandwidth: float, stream: int) -> float:
     """
     cloud, count, left, loglik = particles.cloud, particles.cloud.count, 1.0, 0.0
     for stage in range(_MOST_STAGES):
-        power, before, substream = left, effective_size(cloud.weights), mix(mix(stream, _NOISE), stage)
+        power, substream = left, mix(mix(stream, _NOISE), stage)
+        before = effective_size(cloud.weights) if particles.regularised else 0.0
         last = stage == _MOST_STAGES - 1
         if bandwidth:
             group(cloud)
@@ -302,7 +346,7 @@ def _correct(particles: Particles, bandwidth: float, stream: int) -> float:
         lineage = particles.importance.log_weights
         for i in range(count):
             lineage[i] = cloud.ancestors[i]
-        resample(particles.scheme, particles.weights, mix(substream, -1), cloud.ancestors, cloud.spare)
+        resample(particles.scheme, particles.weights, mix(substream, -1), cloud.ancestors, cloud.spare, cloud.workers)
         for i in range(particles.model.size):
             pick(cloud.moved[i], cloud.points[i], cloud.ancestors, count)
         for i in range(count):
@@ -316,42 +360,74 @@ def _correct(particles: Particles, bandwidth: float, stream: int) -> float:
 @kernel
 def _propose(particles: Particles, bandwidth: float, power: float, stream: int) -> float:
     """Draw and weigh by this power of the likelihood. Returns the log of the evidence."""
-    cloud, importance = particles.cloud, particles.importance
-    _prepare_draws(particles, bandwidth, stream)
-    fill(importance.log_weights, 0.0, cloud.count)
+    cloud, logs, shares = particles.cloud, particles.evidence[0], particles.evidence[1]
+    set_kernel(cloud, bandwidth)
+    spread(_propose_chunk, len(logs), cloud.workers, particles, bandwidth, power, stream)
+    if len(logs) == 1:
+        return float(logs[0])
+    fill(shares, 1.0, len(shares))
+    evidence = reweigh(shares, logs)
+    spread(_take_share, len(logs), cloud.workers, particles.weights, shares)
+    return evidence
+
+
+@kernel
+def _propose_chunk(chunk: int, worker: int, particles: Particles, bandwidth: float, power: float, stream: int) -> None:
+    """Its weights sum to 1 among themselves."""
+    cloud, desk, (first, n) = particles.cloud, particles.desks[worker], span(chunk, particles.cloud.count)
+    importance, weights = desk.importance, particles.weights[first : first + n]
+    _prepare_draws(particles, desk, bandwidth, stream, first, n)
+    fill(importance.log_weights, 0.0, n)
     if particles.guided:
-        guide(importance, cloud, power)
-    scatter(cloud, cloud.points)
-    add_likelihood(importance, cloud.points, power)
-    copy(particles.weights, cloud.weights, cloud.count)
-    return reweigh(particles.weights, importance.log_weights)
+        guide(importance, desk.cloud, power, n)
+    _draw(cloud, desk.cloud, first, n)
+    add_likelihood(importance, desk.cloud.points, power, n)
+    for number in range(len(particles.lasting)):
+        value = particles.lasting[number].value
+        copy(particles.importance.residuals[value][first:], importance.residuals[value], n)
+    copy(weights, cloud.weights[first:], n)
+    particles.evidence[0, chunk] = reweigh(weights, importance.log_weights)
+
+
+@kernel
+def _take_share(chunk: int, _: int, weights: Vector, shares: Vector) -> None:
+    first, n = span(chunk, len(weights))
+    own, share = weights[first:], shares[chunk]
+    for lane in range(n):
+        # A chunk that cannot explain the reading has no weights to scale.
+        own[lane] = own[lane] * share if share else 0.0
 
 
 @kernel
 def _store(particles: Particles, source: Vector, out: Vector, starting: bool, resampled: bool) -> None:
-    cloud, size = particles.cloud, particles.model.size
-    count, tail = particles.cloud.count, particles.state_size - _TAIL
+    cloud, tail = particles.cloud, particles.state_size - _TAIL
     for number in range(len(particles.lasting)):
         commit(particles.lasting[number], particles.importance, cloud, particles.weights, source, out)
-    families, age = cloud.spare[0], 0.0 if starting else source[tail + _AGE] + resampled
-    if starting:
-        for i in range(count):
-            families[i] = i * (_LABELS + 1)
-    else:
-        pick(families, source[(size + _FAMILIES) * count :], cloud.ancestors, count)
-    if age == _RENAME_EVERY:
-        age = 0.0
-        for i in range(count):
-            families[i] = (families[i] - _LABELS * np.floor(families[i] / _LABELS)) * _LABELS + i
-    for i in range(size):
-        copy(out[i * count :], cloud.points[i], count)
-    copy(out[(size + _WEIGHTS) * count :], particles.weights, count)
-    copy(out[(size + _FAMILIES) * count :], families, count)
-    if particles.keeps_ancestors:
-        for i in range(count):
-            out[(size + _ANCESTORS) * count + i] = cloud.ancestors[i]
-    out[tail + _AGE] = age
+    age = 0.0 if starting else source[tail + _AGE] + resampled
+    spread(_store_chunk, len(cloud.tallies), cloud.workers, particles, source, out, starting, age == _RENAME_EVERY)
+    out[tail + _AGE] = age % _RENAME_EVERY
     copy(out[tail + _ORIGIN :], particles.origins[:, 0], 2)
+
+
+@kernel
+def _store_chunk(
+    chunk: int, _: int, particles: Particles, source: Vector, out: Vector, starting: bool, renaming: bool
+) -> None:
+    cloud, size, count = particles.cloud, particles.model.size, particles.cloud.count
+    first, n = span(chunk, count)
+    families, ancestors = out[(size + _FAMILIES) * count + first :], cloud.ancestors[first:]
+    for i in range(size):
+        copy(out[i * count + first :], cloud.points[i][first:], n)
+    copy(out[(size + _WEIGHTS) * count + first :], particles.weights[first:], n)
+    if starting:
+        for i in range(n):
+            families[i] = (first + i) * (_LABELS + 1)
+    else:
+        pick(families, source[(size + _FAMILIES) * count :], ancestors, n)
+    for i in range(n if renaming else 0):
+        families[i] = (families[i] - _LABELS * np.floor(families[i] / _LABELS)) * _LABELS + (first + i)
+    for i in range(n if particles.keeps_ancestors else 0):
+        out[(size + _ANCESTORS) * count + first + i] = ancestors[i]
 
 
 @kernel
@@ -367,7 +443,7 @@ def _renew_with_errors(particles: Particles, state: Vector, stream: int) -> None
     group(cloud)
     if cloud.groups[0] > 1:
         return
-    take_moments(cloud, cloud.points, particles.weights, 0, count)
+    take_moments(cloud, cloud.points, particles.weights)
     for i in range(size):
         copy(cloud.noise[i, :, 0], cloud.covariance[i], size)
         copy(cloud.moved[i], cloud.centres[i], count)
@@ -377,15 +453,25 @@ def _renew_with_errors(particles: Particles, state: Vector, stream: int) -> None
         if not cloud.roots[0, i, i] > 1e-9 * abs(cloud.mean[i]):
             return
     whiten(cloud, cloud.moved)
-    fill_normal(cloud.normal, size, stream, count)
+    fill_normal(cloud.normal, size, stream, 0, count)
     for i in range(size):
         set_scaled(cloud.normal[i], bandwidth, cloud.normal[i], count)
         add_scaled(cloud.normal[i], math.sqrt(1 - bandwidth**2), cloud.moved[i], count)
     for number in range(len(particles.lasting)):
         follow_kernel(particles.lasting[number], cloud, particles.weights, state, bandwidth)
-    scatter(cloud, cloud.points)
+    scatter(cloud, cloud.points, count)
     for i in range(size):
         copy(state[i * count :], cloud.points[i], count)
+
+
+@kernel
+def _take_distances(chunk: int, _: int, cloud: Cloud) -> None:
+    """The spare rows get the positions' squared offsets, and a copy of the weights."""
+    first, n = span(chunk, cloud.count)
+    fill(cloud.spare[0][first:], 0.0, n)
+    for i in range(cloud.model.axes):
+        add_product(cloud.spare[0][first:], cloud.centres[i][first:], cloud.centres[i][first:], n)
+    copy(cloud.spare[1][first:], cloud.weights[first:], n)
 
 
 @kernel
@@ -395,18 +481,23 @@ def _estimate_errors(cloud: Cloud, families: Vector, errors: Vector) -> None:
     Particles with one forebear 10 to 20 resamplings ago err together; taking them as independent would
     understate the error several times over.
     """
-    count, sums, labels = cloud.count, cloud.spare[0], cloud.ancestors
-    fill(sums, 0.0, count)
-    for i in range(count):
-        labels[i] = int(families[i] / _LABELS)
-        sums[np.uint64(labels[i])] += cloud.weights[i]
-    independent = 1 - dot(sums, sums, count)
-    for component in range(cloud.model.size):
-        fill(sums, 0.0, count)
-        for i in range(count):
-            sums[np.uint64(labels[i])] += cloud.weights[i] * cloud.centres[component, i]
+    size, squares = cloud.model.size, cloud.tallies[0, 0]
+    spread(_square_family_sums, size + 1, cloud.workers, cloud, families, squares)
+    independent = 1 - squares[size]
+    for component in range(size):
         # One family has no spread to show, and is worth about one draw.
         variance = cloud.covariance[component, component]
         errors[component] = math.sqrt(
-            min(dot(sums, sums, count) / independent, variance) if independent > 0.05 else variance
+            min(squares[component] / independent, variance) if independent > 0.05 else variance
         )
+
+
+@kernel
+def _square_family_sums(component: int, _: int, cloud: Cloud, families: Vector, squares: Vector) -> None:
+    """Of a component's weighted offsets; or after the last, of the weights."""
+    sums, plain = cloud.normal[component], component == cloud.model.size
+    offsets = cloud.weights if plain else cloud.centres[component]
+    fill(sums, 0.0, cloud.count)
+    for i in range(cloud.count):
+        sums[np.uint64(int(families[i] / _LABELS))] += cloud.weights[i] * (1.0 if plain else offsets[i])
+    squares[component] = dot(sums, sums, cloud.count)

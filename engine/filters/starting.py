@@ -27,8 +27,8 @@ def draw_start(importance: Importance, cloud: Cloud, stream: int) -> bool:
         for j in range(i + 1):
             cloud.noise[i, j, 0] = model.start_covariance[i, j] + (i == j and model.diffuse[i])
     take_root(cloud.noise, cloud.roots[0], model.size)
-    fill_normal(cloud.normal, model.size, mix(stream, 0), count)
-    scatter(cloud, cloud.moved)
+    fill_normal(cloud.normal, model.size, mix(stream, 0), 0, count)
+    scatter(cloud, cloud.moved, count)
     fill(cloud.weights, 1 / count, count)
     if not model.diffuse[0]:
         return True
@@ -51,7 +51,7 @@ def _locate(importance: Importance, cloud: Cloud, sensor: Sensor, stream: int) -
     values, dof = importance.residuals[first : sensor.stop], model.dof[first]
     fill_variances(importance)
     take_root(importance.R, root, len(root))
-    fill_normal(cloud.normal, 2 * len(values), stream, count)
+    fill_normal(cloud.normal, 2 * len(values), stream, 0, count)
     for i in range(len(values)):
         draws, others = cloud.normal[2 * i], cloud.normal[2 * i + 1]
         for lane in range(count if dof else 0):

@@ -5,9 +5,11 @@ from enum import IntEnum
 
 import numpy as np
 
-from engine.elementary import exp, log
-from engine.jit import kernel
-from engine.lanes import dot, fill, total
+from engine.crew import spread
+from engine.elementary import exp, from_bits, in_order, log, to_bits
+from engine.filters.chunks import chunks_in, span
+from engine.jit import inline, kernel
+from engine.lanes import dot, total
 from engine.random import mix, uniform
 from engine.readings import Outcome
 from engine.structs import Integers, Matrix, Vector
@@ -23,9 +25,11 @@ class Resampling(IntEnum):
 @kernel
 def reweigh(weights: Vector, log_likelihood: Vector) -> float:
     """Multiply weights by the likelihood and normalise. Returns the log of the evidence, which may be -inf."""
-    n, best = len(weights), -np.inf
+    n, highest = len(weights), in_order(to_bits(-np.inf))
     for i in range(n):
-        best = max(best, log_likelihood[i] if weights[i] > 0 else -np.inf)
+        candidate = log_likelihood[i]
+        highest = max(highest, in_order(to_bits(candidate if weights[i] > 0 else -np.inf)))
+    best = from_bits(in_order(highest))
     shift = best if best > -np.inf else 0.0
     for i in range(n):
         excess = log_likelihood[i] - shift
@@ -49,16 +53,18 @@ def effective_size(weights: Vector) -> float:
 
 
 @kernel
-def resample(scheme: int, weights: Vector, stream: int, ancestors: Integers, spare: Matrix) -> None:
+def resample(scheme: int, weights: Vector, stream: int, ancestors: Integers, spare: Matrix, workers: int) -> None:
     """Choose as many ancestors as there are weights, in rising order. `ancestors` and `spare` have one more place."""
     n, draws, shares = len(weights), spare[0], spare[1]
-    if scheme == Resampling.SYSTEMATIC:
-        fill(draws, uniform(mix(stream, 0)), n + 1)
-    else:
-        for i in range(n + 1):
-            draws[i] = uniform(mix(stream, i))
     if scheme <= Resampling.STRATIFIED:
-        resample_strata(weights, draws, ancestors)
+        chunks, before = chunks_in(n), shares
+        before[0] = 0.0
+        for chunk in range(chunks):
+            first, size = span(chunk, n)
+            before[chunk + 1] = before[chunk] + total(weights[first:], size)
+        for chunk in range(chunks + 1):
+            before[chunk] = before[chunk] / before[chunks] * n
+        spread(_resample_strata, chunks, workers, weights, before, stream, scheme == Resampling.STRATIFIED, ancestors)
         return
     # A particle is sure of the whole part of its share under the residual scheme, and of nothing otherwise.
     sure, left = n if scheme == Resampling.RESIDUAL else 0, n
@@ -68,7 +74,7 @@ def resample(scheme: int, weights: Vector, stream: int, ancestors: Integers, spa
     # Running sums of exponential draws are sorted uniform ones, up to scale.
     running = 0.0
     for k in range(left + 1):
-        running = draws[k] = running - log(draws[k])
+        running = draws[k] = running - log(uniform(mix(stream, k)))
     scale, cumulative, drawn, placed = total(shares, n) / running, 0.0, 0, 0
     for i in range(n):
         cumulative += shares[i]
@@ -82,21 +88,36 @@ def resample(scheme: int, weights: Vector, stream: int, ancestors: Integers, spa
 
 
 @kernel
-def resample_strata(weights: Vector, draws: Vector, ancestors: Integers) -> None:
-    """Choose the ancestors at the points (k + draws[k]) / n of the cumulative weight.
+def _resample_strata(
+    chunk: int, _: int, weights: Vector, before: Vector, stream: int, stratified: bool, ancestors: Integers
+) -> None:
+    """There is a point in each unit of the cumulative weight times n, of which `before` has each chunk's beginning.
 
     Each particle marks the first point that is its own, and a running maximum fills the rest: no branch
     depends on the weights.
     """
-    n, cumulative = len(weights), 0.0
-    for i in range(n):
-        ancestors[i] = 0
-    for i in range(n):
-        stratum = min(int(cumulative * n), n)
-        first = min(stratum + (draws[np.uint64(stratum)] < cumulative * n - stratum), n)
-        ancestors[np.uint64(first if weights[i] > 0 else n)] = i
-        cumulative += weights[i]
+    n, cumulative = len(weights), before[chunk]
+    first, size = span(chunk, n)
+    lowest = min(_points_below(cumulative, stream, stratified), n)
+    stop = min(_points_below(before[chunk + 1], stream, stratified), n)
+    own, marks = weights[first:], ancestors[lowest:stop]
+    # Rounding must not leave the last points to a particle of no weight.
+    while size and not own[size - 1]:
+        size -= 1
+    for k in range(len(marks)):
+        marks[k] = first
+    for i in range(size):
+        point = _points_below(cumulative, stream, stratified)
+        if point >= stop:
+            break
+        ancestors[np.uint64(point)] = first + i
+        cumulative += own[i] * n
     newest = 0
-    for i in range(n):
-        newest = max(newest, ancestors[i])
-        ancestors[i] = newest
+    for k in range(len(marks)):
+        newest = marks[k] = max(newest, marks[k])
+
+
+@inline
+def _points_below(cumulative: float, stream: int, stratified: bool) -> int:
+    draw = uniform(mix(stream, int(cumulative))) if stratified else uniform(mix(stream, 0))
+    return int(cumulative + (1 - draw))

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from engine.block import NO_SOURCE
-from engine.chain import Chain, multiply, multiply_in_logs
+from engine.chain import Chain, multiply_in_logs
 from engine.elementary import exp
 from engine.filter import Filter
 from engine.filters.discrete import Discrete
@@ -19,6 +20,7 @@ from engine.models.declarations import EmissionModel
 from engine.parameter import Slope, Values
 from engine.readings import AT, TIME, VALUES, Outcome
 from engine.structs import Cube, Flags, Integers, Matrix, Vector, present
+from engine.tiles import multiply
 
 
 class ChainPass:
@@ -163,6 +165,7 @@ def _count(
                 if hmm.in_logs:
                     _cross(
                         multiply_in_logs,
+                        hmm.chain.scaled,
                         _add_in_logs,
                         hmm.chain,
                         ticks[row],
@@ -172,12 +175,13 @@ def _count(
                         rungs,
                     )
                 else:
-                    _cross(multiply, _add, hmm.chain, ticks[row], states[row - 1], gradients, vectors, rungs)
+                    _cross(multiply, count, _add, hmm.chain, ticks[row], states[row - 1], gradients, vectors, rungs)
 
 
 @inline
 def _cross(
     times: Callable[..., None],
+    last: Any,
     add: Callable[..., None],
     chain: Chain,
     ticks: int,
@@ -191,13 +195,13 @@ def _cross(
     while ticks:
         rungs[taken], ticks = lowest_rung(ticks)
         if ticks:
-            times(chain.forward[rungs[taken]], vectors[taken], vectors[taken + 1], count)
+            times(chain.forward[rungs[taken]], vectors[taken], vectors[taken + 1], last)
         taken += 1
     for index in range(taken - 1, -1, -1):
         add(gradients[rungs[index]], chain.forward[rungs[index]], vectors[index], after, count)
         if index:
             copy(spare, after, count)
-            times(chain.backward[rungs[index]], spare, after, count)
+            times(chain.backward[rungs[index]], spare, after, last)
 
 
 @inline

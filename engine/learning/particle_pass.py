@@ -131,7 +131,7 @@ def _load(cloud: Cloud, state: Vector) -> None:
     keep_all(cloud, state)
     for i in range(cloud.model.size):
         copy(cloud.points[i], state[i * cloud.count :], cloud.count)
-    take_moments(cloud, cloud.points, cloud.weights, 0, cloud.count)
+    take_moments(cloud, cloud.points, cloud.weights)
 
 
 @kernel
@@ -148,7 +148,7 @@ def _write_moments(cloud: Cloud, out: Vector, noisy: bool) -> None:
 def _forecast(particles: Particles, cloud: Cloud, state: Vector, after: Vector, out: Vector) -> None:
     move(cloud, state, particles.block.dt[0])
     carry_to(particles, state, after)
-    take_moments(cloud, cloud.moved, cloud.weights, 0, cloud.count)
+    take_moments(cloud, cloud.moved, cloud.weights)
     _write_moments(cloud, out, True)
 
 
@@ -239,7 +239,7 @@ def _weigh(importance: Importance, cloud: Cloud) -> None:
         fix = importance.block.value[importance.model.latitude :]
         fix[0, 0] = fix[1, 0] = 0.0 * (fix[0, 0] + fix[1, 0])
     fill(importance.log_weights, 0.0, cloud.count)
-    add_likelihood(importance, cloud.points, 1.0)
+    add_likelihood(importance, cloud.points, 1.0, cloud.count)
 
 
 @kernel
