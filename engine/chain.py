@@ -139,8 +139,8 @@ def multiply_in_logs(matrix: Matrix, vector: Vector, out: Vector, scaled: Vector
 def _sum_in_logs(chances: Vector, vector: Vector) -> float:
     best, scaled = -np.inf, 0.0
     for i in range(len(chances)):
-        if chances[i] and vector[i] > best:
-            best, scaled = vector[i], scaled * exp(best - vector[i]) + chances[i] if scaled else chances[i]
-        elif chances[i] and vector[i] > -np.inf:
-            scaled += chances[i] * exp(vector[i] - best)
+        if chances[i] > 0 and vector[i] > -np.inf:
+            lesser = exp(-abs(vector[i] - best))
+            scaled = scaled * lesser + chances[i] if vector[i] > best else scaled + chances[i] * lesser
+            best = max(best, vector[i])
     return best + math.log(scaled)

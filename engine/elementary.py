@@ -25,10 +25,16 @@ def _interpolant(function: Callable[[Any], Any], low: float, high: float) -> tup
     return tuple(map(float, Chebyshev.interpolate(function, 9, domain=[low, high]).convert(kind=Polynomial).coef))
 
 
+def _economised(series: list[float], high: float, terms: int) -> tuple[float, ...]:
+    """Fewer terms that are nearly as good from 0 to `high`, and as good at 0."""
+    rest = Polynomial(series[1:]).convert(kind=Chebyshev, domain=[0, high]).truncate(terms - 1)
+    return series[0], *map(float, rest.convert(kind=Polynomial).coef)
+
+
 # Coefficients, lowest power first: Taylor series, and Chebyshev interpolants where those converge too slowly.
-_ATANH = tuple(2 / (2 * k + 1) for k in range(9))
-_SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10))
-_COS = tuple((-1) ** k / math.factorial(2 * k) for k in range(10))
+_ATANH = _economised([2 / (2 * k + 1) for k in range(12)], _TAN_EIGHTH**4, 7)
+_SIN = _economised([(-1) ** k / math.factorial(2 * k + 1) for k in range(12)], math.pi**2 / 4, 8)
+_COS = _economised([(-1) ** k / math.factorial(2 * k) for k in range(12)], math.pi**2 / 4, 8)
 _EXP = _interpolant(np.exp, -_LOG_TWO / 2, _LOG_TWO / 2)
 _ATAN = _interpolant(lambda s: np.arctan(np.sqrt(s)) / np.sqrt(s), 0, _TAN_EIGHTH**2)
 

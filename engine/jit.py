@@ -79,23 +79,21 @@ def _internal(function: Function, **options: Any) -> Function:
 
 def entry(function: Function) -> Function:
     """Compile a function that Python calls, and keep the result on disk."""
-    return _cached(function)
-
-
-def unlocked(function: Function) -> Function:
-    """An entry that runs for long, and lets other threads run meanwhile."""
-    return _cached(function, nogil=True)
-
-
-def _cached(function: Function, **options: Any) -> Function:
     directory = _cache_directory()
     # numba reads this setting as it decorates; putting it back leaves the host program's cache alone.
     settings: Any = numba.config
     usual, settings.CACHE_DIR = settings.CACHE_DIR, directory
     try:
-        return cast(Function, numba.njit(**OPTIONS | options, cache=bool(directory))(function))
+        return cast(Function, numba.njit(**OPTIONS, cache=bool(directory))(function))
     finally:
         settings.CACHE_DIR = usual
+
+
+def unlocked(function: Function) -> Function:
+    """An entry that runs for long, and lets other threads run meanwhile."""
+    dispatcher: Any = entry(function)
+    dispatcher.targetoptions["nogil"] = True
+    return cast(Function, dispatcher)
 
 
 @cache

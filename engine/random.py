@@ -6,7 +6,8 @@ import numpy as np
 
 from engine.elementary import from_bits, log, sin_cos, to_bits
 from engine.jit import inline, kernel
-from engine.structs import Matrix
+from engine.prefetch import prefetch
+from engine.structs import Matrix, Vector
 
 _ONE_BITS = 1023 << 52
 _LOW_HALF = (1 << 32) - 1
@@ -36,16 +37,20 @@ def uniform(bits: int) -> float:
 
 
 @kernel
-def fill_normal(out: Matrix, rows: int, stream: int, start: int, lanes: int) -> None:
-    """Standard normal draws by Box and Muller's method, from draw `start` on. `out` needs room for an even number of rows."""
+def fill_normal(out: Matrix, rows: int, stream: int, start: int, lanes: int, ahead: Vector | None = None) -> None:
+    """Standard normal draws by Box and Muller's method, from draw `start` on. `out` needs room for an even number of rows.
+
+    Meanwhile it fetches `ahead` into the cache.
+    """
     for row in range(0, rows, 2):
         first, second, substream = out[row], out[row + 1], mix(stream, row)
         # Three short loops keep the processor fuller than one long chain of dependent operations.
         for lane in range(lanes):
             bits = mix(substream, start + lane)
             first[lane], second[lane] = uniform(bits), uniform(bits >> 32)
+            prefetch(ahead, row // 2 * lanes + lane, (rows + 1) // 2 * lanes)
         for lane in range(lanes):
-            first[lane] = math.sqrt(-2.0 * log(first[lane]))
+            first[lane] = -2.0 * log(first[lane])
         for lane in range(lanes):
-            sine, cosine = sin_cos(second[lane])
-            first[lane], second[lane] = first[lane] * cosine, first[lane] * sine
+            radius, (sine, cosine) = math.sqrt(first[lane]), sin_cos(second[lane])
+            first[lane], second[lane] = radius * cosine, radius * sine

@@ -2,13 +2,20 @@
 
 import logging
 import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from contextvars import copy_context
 from functools import cache
 from importlib import import_module
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 log = logging.getLogger(__name__)
+
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 LIMIT = "TRACKERD_CORES"
 
@@ -26,6 +33,36 @@ def _limit(text: str) -> int | None:
     if text:
         log.warning("ignoring %s: expected a whole number from 1 up, got %r", LIMIT, text)
     return None
+
+
+def side_by_side(function: Callable[[Given], Made], items: Iterable[Given], *, worthwhile: bool) -> Iterator[Made]:
+    """`map`, on all the cores if that is `worthwhile`: only time that is spent in unlocked entries is shared."""
+    if not worthwhile or cores() == 1:
+        yield from map(function, items)
+        return
+    pool, context = ThreadPoolExecutor(cores(), "trackerd"), copy_context()
+    try:
+        # BLAS has one limit for all threads, so the first to finish must not lift it.
+        with one_thread():
+            yield from pool.map(lambda item: context.copy().run(function, item), items)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def reentrant(make: Callable[[], Callable[[Given], Made]]) -> Callable[[Given], Made]:
+    """Of functions that have scratch of their own, as many are made as are ever called at once."""
+    idle = [make()]
+
+    def call(given: Given) -> Made:
+        try:
+            function = idle.pop()
+        except IndexError:
+            function = make()
+        made = function(given)
+        idle.append(function)
+        return made
+
+    return call
 
 
 def one_thread() -> AbstractContextManager[object]:

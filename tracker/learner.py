@@ -72,10 +72,13 @@ def _serve(config: Config, pipe: Connection) -> None:
         signal.signal(number, signal.SIG_IGN)
     logging.disable(logging.WARNING)
 
+    from engine.threads import LIMIT
     from tracker.config.build import build_model
     from tracker.learning.refit import prepare, refit
     from tracker.learning.scenes import SceneJob, prepare_scene, refit_scene
 
+    # The other cores are the daemon's.
+    os.environ[LIMIT] = "1"
     with suppress(EOFError, ConnectionError, ConfigError):
         named = build_model(config)
         (prepare_scene if config.scans else prepare)(named)

@@ -38,7 +38,7 @@ class Smoothed:
         if not len(outcomes):
             raise ObservationError("the series is empty")
         check(tracking.limits, readings, outcomes)
-        if (outcomes != Outcome.APPLIED).any():
+        if (outcomes != Outcome.APPLIED.value).any():
             for row in np.flatnonzero(outcomes == Outcome.BAD_TIME)[:1].tolist():
                 raise ObservationError(f"row {row}: {tracking.reader.reason(batch, row)}")
             readings[VALUES:, outcomes != Outcome.APPLIED] = np.nan

@@ -18,7 +18,7 @@ from engine.readings import AT, TIME, VALUES, Outcome
 from engine.structs import LOCAL_SIZE, Cube, Integers, Matrix, Struct, Vector, local_vector
 from engine.summary import Layout
 
-_TINY = 1e-200
+_TINY, _LARGEST_SCALE = 1e-200, 1e20
 _LANES = 272
 """More than a Gaussian filter takes, since a lane is so much smaller. The rows of a power of two would compete for
 the same lines of the cache."""
@@ -179,30 +179,32 @@ def _forward(
     hmm: Discrete, states: Matrix, out: Matrix, n: int, count: int, prior: Vector, weights: Vector, spare: Vector
 ) -> None:
     """Leaves each lane's scaled evidence where its log-likelihood belongs."""
-    block, chain, written, evidence = hmm.block, hmm.chain, NO_SOURCE, 1.0
+    block, chain, written, scale = hmm.block, hmm.chain, NO_SOURCE, 1.0
     for lane in range(n):
         source = block.source[lane]
         if source == NO_SOURCE:
             copy(prior, chain.start, count)
+            scale = 1.0
         else:
-            # In a series the source is still at hand, and its scaling can overlap the product.
-            if source != written:
+            # In a series the source is still at hand but for its scale, and the product need not wait for that.
+            if source != written or scale > _LARGEST_SCALE:
                 copy(weights, states[source], count)
-                evidence = 1.0
+                scale = 1.0
             climb(chain.forward, int(hmm.ticks[lane]), weights, prior, spare, count)
-            set_scaled(prior, 1 / evidence, prior, count)
         for i in range(count):
             weights[i] = prior[i] * hmm.likelihood[i, lane]
-        evidence, outcome, written = total(weights, count), Outcome.APPLIED, NO_SOURCE
+        set_scaled(spare, scale, prior, count)
+        mass, outcome, written = total(weights, count), Outcome.APPLIED, NO_SOURCE
+        evidence = mass * scale
         if not evidence > _TINY:
-            copy(hmm.vectors[2], prior, count)
-            evidence, outcome = 1.0, _weigh_with_care(hmm, lane)
+            copy(hmm.vectors[2], spare, count)
+            mass, evidence, outcome = 1.0, 1.0, _weigh_with_care(hmm, lane)
             copy(weights, hmm.vectors[2], count)
-        block.loglik[lane], block.outcome[lane] = evidence, outcome
+        block.loglik[lane], block.outcome[lane], scale = evidence, outcome, 1 / mass
         if outcome == Outcome.APPLIED:
             written = block.destination[lane]
-            set_scaled(out[written], 1 / evidence, weights, count)
-            copy(out[written][count:], prior, count)
+            set_scaled(out[np.uint64(written)], scale, weights, count)
+            copy(out[np.uint64(written)][count:], spare, count)
 
 
 @inline
@@ -211,7 +213,7 @@ def _backward(
 ) -> None:
     block, chain, written = hmm.block, hmm.chain, NO_SOURCE
     for lane in range(n):
-        later, state = block.later[lane], states[block.source[lane]]
+        later, state = block.later[lane], states[np.uint64(block.source[lane])]
         if later != written:
             for i in range(count):
                 ratio[i] = smoothed[later, i] / max(smoothed[later, count + i], 1e-300)
@@ -223,8 +225,8 @@ def _backward(
         # The two rows may be one, and a loop from one to the other would not vectorise.
         set_product(spare, state, support, count)
         copy(support, state[count:], count)
-        copy(smoothed[written], spare, count)
-        copy(smoothed[written][count:], support, count)
+        copy(smoothed[np.uint64(written)], spare, count)
+        copy(smoothed[np.uint64(written)][count:], support, count)
 
 
 @kernel
@@ -289,7 +291,7 @@ def _scale(hmm: Discrete, n: int) -> None:
     for state in range(1, hmm.count):
         row = hmm.log_likelihood[state]
         for lane in range(n):
-            peak[lane] = max(peak[lane], row[lane])
+            peak[lane] = np.fmax(peak[lane], row[lane])
     for state in range(hmm.count):
         row, scaled = hmm.log_likelihood[state], hmm.likelihood[state]
         for lane in range(n):

@@ -11,7 +11,7 @@ from engine.filters.chunks import CHUNK, join, tally
 from engine.filters.cloud import Cloud
 from engine.jit import inline, kernel
 from engine.lanes import add_product, add_scaled, copy, fill, set_product, wrap
-from engine.model import Model, place_sensor
+from engine.model import Model, Sensor, place_sensor
 from engine.readings import AT, VALUES
 from engine.structs import Cube, Matrix, Struct, Vector
 from engine.triangular import detach_unobserved, factor, solve_lower, solve_upper
@@ -73,7 +73,7 @@ def _take_residuals(importance: Importance, points: Matrix, out: Matrix, count: 
     for number in range(len(model.sensors)):
         sensor = model.sensors[number]
         if count_observed(block, sensor, 0, 1):
-            place_sensor(sensor.at, block.reading[AT:VALUES], importance.at, count)
+            _place(importance, sensor)
             sensor.observe(points, importance.at, sensor.p, out[sensor.first : sensor.stop], count)
             for index in range(sensor.first, sensor.stop):
                 row, value, period = out[index], block.value[index, 0], model.period[index]
@@ -81,6 +81,16 @@ def _take_residuals(importance: Importance, points: Matrix, out: Matrix, count: 
                     add_scaled(row, 1.0, importance.offsets[index], count)
                 for lane in range(count):
                     row[lane] = wrap(value - row[lane], period)
+
+
+@kernel
+def _place(importance: Importance, sensor: Sensor) -> None:
+    """All the lanes of `at` are alike, and most often right already."""
+    at = importance.at
+    place_sensor(sensor.at, importance.block.reading[AT:VALUES], at, 1)
+    for axis in range(len(at)):
+        if at[axis, 0] != at[axis, -1]:
+            fill(at[axis], at[axis, 0], at.shape[1])
 
 
 @kernel

@@ -46,6 +46,7 @@ _AGE, _ORIGIN, _TAIL = 0, 1, 3
 _LABELS = 2.0**26
 _RENAME_EVERY = 10
 _MOST_PEAKS = 4
+_CACHED_FLOATS = 2**15
 _MOST_STAGES, _LEAST_POWER, _WIDEST = 16, 1e-18, 0.999
 # Shares of the effective size: below the first a reading is taken in stages, and each stage keeps the second.
 _COLLAPSED, _BEARABLE = 0.05, 0.2
@@ -88,6 +89,8 @@ class Particles(Struct):
     """Whether each resampling is regularised. With lasting errors, which must follow a kernel, only some are."""
     bandwidth: float
     keeps_ancestors: bool
+    fetched: int
+    """How much of a state is fetched ahead: none, if the cache could not keep it."""
     cloud: Cloud
     importance: Importance
     lasting: tuple[Lasting, ...]
@@ -122,6 +125,7 @@ class Particles(Struct):
             # A quarter above Silverman's rule: with less, the cloud of a target with no process noise slowly dries up.
             bandwidth=min(1.25 * (4 / (count * (size + 2))) ** (1 / (size + 4)), 0.9),
             keeps_ancestors=smoothing,
+            fetched=runs if runs <= _CACHED_FLOATS else 0,
             cloud=cloud,
             importance=importance,
             lasting=lasting,
@@ -160,10 +164,10 @@ class Particles(Struct):
         if block.gate[0] < np.inf and _surprise(self, mix(stream, _GATE)) > block.gate[0]:
             block.outcome[0] = Outcome.OUTLIER
             return
-        block.loglik[0] = _correct(self, self.bandwidth if resampled and self.renewed else 0.0, stream)
+        out = states[block.destination[0]]
+        block.loglik[0] = _correct(self, self.bandwidth if resampled and self.renewed else 0.0, stream, out)
         block.outcome[0] = outcome_of(block.loglik[0])
         if block.outcome[0] == Outcome.APPLIED:
-            out = states[block.destination[0]]
             if block.source[0] == block.destination[0]:
                 kept = (model.size + _FAMILIES) * cloud.count
                 copy_rows(cloud, self.before[kept:], source[kept:], self.state_size - kept)
@@ -273,7 +277,15 @@ def _choose_ancestors(particles: Particles, source: Vector, stream: int) -> bool
     if particles.resample_below < 1 and effective_size(weights) >= particles.resample_below * count:
         keep_all(cloud, source)
         return False
-    resample(particles.scheme, weights, stream, cloud.ancestors, cloud.spare, cloud.workers)
+    resample(
+        particles.scheme,
+        weights,
+        stream,
+        cloud.ancestors,
+        cloud.spare,
+        cloud.workers,
+        source[: particles.fetched],
+    )
     fill(cloud.weights, 1 / count, count)
     return True
 
@@ -289,7 +301,7 @@ def _surprise(particles: Particles, stream: int) -> float:
 @kernel
 def _tally_forecast(chunk: int, worker: int, particles: Particles, stream: int) -> None:
     cloud, desk, (first, n) = particles.cloud, particles.desks[worker], span(chunk, particles.cloud.count)
-    _prepare_draws(particles, desk, 0.0, stream, first, n)
+    _prepare_draws(particles, desk, 0.0, stream, first, n, None)
     scatter(desk.cloud, desk.cloud.points, n)
     tally_residuals(desk.importance, desk.cloud, cloud.weights[first:], n, cloud.tallies[chunk])
 
@@ -297,14 +309,16 @@ def _tally_forecast(chunk: int, worker: int, particles: Particles, stream: int) 
 @kernel
 def _forecast(chunk: int, worker: int, particles: Particles, stream: int) -> None:
     desk, (first, n) = particles.desks[worker], span(chunk, particles.cloud.count)
-    _prepare_draws(particles, desk, 0.0, stream, first, n)
+    _prepare_draws(particles, desk, 0.0, stream, first, n, None)
     _draw(particles.cloud, desk.cloud, first, n)
 
 
 @kernel
-def _prepare_draws(particles: Particles, desk: Desk, bandwidth: float, stream: int, first: int, n: int) -> None:
+def _prepare_draws(
+    particles: Particles, desk: Desk, bandwidth: float, stream: int, first: int, n: int, ahead: Vector | None
+) -> None:
     set_centres(desk.cloud, particles.cloud, bandwidth, first, n)
-    fill_normal(desk.cloud.normal, particles.model.size, stream, first, n)
+    fill_normal(desk.cloud.normal, particles.model.size, stream, first, n, ahead)
     for number in range(len(particles.lasting)):
         lasting = particles.lasting[number]
         pick(desk.importance.offsets[lasting.value], lasting.expected, particles.cloud.ancestors[first:], n)
@@ -318,7 +332,7 @@ def _draw(cloud: Cloud, part: Cloud, first: int, n: int) -> None:
 
 
 @kernel
-def _correct(particles: Particles, bandwidth: float, stream: int) -> float:
+def _correct(particles: Particles, bandwidth: float, stream: int, out: Vector) -> float:
     """Draw the next cloud from the moved one, and weigh it. Returns the reading's log predictive density.
 
     A reading far sharper than the gaps between particles would leave only a few. With a kernel to renew the cloud,
@@ -335,11 +349,11 @@ def _correct(particles: Particles, bandwidth: float, stream: int) -> float:
             if not stage and cloud.groups[0] > _MOST_PEAKS:
                 bandwidth = 0.0
         # What many stages have not reached is far outside the cloud, and only a kernel as wide as that can follow.
-        gained = _propose(particles, _WIDEST if last else bandwidth, power, substream)
+        gained = _propose(particles, _WIDEST if last else bandwidth, power, substream, out)
         if particles.regularised and not last and effective_size(particles.weights) < _COLLAPSED * before:
             while effective_size(particles.weights) < _BEARABLE * before and power > _LEAST_POWER:
                 power /= 4
-                gained = _propose(particles, bandwidth, power, substream)
+                gained = _propose(particles, bandwidth, power, substream, out)
         loglik, left = loglik + gained, left - power
         if left <= 0:
             break
@@ -358,11 +372,11 @@ def _correct(particles: Particles, bandwidth: float, stream: int) -> float:
 
 
 @kernel
-def _propose(particles: Particles, bandwidth: float, power: float, stream: int) -> float:
-    """Draw and weigh by this power of the likelihood. Returns the log of the evidence."""
+def _propose(particles: Particles, bandwidth: float, power: float, stream: int, out: Vector) -> float:
+    """Draw and weigh by this power of the likelihood. Returns the log of the evidence. `out` is only fetched."""
     cloud, logs, shares = particles.cloud, particles.evidence[0], particles.evidence[1]
     set_kernel(cloud, bandwidth)
-    spread(_propose_chunk, len(logs), cloud.workers, particles, bandwidth, power, stream)
+    spread(_propose_chunk, len(logs), cloud.workers, particles, bandwidth, power, stream, out[: particles.fetched])
     if len(logs) == 1:
         return float(logs[0])
     fill(shares, 1.0, len(shares))
@@ -372,11 +386,14 @@ def _propose(particles: Particles, bandwidth: float, power: float, stream: int) 
 
 
 @kernel
-def _propose_chunk(chunk: int, worker: int, particles: Particles, bandwidth: float, power: float, stream: int) -> None:
+def _propose_chunk(
+    chunk: int, worker: int, particles: Particles, bandwidth: float, power: float, stream: int, ahead: Vector
+) -> None:
     """Its weights sum to 1 among themselves."""
     cloud, desk, (first, n) = particles.cloud, particles.desks[worker], span(chunk, particles.cloud.count)
     importance, weights = desk.importance, particles.weights[first : first + n]
-    _prepare_draws(particles, desk, bandwidth, stream, first, n)
+    runs = len(ahead) // cloud.count
+    _prepare_draws(particles, desk, bandwidth, stream, first, n, ahead[first * runs : (first + n) * runs])
     fill(importance.log_weights, 0.0, n)
     if particles.guided:
         guide(importance, desk.cloud, power, n)

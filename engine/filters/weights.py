@@ -10,6 +10,7 @@ from engine.elementary import exp, from_bits, in_order, log, to_bits
 from engine.filters.chunks import chunks_in, span
 from engine.jit import inline, kernel
 from engine.lanes import dot, total
+from engine.prefetch import prefetch
 from engine.random import mix, uniform
 from engine.readings import Outcome
 from engine.structs import Integers, Matrix, Vector
@@ -53,8 +54,19 @@ def effective_size(weights: Vector) -> float:
 
 
 @kernel
-def resample(scheme: int, weights: Vector, stream: int, ancestors: Integers, spare: Matrix, workers: int) -> None:
-    """Choose as many ancestors as there are weights, in rising order. `ancestors` and `spare` have one more place."""
+def resample(
+    scheme: int,
+    weights: Vector,
+    stream: int,
+    ancestors: Integers,
+    spare: Matrix,
+    workers: int,
+    ahead: Vector | None = None,
+) -> None:
+    """Choose as many ancestors as there are weights, in rising order. `ancestors` and `spare` have one more place.
+
+    Meanwhile it fetches `ahead` into the cache.
+    """
     n, draws, shares = len(weights), spare[0], spare[1]
     if scheme <= Resampling.STRATIFIED:
         chunks, before = chunks_in(n), shares
@@ -64,7 +76,17 @@ def resample(scheme: int, weights: Vector, stream: int, ancestors: Integers, spa
             before[chunk + 1] = before[chunk] + total(weights[first:], size)
         for chunk in range(chunks + 1):
             before[chunk] = before[chunk] / before[chunks] * n
-        spread(_resample_strata, chunks, workers, weights, before, stream, scheme == Resampling.STRATIFIED, ancestors)
+        spread(
+            _resample_strata,
+            chunks,
+            workers,
+            weights,
+            before,
+            stream,
+            scheme == Resampling.STRATIFIED,
+            ancestors,
+            ahead,
+        )
         return
     # A particle is sure of the whole part of its share under the residual scheme, and of nothing otherwise.
     sure, left = n if scheme == Resampling.RESIDUAL else 0, n
@@ -89,7 +111,14 @@ def resample(scheme: int, weights: Vector, stream: int, ancestors: Integers, spa
 
 @kernel
 def _resample_strata(
-    chunk: int, _: int, weights: Vector, before: Vector, stream: int, stratified: bool, ancestors: Integers
+    chunk: int,
+    _: int,
+    weights: Vector,
+    before: Vector,
+    stream: int,
+    stratified: bool,
+    ancestors: Integers,
+    ahead: Vector | None,
 ) -> None:
     """There is a point in each unit of the cumulative weight times n, of which `before` has each chunk's beginning.
 
@@ -112,6 +141,7 @@ def _resample_strata(
             break
         ancestors[np.uint64(point)] = first + i
         cumulative += own[i] * n
+        prefetch(ahead, first + i, n)
     newest = 0
     for k in range(len(marks)):
         newest = marks[k] = max(newest, marks[k])

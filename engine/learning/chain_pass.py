@@ -12,7 +12,7 @@ from engine.chain import Chain, multiply_in_logs
 from engine.elementary import exp
 from engine.filter import Filter
 from engine.filters.discrete import Discrete
-from engine.jit import entry, inline
+from engine.jit import inline, unlocked
 from engine.ladder import PLACES, RADIX, lowest_rung, ticks_before
 from engine.lanes import add_scaled, copy, dot, total
 from engine.learning.pool import Pool
@@ -88,7 +88,7 @@ def _down_the_ladder(chain: Chain, gradients: Cube) -> Matrix:
     return of_unit
 
 
-@entry
+@unlocked
 def _forward(filter: Filter, readings: Matrix, dt: Vector, first: Flags, states: Matrix) -> float:
     block, loglik = filter.block, 0.0
     for start in range(0, len(dt), len(block.dt)):
@@ -107,7 +107,7 @@ def _forward(filter: Filter, readings: Matrix, dt: Vector, first: Flags, states:
     return loglik
 
 
-@entry
+@unlocked
 def _backward(filter: Filter, times: Vector, dt: Vector, bounds: Integers, states: Matrix, smoothed: Matrix) -> None:
     block = filter.block
     for series in range(len(bounds) - 1):
@@ -123,7 +123,7 @@ def _backward(filter: Filter, times: Vector, dt: Vector, bounds: Integers, state
             present(filter.smooth)(filter.own, states, smoothed, n)
 
 
-@entry
+@unlocked
 def _count(
     hmm: Discrete,
     ticks: Integers,

@@ -6,30 +6,34 @@ no length and unobserved values need no special care.
 
 A few long series would leave most lanes idle, so they are cut into pieces that run side by side. Each piece begins
 where the one before it ended on the last sweep. Since a filter forgets, two or three sweeps bring the joints to
-rest, and the result is then that of one pass.
+rest, and the result is then that of one pass. Blocks of lanes run on all the cores, but depend only on the series.
 """
 
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
 from engine import earth
+from engine.crew import hire, spread
 from engine.filters.conditioning import GAIN, PRECISION, RESIDUAL
 from engine.filters.gaussian import Gaussian, advance
 from engine.filters.moments import Sparse, cell, moments_size, transform, turn
-from engine.jit import entry, kernel
+from engine.jit import kernel, unlocked
 from engine.lanes import LANES, add_product, copy, dot, fill, set_product, total
 from engine.learning.pool import Pool
 from engine.model import Model, Slots
 from engine.parameter import Kind, Slope, Values
 from engine.readings import TIME
-from engine.structs import Cube, Flags, Indices, Matrix, Struct
+from engine.structs import Cube, Flags, Indices, Matrix, Struct, Vector
 
 # For a disturbance of variance V, with gradient r and curvature N in it, the E-step sums rᵀVr and tr(NV), whose
 # difference is twice the score of log V. For a bias it sums r and N themselves.
 _SHOWN, _EXPECTED = range(2)
 
 _SHORTEST_PIECE, _MOST_SWEEPS = 100, 10
+_BLOCK_ROWS, _MOST_BLOCKS = 48_000, 32
+"""A block is worth a core from so many rows. Shorter pieces would take more sweeps."""
 _AT_REST, _ROUNDING = 1e-9, 1e-15
 
 
@@ -39,20 +43,17 @@ class KalmanPass:
     """
 
     def __init__(self, model: Model, pool: Pool, slots: Slots) -> None:
-        self._kalman, self._slots = Gaussian.create(model.for_learning(slots)), slots
-        by_length = sorted(pool.series(), key=lambda series: series.shape[1])
-        self._groups = [by_length[max(stop - LANES, 0) : stop] for stop in range(len(by_length), 0, -LANES)]
-        self._traces = [Trace.create(self._kalman, group, LANES) for group in self._groups]
+        self._model, self._slots = model.for_learning(slots), slots
+        self._series = sorted(pool.series(), key=lambda series: series.shape[1])
+        blocks = min(1 << max(pool.rows // _BLOCK_ROWS, 1).bit_length() - 1, _MOST_BLOCKS)
+        self._filters = tuple(Gaussian.create(self._model) for _ in range(hire(blocks)))
+        self._sweep = Sweep.create(self._filters, self._series, blocks * LANES)
 
     def __call__(self, values: Values) -> tuple[float, dict[str, Slope]]:
-        self._kalman.model.overwrite(values, self._slots)
-        loglik, sums, slopes = 0.0, np.zeros((2, len(self._kalman.model.noise))), {}
-        for number, trace in enumerate(self._traces):
-            own, sweeps = self._filter(trace)
-            loglik += own
-            sums += self._smooth(trace)
-            if sweeps > _MOST_SWEEPS:
-                self._traces[number] = Trace.create(self._kalman, self._groups[number], len(trace.joined) // 4)
+        self._model.overwrite(values, self._slots)
+        (loglik, sweeps), sums, slopes = self._filter(), self._smooth(), {}
+        if sweeps > _MOST_SWEEPS:
+            self._sweep = Sweep.create(self._filters, self._series, len(self._sweep.joined) // 4)
         for name, value in values.items():
             kind, slots = self._slots[name]
             shown, expected = sums[:, slots]
@@ -62,27 +63,28 @@ class KalmanPass:
                 slopes[name] = Slope(kind.power * (shown - expected) / (2 * value), expected / 2)
         return loglik, slopes
 
-    def _filter(self, trace: "Trace") -> tuple[float, int]:
+    def _filter(self) -> tuple[float, int]:
         """The log-likelihood, and how many sweeps it took."""
-        kalman, later = self._kalman, np.flatnonzero(trace.joined)
-        size, starts = kalman.model.size, trace.starts
+        sweep, kalman, later = self._sweep, self._filters[0], np.flatnonzero(self._sweep.joined)
+        size, starts = kalman.model.size, sweep.starts
         starts[:, ~np.isfinite(starts[:size]).all(axis=0)] = kalman.start[:, None]
         sweeps = 0
         while True:
-            loglik, ends, sweeps = _forward(kalman, trace), kalman.belief.state[:, later - 1], sweeps + 1
+            _forward(sweep)
+            ends, sweeps = sweep.last_states[:, later - 1], sweeps + 1
             if sweeps > len(later) or _at_rest(starts[:, later], ends, size):
-                return loglik, sweeps
+                return float(sweep.logliks.sum()), sweeps
             starts[:, later] = ends
 
-    def _smooth(self, trace: "Trace") -> Matrix:
-        kalman, later = self._kalman, np.flatnonzero(trace.joined)
-        trace.ends[:] = 0.0
+    def _smooth(self) -> Matrix:
+        sweep, later = self._sweep, np.flatnonzero(self._sweep.joined)
+        sweep.ends[:] = 0.0
         for _ in range(len(later) + 1):
-            _backward(kalman, trace, sums := np.zeros((2, len(kalman.model.noise))))
-            if _at_rest(trace.ends[:, later - 1], trace.adjoint[:, later], kalman.model.size):
+            _backward(sweep)
+            if _at_rest(sweep.ends[:, later - 1], sweep.first_adjoints[:, later], self._filters[0].model.size):
                 break
-            trace.ends[:, later - 1] = trace.adjoint[:, later]
-        return sums
+            sweep.ends[:, later - 1] = sweep.first_adjoints[:, later]
+        return sum((trace.sums for trace in sweep.traces), np.zeros((2, len(self._model.noise))))
 
 
 _triangle = cache(np.tril_indices)
@@ -103,6 +105,8 @@ def _at_rest(before: Matrix, after: Matrix, size: int) -> bool:
 class Trace(Struct):
     """Up to a block of windows, and what the forward pass leaves for the backward one. Axes: step, row, lane."""
 
+    first: int
+    """Its first lane among those of the sweep."""
     readings: Cube
     dt: Matrix
     device: Indices
@@ -112,21 +116,15 @@ class Trace(Struct):
     adjoint: Matrix
     """r and N, laid out as a mean and a covariance."""
     F_transposed: Sparse
-    joined: Flags
-    """Whether a lane goes on from the one before it."""
-    starts: Matrix
-    """Each lane's state before its first step, and below, its adjoint after its last."""
-    ends: Matrix
+    sums: Matrix
+    """(statistic, entry of the model's noise)."""
 
     @staticmethod
-    def create(kalman: Gaussian, series: list[Matrix], most_lanes: int) -> "Trace":
-        lengths, values = [each.shape[1] for each in series], len(kalman.evidence.records)
-        steps, spare = max(lengths), most_lanes - len(series)
-        if spare > 2 * len(series) and (piece := max(-(-sum(lengths) // spare), _SHORTEST_PIECE)) < steps / 3:
-            steps = piece
-        pieces = [(each, first) for each in series for first in range(0, each.shape[1], steps)]
-        lanes = len(pieces)
-        readings, before = np.full((steps, len(series[0]), lanes), np.nan), np.zeros((1, lanes))
+    def create(kalman: Gaussian, first_lane: int, pieces: list[tuple[Matrix, int]], longest: int) -> "Trace":
+        """A piece is a series, and the step at which it begins."""
+        lanes, values = len(pieces), len(kalman.evidence.records)
+        steps = min(longest, max(each.shape[1] for each, _ in pieces))
+        readings, before = np.full((steps, len(pieces[0][0]), lanes), np.nan), np.zeros((1, lanes))
         for lane, (each, first) in enumerate(pieces):
             # A short piece is padded with steps of no length that observe nothing.
             own, before[0, lane] = each[:, first : first + steps], each[TIME, max(first - 1, 0)]
@@ -134,6 +132,7 @@ class Trace(Struct):
             readings[: own.shape[1], :, lane] = own.T
         dt = np.diff(readings[:, TIME], axis=0, prepend=before)
         return Trace(
+            first=first_lane,
             readings=readings,
             dt=dt,
             device=np.zeros((steps, lanes), np.int64),
@@ -142,19 +141,69 @@ class Trace(Struct):
             rotation=np.zeros((steps, 2, lanes)),
             adjoint=np.zeros((moments_size(kalman.model.size), LANES)),
             F_transposed=Sparse.like(kalman.dynamics.F.pattern.T.astype(float)),
-            joined=np.array([first > 0 for _, first in pieces]),
-            starts=np.repeat(kalman.start[:, None], lanes, axis=1),
-            ends=np.zeros((moments_size(kalman.model.size), lanes)),
+            sums=np.zeros((2, len(kalman.model.noise))),
         )
 
 
-@entry
-def _forward(kalman: Gaussian, trace: Trace) -> float:
-    """Filter the windows and return their log-likelihood."""
+class Sweep(Struct):
+    """All the lanes. The last axis of its matrices is the lane."""
+
+    filters: tuple[Gaussian, ...]
+    """One for each worker."""
+    traces: tuple[Trace, ...]
+    joined: Flags
+    """Whether a lane goes on from the one before it."""
+    starts: Matrix
+    """Each lane's state before its first step, and below, after its last."""
+    last_states: Matrix
+    ends: Matrix
+    """Each lane's adjoint after its last step, and below, before its first."""
+    first_adjoints: Matrix
+    logliks: Vector
+    """Of each trace."""
+
+    @staticmethod
+    def create(filters: tuple[Gaussian, ...], series: list[Matrix], most_lanes: int) -> "Sweep":
+        kalman, lengths = filters[0], [each.shape[1] for each in series]
+        steps, few = max(lengths, default=1), 3 * len(series) < min(most_lanes, LANES)
+        if few and (piece := max(-(-sum(lengths) // (most_lanes - len(series))), _SHORTEST_PIECE)) < steps / 3:
+            steps = piece
+        pieces = [(each, first) for each in series for first in range(0, each.shape[1], steps)]
+        lanes, blocks = len(pieces), -(-len(pieces) // LANES)
+        # An even number of blocks, so that no core waits for the odd one.
+        blocks += blocks % 2 and most_lanes > LANES and lanes >= LANES // 4
+        bounds = np.linspace(0, lanes, blocks + 1).astype(int).tolist()
+        starts, last_states = np.tile(kalman.start[:, None], (2, 1, lanes))
+        ends, first_adjoints = np.zeros((2, moments_size(kalman.model.size), lanes))
+        return Sweep(
+            filters=filters,
+            traces=tuple(Trace.create(kalman, a, pieces[a:b], steps) for a, b in pairwise(bounds)),
+            joined=np.array([first > 0 for _, first in pieces], bool),
+            starts=starts,
+            last_states=last_states,
+            ends=ends,
+            first_adjoints=first_adjoints,
+            logliks=np.zeros(blocks),
+        )
+
+
+@unlocked
+def _forward(sweep: Sweep) -> None:
+    spread(_filter_block, len(sweep.traces), len(sweep.filters), sweep)
+
+
+@unlocked
+def _backward(sweep: Sweep) -> None:
+    spread(_smooth_block, len(sweep.traces), len(sweep.filters), sweep)
+
+
+@kernel
+def _filter_block(number: int, worker: int, sweep: Sweep) -> None:
+    kalman, trace = sweep.filters[worker], sweep.traces[number]
     block, state, n, loglik = kalman.block, kalman.belief.state, trace.dt.shape[1], 0.0
     values = len(kalman.evidence.records)
     for i in range(kalman.state_size):
-        copy(state[i], trace.starts[i], n)
+        copy(state[i], sweep.starts[i][trace.first :], n)
     for step in range(len(trace.dt)):
         for field in range(len(block.reading)):
             copy(block.reading[field], trace.readings[step, field], n)
@@ -172,15 +221,19 @@ def _forward(kalman: Gaussian, trace: Trace) -> float:
             trace.dt[step, lane], trace.device[step, lane] = block.dt[lane], block.device[lane]
             trace.rotation[step, 0, lane] = kalman.shift[earth.COS, lane]
             trace.rotation[step, 1, lane] = -kalman.shift[earth.SIN, lane]
-    return loglik
+    for i in range(kalman.state_size):
+        copy(sweep.last_states[i][trace.first :], state[i], n)
+    sweep.logliks[number] = loglik
 
 
-@entry
-def _backward(kalman: Gaussian, trace: Trace, sums: Matrix) -> None:
-    """Add to `sums`, which is (statistic, entry of the model's noise)."""
+@kernel
+def _smooth_block(number: int, worker: int, sweep: Sweep) -> None:
+    kalman, trace, sums = sweep.filters[worker], sweep.traces[number], sweep.traces[number].sums
     model, adjoint, n, values = kalman.model, trace.adjoint, trace.dt.shape[1], len(kalman.evidence.records)
+    for statistic in _SHOWN, _EXPECTED:
+        fill(sums[statistic], 0.0, sums.shape[1])
     for row in range(len(adjoint)):
-        copy(adjoint[row], trace.ends[row], n)
+        copy(adjoint[row], sweep.ends[row][trace.first :], n)
     for step in range(len(trace.dt) - 1, -1, -1):
         for index in range(values - 1, -1, -1):
             _undo_update(kalman, trace, step, index, sums)
@@ -195,6 +248,8 @@ def _backward(kalman: Gaussian, trace: Trace, sums: Matrix) -> None:
                 n,
             )
         _undo_prediction(kalman, trace, step, sums)
+    for row in range(len(adjoint)):
+        copy(sweep.first_adjoints[row][trace.first :], adjoint[row], n)
 
 
 @kernel

@@ -10,6 +10,7 @@ import numpy as np
 from engine.learning.coordinates import Mask
 from engine.learning.space import Space
 from engine.parameter import Numbers, Slope, Values
+from engine.threads import side_by_side
 
 EStep = Callable[[Values], tuple[float, dict[str, Slope]]]
 Predict = Callable[[Values], Numbers]
@@ -71,29 +72,36 @@ class Objective(ABC):
     def information(self, point: Point, chosen: Mask) -> Numbers | None:
         """Of the likelihood alone, in the chosen coordinates; None if that would take too long."""
 
-    def _observed_information(self, point: Point, chosen: Mask, step: float) -> Numbers:
-        centre, rows = point.plain_slope()[0], []
-        for index in np.flatnonzero(chosen):
+    def _observed_information(self, point: Point, chosen: Mask, step: float, *, threaded: bool = False) -> Numbers:
+        centre, lengths = point.plain_slope()[0], step / np.fmax(1.0, np.sqrt(point.diagonal) / 10)
+
+        def row(index: int) -> Numbers:
             x = point.x.copy()
-            x[index] += (length := step / max(1.0, np.sqrt(point.diagonal[index]) / 10))
+            x[index] += lengths[index]
             near = self.at(x)
-            rows.append((centre - near.plain_slope()[0] if np.isfinite(near.loglik) else 0 * x)[chosen] / length)
-        return np.asarray((np.array(rows) + np.transpose(rows)) / 2)
+            return np.asarray(
+                (centre - near.plain_slope()[0] if np.isfinite(near.loglik) else 0 * x)[chosen] / lengths[index]
+            )
+
+        rows = np.array(list(side_by_side(row, np.flatnonzero(chosen).tolist(), worthwhile=threaded)))
+        return np.asarray((rows + rows.T) / 2)
 
 
 class Expected(Objective):
-    """For an exact E-step."""
+    """For an exact E-step. If `threaded`, several may run at once."""
 
-    def __init__(self, space: Space, prior_weight: float, expect: EStep) -> None:
+    def __init__(self, space: Space, prior_weight: float, expect: EStep, *, threaded: bool = False) -> None:
         super().__init__(space, prior_weight)
-        self._expect = expect
+        self._expect, self._threaded = expect, threaded
 
     def at(self, x: Numbers) -> Point:
         loglik, slopes = self._expect(self.space.values(x))
         return Point(self, x, loglik, lambda: self.space.pull(x, slopes))
 
     def information(self, point: Point, chosen: Mask) -> Numbers | None:
-        return self._observed_information(point, chosen, 1e-5) if chosen.sum() <= _MOST_PASSES else None
+        if chosen.sum() > _MOST_PASSES:
+            return None
+        return self._observed_information(point, chosen, 1e-5, threaded=self._threaded)
 
 
 def given_heads(whole: EStep, heads: EStep) -> EStep:
@@ -113,9 +121,11 @@ class Differenced(Objective):
 
     resolution = 1e-6
 
-    def __init__(self, space: Space, prior_weight: float, predict: Predict, *, exact: bool) -> None:
+    def __init__(
+        self, space: Space, prior_weight: float, predict: Predict, *, exact: bool, threaded: bool = False
+    ) -> None:
         super().__init__(space, prior_weight)
-        self._predict, self._exact = predict, exact
+        self._predict, self._exact, self._threaded = predict, exact, threaded
         self._steps = np.full(len(space.start), 1e-6)
         self._latest: tuple[Numbers, Numbers] | None = None
         """A point, and its scores."""
@@ -135,7 +145,8 @@ class Differenced(Objective):
         return np.asarray(scores.T @ scores)
 
     def _scores(self, x: Numbers, logliks: Numbers) -> Numbers:
-        rises = [self._predict(self.space.values(x + step)) - logliks for step in np.diag(self._steps)]
+        nearby = [self.space.values(x + step) for step in np.diag(self._steps)]
+        rises = [each - logliks for each in side_by_side(self._predict, nearby, worthwhile=self._threaded)]
         scores = self._slopes_among(np.nan_to_num(np.transpose(rises) / self._steps, posinf=0, neginf=0))
         # The next steps stay far inside a standard error.
         self._steps = np.clip(1e-3 / np.maximum(np.linalg.norm(scores, axis=0), 1), 1e-11, 1e-6)

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from engine.block import NO_SOURCE
 from engine.filter import Filter
-from engine.jit import entry, kernel
+from engine.jit import kernel, unlocked
 from engine.lanes import copy
 from engine.readings import TIME, Outcome
 from engine.structs import Cube, Flags, Indices, Integers, Matrix, Struct, Vector
 
+_LARGE = 10_000
 _NO_GATES = np.zeros((2, 0))
 _NEXT, _STOP, _SOURCE, _SPARE, _SKIPPED = range(5)
 
@@ -36,6 +37,11 @@ class Pool(Struct):
     @property
     def rows(self) -> int:
         return int(self.bounds[-1])
+
+    @property
+    def large(self) -> bool:
+        """Whether a pass over it outlasts the Python round the pass, so that threads can share such work."""
+        return self.rows >= _LARGE
 
     @property
     def lengths(self) -> Integers:
@@ -98,7 +104,7 @@ def _run(filter: Filter, pool: Pool, gates: Matrix, horizons: Matrix, *, before:
     return logliks, estimates
 
 
-@entry
+@unlocked
 def _predict(
     filter: Filter,
     pool: Pool,

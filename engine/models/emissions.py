@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from engine.elementary import LOG_TWO_PI, log
-from engine.jit import entry, reduction
+from engine.jit import entry, reduction, unlocked
 from engine.lanes import fill
 from engine.models.declarations import EmissionModel, Value
 from engine.models.signatures import Emit
@@ -56,7 +56,7 @@ def _seen(value: Vector, probs: Matrix) -> tuple[Vector, Matrix]:
     return (value[~missing], probs[:, ~missing]) if missing.any() else (value, probs)
 
 
-@entry
+@unlocked
 def _sum_residuals(value: Vector, probs: Matrix, means: Vector, sums: Matrix) -> None:
     for state in range(len(means)):
         sums[0, state], sums[1, state], sums[2, state] = _weighted_powers(value, probs[state], means[state])

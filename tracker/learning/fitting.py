@@ -3,6 +3,8 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +19,7 @@ from engine.learning.search import Effort
 from engine.parameter import Kind
 from engine.readings import TIME, Outcome, values_of
 from engine.structs import Integers
+from engine.threads import side_by_side
 from tracker.config.build import revise
 from tracker.config.named import NamedModel
 from tracker.config.write import write_config
@@ -110,6 +113,8 @@ class Fit:
 
     def as_dict(self) -> dict[str, Any]:
         names = "loglik iterations converged params stderr undetermined boundary aic bic free_parameters observations"
+        # The two that take passes over the data.
+        list(side_by_side(self.__getattribute__, ("stderr", "outliers"), worthwhile=self._estimate.problem.pool.large))
         return {name: getattr(self, name) for name in (*names.split(), "outliers", "trace")}
 
     def write(self, path: str | os.PathLike[str]) -> None:
@@ -165,12 +170,13 @@ def fit(
     )
     iterations = min(options.iterations, _SAMPLED_ITERATIONS) if likelihood.sampled else options.iterations
     effort, best, faults = Effort(iterations=iterations, accelerate=options.accelerate), None, []
-    for number, each in enumerate(_problems(problem, restarts, options.seed)):
-        estimate = each.solve(effort, _Pace(progress, number, restarts + 1, effort.tolerance))
-        if fault := _fault(estimate):
-            faults.append(fault)
-        elif not best or estimate.climb.end.objective > best.climb.end.objective + 1e-6:
-            best = estimate
+    with closing(_Searches(progress, restarts + 1, effort)) as searches:
+        problems = enumerate(_problems(problem, restarts, options.seed))
+        for estimate in side_by_side(searches.solve, problems, worthwhile=bool(restarts) and pool.large):
+            if fault := _fault(estimate):
+                faults.append(fault)
+            elif not best or estimate.climb.end.objective > best.climb.end.objective + 1e-6:
+                best = estimate
     if not best:
         if not np.isfinite(estimate.climb.trace[0]) and not dropping:
             _without_unstarted(likelihood, pool, batch, rows)
@@ -203,7 +209,7 @@ def fit_scans(
         raise FitError("there is nothing to fit: every parameter is fixed")
     effort = Effort(_SCAN_TOLERANCE, options.iterations, options.accelerate)
     with np.errstate(all="ignore"):
-        estimate = problem.solve(effort, _Pace(progress, 0, 1, effort.tolerance))
+        estimate = _Searches(progress, 1, effort).solve((0, problem))
     if fault := _fault(estimate):
         raise FitError(fault)
     return estimate
@@ -276,17 +282,39 @@ def _fault(estimate: Estimate) -> str | None:
     return None
 
 
+class _Searches:
+    """Reports the progress of them all, on whichever threads they run. Once it is closed, they give up."""
+
+    def __init__(self, report: Callable[[float, float], None], count: int, effort: Effort) -> None:
+        self._report, self._shares, self._effort, self._closed = report, [0.0] * count, effort, False
+
+    def solve(self, numbered: tuple[int, Problem]) -> Estimate:
+        (number, problem), pace = numbered, _Pace(self._effort.tolerance)
+
+        def progress(height: float) -> None:
+            if self._closed:
+                raise CancelledError
+            self._shares[number] = pace.share_at(height)
+            self._report(sum(self._shares) / len(self._shares), height)
+
+        estimate = problem.solve(self._effort, progress)
+        self._shares[number] = 1.0
+        return estimate
+
+    def close(self) -> None:
+        self._closed = True
+
+
 class _Pace:
     """A search's gains fall about geometrically, so their logarithm measures how far it has come."""
 
-    def __init__(self, report: Callable[[float, float], None], done: int, searches: int, tolerance: float) -> None:
-        self._report, self._done, self._searches, self._tolerance = report, done, searches, tolerance
-        self._height, self._first, self._share = math.nan, 0.0, 0.0
+    def __init__(self, tolerance: float) -> None:
+        self._tolerance, self._height, self._first, self._share = tolerance, math.nan, 0.0, 0.0
 
-    def __call__(self, height: float) -> None:
+    def share_at(self, height: float) -> float:
         if (gain := height - self._height) > 0:
             left = math.log(max(gain / self._tolerance, 1.0))
             self._first = max(self._first, left, 1.0)
             self._share = max(self._share, 1 - left / self._first)
         self._height, self._share = height, self._share + (1 - self._share) / 50
-        self._report((self._done + self._share) / self._searches, height)
+        return self._share

@@ -11,13 +11,14 @@ from engine.filters.particle import Particles
 from engine.ladder import ANY_GAP
 from engine.learning.chain_pass import ChainPass
 from engine.learning.kalman_pass import KalmanPass
-from engine.learning.objectives import Differenced, EStep, Expected, Objective, Sampled, given_heads
+from engine.learning.objectives import Differenced, EStep, Expected, Objective, Predict, Sampled, given_heads
 from engine.learning.particle_pass import sample
 from engine.learning.pool import Pool, predict
 from engine.learning.space import Space
 from engine.model import Model, Slots
 from engine.parameter import Numbers, Values
 from engine.readings import TIME
+from engine.threads import reentrant
 from tracker.config.build import revise
 from tracker.config.filters import build_own, choose_kind
 from tracker.config.named import NamedModel
@@ -81,15 +82,19 @@ class Likelihood:
 
             return Sampled(space, prior_weight, sample_scored)
         if named.models and not (named.plain_kalman and space.parts.keys() <= named.slots[0].keys()):
-            exact = named.exactly_gaussian
-            filter_for = self._reused_filter(space, pool)
+
+            def predictor() -> Predict:
+                filter_for = self._reused_filter(space, pool)
+                return lambda values: predict(filter_for(values), pool)[scored]
+
             return Differenced(
-                space, prior_weight, lambda values: predict(filter_for(values), pool)[scored], exact=exact
+                space, prior_weight, reentrant(predictor), exact=named.exactly_gaussian, threaded=pool.large
             )
         expect = self._e_step(space, pool)
         if burn_in:
             expect = given_heads(expect, self._e_step(space, pool.keeping(~scored)))
-        return Expected(space, prior_weight, expect)
+        # A Kalman pass shares out its own work.
+        return Expected(space, prior_weight, expect, threaded=pool.large and not named.models)
 
     def state_probabilities(self, pool: Pool, values: Values) -> Numbers:
         """An HMM's, (state, row)."""
@@ -100,7 +105,7 @@ class Likelihood:
 
     def _e_step(self, space: Space, pool: Pool) -> EStep:
         if not self.named.models:
-            return self._chain_pass(pool)
+            return reentrant(lambda: self._chain_pass(pool))
         return KalmanPass(self._revised({}).model, pool, self._slots(space)[0])
 
     def _slots(self, space: Space) -> list[Slots]:
@@ -108,10 +113,11 @@ class Likelihood:
 
     def _reused_filter(self, space: Space, pool: Pool) -> Callable[[Values], Filter]:
         """Building a filter takes longer than running it over a short window, so noise and chains are changed in
-        place. Each filter is good until the next is asked for.
+        place. Each filter is good until the next is asked for, and does not depend on those before it.
         """
         slots, last = self._slots(space), dict[str, Numbers]()
         in_place = {key for own in slots for key in own} | {key for key in space.parts if key.startswith("chain.")}
+        first = {key: value for key, value in space.values(space.start).items() if key in in_place}
         built: list[tuple[NamedModel, Filter]] = []
         span = pool.readings[TIME].max() - np.nanmin(np.append(pool.origins[:, 0], pool.readings[TIME]))
         longest = int(span / self.named.chain.tick + 2) if self.named.chain else 0
@@ -120,10 +126,10 @@ class Likelihood:
             changed = {key: value for key, value in values.items() if not np.array_equal(value, last.get(key, np.nan))}
             last.update(changed)
             if not built or changed.keys() - in_place:
-                named = self._revised(values)
+                named = self._revised({**values, **first})
                 named = replace(named, models=tuple(map(Model.for_learning, named.models, slots)))
                 built[:] = [(named, self._filter_of(named))]
-                return built[0][1]
+                changed = dict(values)
             named, filter = built[0]
             for model, own in zip(named.models, slots, strict=True):
                 model.overwrite(changed, own)
