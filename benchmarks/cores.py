@@ -46,7 +46,7 @@ def _compare(job, unit, items, prepare, rounds):
 
 
 def cloud(particles, *, textbook):
-    """One target of `radar`, or of the same with the default filter and gate. A round is ten readings and a posterior."""
+    """One target of `radar`, or with the default filter and gate. A round is ten readings and a posterior."""
     sections = tomllib.loads((EXAMPLES / "radar.toml").read_text())
     sections["filter"] = (sections["filter"] if textbook else {"kind": "particle"}) | {"particles": particles}
     sections |= {"outliers": {"enabled": not textbook}, "targets": {"capacity": 1}}

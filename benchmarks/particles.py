@@ -61,4 +61,4 @@ def run(targets):
         raise AssertionError(f"the two filters disagree by {np.median(gaps):.2f} of r95")
     race(ours, theirs, range(COMPARED, WARM_UP), 1)
     mine, other = race(ours, theirs, range(WARM_UP, ROUNDS), targets * PARTICLES)
-    return Result(f"radar, {targets:,} targets", "particle", mine, "JAX", other, 5)
+    return Result(f"radar, {targets:,} targets", "particle", mine, "JAX", other, 8)

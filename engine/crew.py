@@ -22,8 +22,8 @@ from engine.threads import cores
 Arguments = TypeVarTuple("Arguments")
 
 _MOST_WORKERS = 256
-_SPINS = 200_000
-"""About a tenth of a millisecond, which is what waking a thread can take."""
+_SPINS, _YIELDS = 100_000, 300
+"""Each lasts about a tenth of a millisecond, which is what waking a thread can take."""
 _TURNS = 16
 """A worker takes its share of the tasks in about this many runs."""
 
@@ -126,9 +126,11 @@ def _help(board: Integers, worker: int) -> None:
     """Never returns, and so keeps the board alive while Python shuts down."""
     while len(board):
         _acquire(board[_LOCKS + worker], 1)
-        spins = 0
-        while spins < _SPINS:
-            spins = 0 if _work(worker) else spins + 1
+        idle = 0
+        while idle < _YIELDS:
+            idle = 0 if _work(worker) else idle + 1
+            if idle:
+                _yield()
         _write(_ASLEEP + worker, 1)
 
 

@@ -1,6 +1,6 @@
 """Asking for memory before it is needed, from a loop that has no use for memory itself.
 
-Among many targets a state has left the cache by its next step, and waiting for it took a quarter of the step.
+Among many targets a state has left the cache by its next step, and waiting for it can take a quarter of the step.
 """
 
 from typing import Any

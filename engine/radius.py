@@ -13,8 +13,6 @@ from engine.structs import Matrix, Vector
 from engine.summary import COVERAGE
 
 _DEGREE = 9
-_POINTS = 1024
-_GOLDEN, _PLASTIC = 1.618033988749895, 1.324717957244746
 _BISECTIONS, _BETWEEN_SIFTINGS = 24, 4
 
 
@@ -105,21 +103,3 @@ def cloud_radius(squared_distances: Vector, weights: Vector) -> float:
             kept += (squared > floor) & (squared <= high)
         n, wanted = kept, wanted - below
     return math.sqrt(high)
-
-
-@cache
-def standard_cloud(axes: int) -> Matrix:
-    """Points, one row an axis, and then their weights, which stand in for a standard normal.
-
-    Their radii are evenly spaced, which puts most of them in the tail where a 95% radius is decided. Their
-    directions follow low-discrepancy sequences.
-    """
-    number = np.arange(_POINTS) + 0.5
-    radius = 4.8 * number / _POINTS
-    turn, height = 2 * np.pi * number / _GOLDEN, np.zeros(_POINTS)
-    if axes == 3:
-        turn, height = 2 * np.pi * number / _PLASTIC, 2 * (number / _PLASTIC**2 % 1) - 1
-    level = np.sqrt(1 - height**2)
-    directions = [level * np.cos(turn), level * np.sin(turn), height] if axes > 1 else [(-1.0) ** np.arange(_POINTS)]
-    weights = radius ** (axes - 1) * np.exp(-(radius**2) / 2)
-    return np.vstack([radius * np.array(directions)[: max(axes, 1)], weights / weights.sum()])

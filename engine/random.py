@@ -38,9 +38,9 @@ def uniform(bits: int) -> float:
 
 @kernel
 def fill_normal(out: Matrix, rows: int, stream: int, start: int, lanes: int, ahead: Vector | None = None) -> None:
-    """Standard normal draws by Box and Muller's method, from draw `start` on. `out` needs room for an even number of rows.
+    """Standard normal draws by Box and Muller's method, from draw `start` on.
 
-    Meanwhile it fetches `ahead` into the cache.
+    `out` needs room for an even number of rows. Meanwhile it fetches `ahead` into the cache.
     """
     for row in range(0, rows, 2):
         first, second, substream = out[row], out[row + 1], mix(stream, row)

@@ -14,10 +14,10 @@ from engine.filters.weights import reweigh
 from engine.jit import entry, kernel
 from engine.ladder import ticks_at, ticks_before
 from engine.lanes import LANES, add_product, add_scaled, copy, fill, set_scaled
+from engine.mixture_radius import Mixture, mixture_radius, set_part
 from engine.model import Model, chance_to_enter
-from engine.radius import cloud_radius, standard_cloud
 from engine.readings import TIME, Outcome
-from engine.structs import Cube, Matrix, Struct, Vector
+from engine.structs import Cube, Matrix, Struct, Vector, local_vector
 from engine.summary import EAST, MEAN, NORTH, RADIUS, WEIGHT, XX, XY, YY, Layout
 from engine.triangular import factor
 
@@ -38,8 +38,7 @@ class Imm(Struct):
     held: Cube
     unit: Matrix
     root: Cube
-    standard: Matrix
-    cloud: Matrix
+    mixture: Mixture
 
     exact, chains = False, False
 
@@ -47,7 +46,6 @@ class Imm(Struct):
     def create(models: Sequence[Model], chain: Chain, *, unscented: bool) -> "Imm":
         count, block = len(models), Block.create(len(models[0].period), LANES)
         modes = tuple(Gaussian.create(model, unscented=unscented, mode_in=block) for model in models)
-        standard = standard_cloud(models[0].axes)
         return Imm(
             modes=modes,
             chain=chain,
@@ -60,8 +58,7 @@ class Imm(Struct):
             held=np.zeros((count, modes[0].state_size, LANES)),
             unit=np.eye(count + 1, count),
             root=np.zeros((3 * count, 3, LANES)),
-            standard=standard,
-            cloud=np.zeros((3, count * standard.shape[1])),
+            mixture=Mixture.create(count, models[0].axes),
         )
 
     @property
@@ -246,17 +243,10 @@ def _factor_positions(imm: Imm, n: int) -> None:
 
 @kernel
 def _mixture_radius(imm: Imm, lane: int, estimate: Vector) -> float:
-    """Of the modes themselves, each stood in for by a fixed cloud of points."""
-    axes, points = known_axes(imm.modes[0], estimate), imm.standard.shape[1]
-    squared, weights, offsets = imm.cloud[0], imm.cloud[1], imm.cloud[2]
-    fill(squared, 0.0, len(squared))
+    axes, offset, mean_square = known_axes(imm.modes[0], estimate), local_vector(), 0.0
     for number in range(len(imm.modes)):
-        root = imm.root[3 * number :]
-        set_scaled(weights[number * points :], estimate[imm.layout.probs + number], imm.standard[-1], points)
+        share = estimate[imm.layout.probs + number]
         for i in range(axes):
-            fill(offsets, imm.held[number, i, lane] - estimate[MEAN + i], points)
-            for j in range(i + 1):
-                along = math.sqrt(root[j, j, lane]) * (root[i, j, lane] if j < i else 1.0)
-                add_scaled(offsets, along, imm.standard[j], points)
-            add_product(squared[number * points :], offsets, offsets, points)
-    return cloud_radius(squared, weights)
+            offset[i] = imm.held[number, i, lane] - estimate[MEAN + i]
+        mean_square += share * set_part(imm.mixture, number, share, offset, imm.root[3 * number :, :, lane], axes)
+    return mixture_radius(imm.mixture, mean_square)

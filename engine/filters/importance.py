@@ -10,7 +10,7 @@ from engine.elementary import LOG_TWO_PI, log
 from engine.filters.chunks import CHUNK, join, tally
 from engine.filters.cloud import Cloud
 from engine.jit import inline, kernel
-from engine.lanes import add_product, add_scaled, copy, fill, set_product, wrap
+from engine.lanes import add_product, add_scaled, fill, set_product, wrap
 from engine.model import Model, Sensor, place_sensor
 from engine.readings import AT, VALUES
 from engine.structs import Cube, Matrix, Struct, Vector

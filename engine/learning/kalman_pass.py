@@ -34,7 +34,9 @@ _SHOWN, _EXPECTED = range(2)
 _SHORTEST_PIECE, _MOST_SWEEPS = 100, 10
 _BLOCK_ROWS, _MOST_BLOCKS = 48_000, 32
 """A block is worth a core from so many rows. Shorter pieces would take more sweeps."""
-_AT_REST, _ROUNDING = 1e-9, 1e-15
+_FEWEST_HALVED = 48
+"""Of lanes: a step of fewer than half these is mostly overhead."""
+_AT_REST, _ROUNDING, _MOST_STIRRED = 1e-9, 1e-15, 1e-5
 
 
 class KalmanPass:
@@ -97,6 +99,9 @@ def _at_rest(before: Matrix, after: Matrix, size: int) -> bool:
     rows, columns = _triangle(size)
     spread = np.sqrt(abs(after[size + np.flatnonzero(rows == columns)]))
     allowed = _ROUNDING * abs(after)
+    # Far from the origin, the rounding of a position stirs the velocity too.
+    stirred = np.where(spread > 0, allowed[:size] / spread.clip(1e-300), 0.0).max(axis=0)
+    allowed[:size] += np.minimum(stirred, _MOST_STIRRED) * spread
     allowed[: moments_size(size)] += _AT_REST * np.vstack([spread, spread[rows] * spread[columns]])
     same = (abs(after - before) <= allowed) | (after == before) | (np.isnan(after) & np.isnan(before))
     return bool(same.all() or not np.isfinite(after[:size]).all())
@@ -171,7 +176,7 @@ class Sweep(Struct):
         pieces = [(each, first) for each in series for first in range(0, each.shape[1], steps)]
         lanes, blocks = len(pieces), -(-len(pieces) // LANES)
         # An even number of blocks, so that no core waits for the odd one.
-        blocks += blocks % 2 and most_lanes > LANES and lanes >= LANES // 4
+        blocks += blocks % 2 and most_lanes > LANES and lanes >= _FEWEST_HALVED
         bounds = np.linspace(0, lanes, blocks + 1).astype(int).tolist()
         starts, last_states = np.tile(kalman.start[:, None], (2, 1, lanes))
         ends, first_adjoints = np.zeros((2, moments_size(kalman.model.size), lanes))

@@ -132,15 +132,14 @@ def pool_of(named: NamedModel, batch: Batch) -> tuple[Pool, Integers]:
     rows = np.flatnonzero(batch.outcomes == Outcome.APPLIED)
     if not len(rows):
         raise FitError("too little data: there is no usable observation")
-    keys, readings = (
-        (batch.keys, batch.readings) if len(rows) == len(batch.keys) else (batch.keys[rows], batch.readings[:, rows])
-    )
-    if (np.diff(keys) != 0).any() or (np.diff(readings[TIME]) <= 0).any():
-        order, repeats = in_order(keys, np.ascontiguousarray(readings), named.precedence)
+    # Most often each target's rows are in order already, which spares the far slower sort by time and rank.
+    rows = rows[np.argsort(batch.keys[rows], kind="stable")]
+    if ((np.diff(batch.keys[rows]) == 0) & (np.diff(batch.readings[TIME][rows]) <= 0)).any():
+        order, repeats = in_order(batch.keys[rows], batch.readings.take(rows, axis=1), named.precedence)
         batch.outcomes[rows[repeats]] = Outcome.DUPLICATE
-        order = order[batch.outcomes[rows[order]] == Outcome.APPLIED]
-        rows, keys, readings = rows[order], keys[order], readings[:, order]
-    return Pool.of([readings]).cut_before(np.append(False, keys[1:] != keys[:-1])), rows
+        rows = rows[order[batch.outcomes[rows[order]] == Outcome.APPLIED]]
+    bounds = np.concatenate([[0], np.flatnonzero(np.diff(batch.keys[rows])) + 1, [len(rows)]])
+    return Pool(batch.readings.take(rows, axis=1), bounds, np.full((len(bounds) - 1, 1), np.nan)), rows
 
 
 def fit(
