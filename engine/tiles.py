@@ -3,6 +3,7 @@
 From plain loops the compiler makes code that stores and reloads them for each row, at several times the cost.
 """
 
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -31,10 +32,16 @@ def _tile(width: int) -> Any:
             entries = builder.load(tile_at(matrix, builder.mul(row, builder.extract_value(matrix.shape, 1))), align=8)
             return builder.fmul(factors, entries, flags=["contract"])
 
-        sums = cgutils.alloca_once_value(builder, term(rows.type(0)))
+        # A narrow tile takes turns between two sums, so that a row need not wait for the one before.
+        nothing = [floats([-0.0] * width)] * (width < 32)
+        sums = [cgutils.alloca_once_value(builder, each) for each in (*nothing, term(rows.type(0)))]
         with cgutils.for_range(builder, rows, start=rows.type(1)) as loop:
-            builder.store(builder.fadd(builder.load(sums), term(loop.index), flags=["contract"]), sums)
-        builder.store(builder.load(sums), tile_at(out, rows.type(0)), align=8)
+            oldest, *others = map(builder.load, sums)
+            for value, place in zip(
+                (*others, builder.fadd(oldest, term(loop.index), flags=["contract"])), sums, strict=True
+            ):
+                builder.store(value, place)
+        builder.store(reduce(builder.fadd, map(builder.load, sums)), tile_at(out, rows.type(0)), align=8)
 
     def typed(typing: Any, matrix: Any, vector: Any, out: Any, first: Any, rows: Any) -> Any:
         contiguous = matrix.layout == vector.layout == out.layout == "C"

@@ -286,8 +286,14 @@ def _choose_ancestors(particles: Particles, source: Vector, stream: int) -> bool
         cloud.workers,
         source[: particles.fetched],
     )
-    fill(cloud.weights, 1 / count, count)
+    spread(_level, len(cloud.tallies), cloud.workers, cloud.weights)
     return True
+
+
+@kernel
+def _level(chunk: int, _: int, weights: Vector) -> None:
+    first, n = span(chunk, len(weights))
+    fill(weights[first:], 1 / len(weights), n)
 
 
 @kernel

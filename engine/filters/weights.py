@@ -71,9 +71,9 @@ def resample(
     if scheme <= Resampling.STRATIFIED:
         chunks, before = chunks_in(n), shares
         before[0] = 0.0
+        spread(_add_up, chunks, workers, weights, before[1:])
         for chunk in range(chunks):
-            first, size = span(chunk, n)
-            before[chunk + 1] = before[chunk] + total(weights[first:], size)
+            before[chunk + 1] += before[chunk]
         for chunk in range(chunks + 1):
             before[chunk] = before[chunk] / before[chunks] * n
         spread(
@@ -107,6 +107,12 @@ def resample(
             ancestors[min(placed, n)], placed = i, placed + 1
     for k in range(placed, n):
         ancestors[k] = ancestors[placed - 1]
+
+
+@kernel
+def _add_up(chunk: int, _: int, weights: Vector, masses: Vector) -> None:
+    first, n = span(chunk, len(weights))
+    masses[chunk] = total(weights[first:], n)
 
 
 @kernel
