@@ -27,9 +27,9 @@ _SPINS, _YIELDS = 100_000, 300
 _TURNS = 16
 """A worker takes its share of the tasks in about this many runs."""
 
-# The words of the board. An offer is the number of workers wanted, times _WANTED, plus the tasks that are left.
+# The words of the board. An offer has three digits in base _RADIX: the workers wanted, and the range of tasks left.
 _OFFER, _DONE, _BUSY, _FUNCTION, _ARGUMENTS, _TASKS, _ASLEEP = 0, 8, 16, 17, 18, 19, 24
-_LOCKS, _WANTED = _ASLEEP + _MOST_WORKERS, 1 << 40
+_LOCKS, _RADIX = _ASLEEP + _MOST_WORKERS, 1 << 26
 
 _WORD = ir.IntType(64)
 _TASK = ir.FunctionType(ir.VoidType(), [_WORD] * 3)
@@ -89,7 +89,7 @@ def _share(function: int, arguments: int, tasks: int, workers: int) -> None:
     _write(_ARGUMENTS, arguments)
     _write(_TASKS, tasks)
     _write(_DONE, 0)
-    _write(_OFFER, workers * _WANTED + tasks)
+    _write(_OFFER, workers * _RADIX**2 + tasks)
     for worker in range(1, min(tasks, workers)):
         if _swap(_ASLEEP + worker, 1, 0):
             _release(_read(_LOCKS + worker))
@@ -109,12 +109,14 @@ def _share(function: int, arguments: int, tasks: int, workers: int) -> None:
 def _work(worker: int) -> bool:
     """Do a run of tasks, if any are on offer. The job cannot change while one that was taken is not done."""
     offer = _read(_OFFER)
-    workers, left = offer // _WANTED, offer % _WANTED
-    if not left or worker >= workers:
+    workers, low, high = offer // _RADIX**2, offer // _RADIX % _RADIX, offer % _RADIX
+    if low == high or worker >= workers:
         return False
-    run = min(left, 1 + _read(_TASKS) // (_TURNS * workers))
-    if _swap(_OFFER, offer, offer - run):
-        function, arguments, first = _read(_FUNCTION), _read(_ARGUMENTS), _read(_TASKS) - left
+    run = min(high - low, 1 + _read(_TASKS) // (_TURNS * workers))
+    # Taking from opposite ends, workers meet in one job the data that they left in their caches in the last.
+    first, rest = (high - run, offer - run) if worker % 2 else (low, offer + run * _RADIX)
+    if _swap(_OFFER, offer, rest):
+        function, arguments = _read(_FUNCTION), _read(_ARGUMENTS)
         for task in range(first, first + run):
             _call(function, arguments, task, worker)
         _add(_DONE, run)

@@ -14,11 +14,14 @@ from engine.ladder import ticks_at, ticks_before
 from engine.lanes import copy, fill, set_product, set_scaled, total
 from engine.model import place_sensor
 from engine.models.signatures import Emit
+from engine.prefetch import prefetch
 from engine.readings import AT, TIME, VALUES, Outcome
 from engine.structs import LOCAL_SIZE, Cube, Integers, Matrix, Struct, Vector, local_vector
 from engine.summary import Layout
 
 _TINY, _LARGEST_SCALE = 1e-200, 1e20
+_AHEAD = 24
+"""In lanes: how early a state is fetched."""
 _LANES = 272
 """More than a Gaussian filter takes, since a lane is so much smaller. The rows of a power of two would compete for
 the same lines of the cache."""
@@ -182,6 +185,7 @@ def _forward(
     block, chain, written, scale = hmm.block, hmm.chain, NO_SOURCE, 1.0
     for lane in range(n):
         source = block.source[lane]
+        prefetch(out[np.uint64(block.destination[min(lane + _AHEAD, n - 1)])], 0, 1)
         if source == NO_SOURCE:
             copy(prior, chain.start, count)
             scale = 1.0
@@ -214,6 +218,7 @@ def _backward(
     block, chain, written = hmm.block, hmm.chain, NO_SOURCE
     for lane in range(n):
         later, state = block.later[lane], states[np.uint64(block.source[lane])]
+        prefetch(states[np.uint64(block.source[min(lane + _AHEAD, n - 1)])], 0, 1)
         if later != written:
             for i in range(count):
                 ratio[i] = smoothed[later, i] / max(smoothed[later, count + i], 1e-300)
