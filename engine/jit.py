@@ -126,6 +126,13 @@ def entry(function: Function) -> Function:
         settings.CACHE_DIR = usual
 
 
+def unlocked(function: Function) -> Function:
+    """An entry that runs for long, and lets other threads run meanwhile."""
+    dispatcher: Any = entry(function)
+    dispatcher.targetoptions["nogil"] = True
+    return cast(Function, dispatcher)
+
+
 @cache
 def _cache_directory() -> str:
     """Named after all of the engine's source, because numba watches only a function's own file."""

@@ -12,9 +12,7 @@ from engine.structs import Matrix, Vector
 from engine.summary import COVERAGE
 
 _DEGREE = 9
-_POINTS = 1024
-_GOLDEN, _PLASTIC = 1.618033988749895, 1.324717957244746
-_BISECTIONS = 24
+_BISECTIONS, _BETWEEN_SIFTINGS = 24, 4
 
 
 @cache
@@ -86,30 +84,22 @@ def _mass_within(squared_distances: Vector, weights: Vector, limit: float) -> fl
 
 @kernel
 def cloud_radius(squared_distances: Vector, weights: Vector) -> float:
-    """By bisection, which vectorises where a sort would not. Markov's inequality gives the upper end."""
-    low, high = 0.0, dot(squared_distances, weights, len(weights)) / (1 - COVERAGE)
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        if _mass_within(squared_distances, weights, middle) >= COVERAGE:
-            high = middle
-        else:
-            low = middle
-    return math.sqrt(high)
+    """By bisection, which vectorises where a sort would not. Markov's inequality gives the upper end.
 
-
-@cache
-def standard_cloud(axes: int) -> Matrix:
-    """Points, one row an axis, and then their weights, which stand in for a standard normal.
-
-    Their radii are evenly spaced, which puts most of them in the tail where a 95% radius is decided. Their
-    directions follow low-discrepancy sequences.
+    Now and then it keeps only the points still in doubt, and so uses up both arrays.
     """
-    number = np.arange(_POINTS) + 0.5
-    radius = 4.8 * number / _POINTS
-    turn, height = 2 * np.pi * number / _GOLDEN, np.zeros(_POINTS)
-    if axes == 3:
-        turn, height = 2 * np.pi * number / _PLASTIC, 2 * (number / _PLASTIC**2 % 1) - 1
-    level = np.sqrt(1 - height**2)
-    directions = [level * np.cos(turn), level * np.sin(turn), height] if axes > 1 else [(-1.0) ** np.arange(_POINTS)]
-    weights = radius ** (axes - 1) * np.exp(-(radius**2) / 2)
-    return np.vstack([radius * np.array(directions)[: max(axes, 1)], weights / weights.sum()])
+    n, wanted = len(weights), COVERAGE
+    low, high = 0.0, dot(squared_distances, weights, n) / (1 - COVERAGE)
+    for _ in range(_BISECTIONS // _BETWEEN_SIFTINGS):
+        below = 0.0
+        for _ in range(_BETWEEN_SIFTINGS):
+            middle = (low + high) / 2
+            mass = _mass_within(squared_distances, weights[:n], middle)
+            low, high, below = (low, middle, below) if mass >= wanted else (middle, high, mass)
+        kept, floor = 0, low or -1.0
+        for i in range(n):
+            squared = squared_distances[i]
+            squared_distances[np.uint64(kept)], weights[np.uint64(kept)] = squared, weights[i]
+            kept += (squared > floor) & (squared <= high)
+        n, wanted = kept, wanted - below
+    return math.sqrt(high)

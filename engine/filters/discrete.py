@@ -11,16 +11,20 @@ from engine.elementary import exp, log
 from engine.filters.weights import outcome_of, reweigh
 from engine.jit import entry, inline, kernel
 from engine.ladder import ticks_at, ticks_before
-from engine.lanes import copy, fill, set_scaled, total
+from engine.lanes import copy, fill, set_product, set_scaled, total
 from engine.model import place_sensor
 from engine.models.signatures import Emit
+from engine.prefetch import prefetch
 from engine.readings import AT, TIME, VALUES, Outcome
 from engine.structs import LOCAL_SIZE, Cube, Integers, Matrix, Struct, Vector, local_vector
 from engine.summary import Layout
 
-_TINY = 1e-200
-_LANES = 256
-"""More than a Gaussian filter takes, since a lane is so much smaller."""
+_TINY, _LARGEST_SCALE = 1e-200, 1e20
+_AHEAD = 24
+"""In lanes: how early a state is fetched."""
+_LANES = 272
+"""More than a Gaussian filter takes, since a lane is so much smaller. The rows of a power of two would compete for
+the same lines of the cache."""
 
 
 class Emission(Struct):
@@ -108,18 +112,20 @@ class Discrete(Struct):
     @entry
     def summarise(self, states: Matrix, summaries: Matrix, column: int, horizon: float, n: int) -> None:
         block, chain, first = self.block, self.chain, np.uint64(column + self.layout.probs)
-        if horizon or self.in_logs:
-            ticks = int(ticks_at(horizon, chain.tick))
-            for lane in range(n):
-                probs = summaries[block.destination[lane]][first:]
-                now, state = self.vectors[0], states[block.source[lane]]
-                for i in range(self.count):
-                    now[i] = exp(state[i]) if self.in_logs else state[i]
-                climb(chain.forward, ticks, now, probs, chain.spare, self.count)
-        else:
-            for i in range(np.uint64(self.count)):
-                for lane in range(n):
-                    summaries[np.uint64(block.destination[lane]), first + i] = states[np.uint64(block.source[lane]), i]
+        _unrolled(_copy_out, self, states, summaries[:, first:], n)
+        for lane in range(n if horizon or self.in_logs else 0):
+            probs, now = summaries[block.destination[lane]][first:], self.vectors[0]
+            for i in range(self.count if self.in_logs else 0):
+                probs[i] = exp(probs[i])
+            if horizon:
+                copy(now, probs, self.count)
+                climb(chain.forward, int(ticks_at(horizon, chain.tick)), now, probs, chain.spare, self.count)
+
+
+@inline
+def _copy_out(hmm: Discrete, states: Matrix, out: Matrix, n: int, count: int, *_: Vector) -> None:
+    for lane in range(n):
+        copy(out[np.uint64(hmm.block.destination[lane])], states[np.uint64(hmm.block.source[lane])], count)
 
 
 @inline
@@ -176,30 +182,33 @@ def _forward(
     hmm: Discrete, states: Matrix, out: Matrix, n: int, count: int, prior: Vector, weights: Vector, spare: Vector
 ) -> None:
     """Leaves each lane's scaled evidence where its log-likelihood belongs."""
-    block, chain, written, evidence = hmm.block, hmm.chain, NO_SOURCE, 1.0
+    block, chain, written, scale = hmm.block, hmm.chain, NO_SOURCE, 1.0
     for lane in range(n):
         source = block.source[lane]
+        prefetch(out[np.uint64(block.destination[min(lane + _AHEAD, n - 1)])], 0, 1)
         if source == NO_SOURCE:
             copy(prior, chain.start, count)
+            scale = 1.0
         else:
-            # In a series the source is still at hand, and its scaling can overlap the product.
-            if source != written:
+            # In a series the source is still at hand but for its scale, and the product need not wait for that.
+            if source != written or scale > _LARGEST_SCALE:
                 copy(weights, states[source], count)
-                evidence = 1.0
+                scale = 1.0
             climb(chain.forward, int(hmm.ticks[lane]), weights, prior, spare, count)
-            set_scaled(prior, 1 / evidence, prior, count)
         for i in range(count):
             weights[i] = prior[i] * hmm.likelihood[i, lane]
-        evidence, outcome, written = total(weights, count), Outcome.APPLIED, NO_SOURCE
+        set_scaled(spare, scale, prior, count)
+        mass, outcome, written = total(weights, count), Outcome.APPLIED, NO_SOURCE
+        evidence = mass * scale
         if not evidence > _TINY:
-            copy(hmm.vectors[2], prior, count)
-            evidence, outcome = 1.0, _weigh_with_care(hmm, lane)
+            copy(hmm.vectors[2], spare, count)
+            mass, evidence, outcome = 1.0, 1.0, _weigh_with_care(hmm, lane)
             copy(weights, hmm.vectors[2], count)
-        block.loglik[lane], block.outcome[lane] = evidence, outcome
+        block.loglik[lane], block.outcome[lane], scale = evidence, outcome, 1 / mass
         if outcome == Outcome.APPLIED:
             written = block.destination[lane]
-            set_scaled(out[written], 1 / evidence, weights, count)
-            copy(out[written][count:], prior, count)
+            set_scaled(out[np.uint64(written)], scale, weights, count)
+            copy(out[np.uint64(written)][count:], spare, count)
 
 
 @inline
@@ -208,17 +217,21 @@ def _backward(
 ) -> None:
     block, chain, written = hmm.block, hmm.chain, NO_SOURCE
     for lane in range(n):
-        later, state = block.later[lane], states[block.source[lane]]
+        later, state = block.later[lane], states[np.uint64(block.source[lane])]
+        prefetch(states[np.uint64(block.source[min(lane + _AHEAD, n - 1)])], 0, 1)
         if later != written:
             for i in range(count):
                 ratio[i] = smoothed[later, i] / max(smoothed[later, count + i], 1e-300)
         climb(chain.backward, int(hmm.ticks[lane]), ratio, support, spare, count)
         written = block.destination[lane]
         for i in range(count):
-            after, before = state[i], state[count + i]
             # For the next lane of a series; this way round, the division does not wait for the product.
-            ratio[i] = after / max(before, 1e-300) * support[i]
-            smoothed[written, i], smoothed[written, count + i] = after * support[i], before
+            ratio[i] = state[i] / max(state[count + i], 1e-300) * support[i]
+        # The two rows may be one, and a loop from one to the other would not vectorise.
+        set_product(spare, state, support, count)
+        copy(support, state[count:], count)
+        copy(smoothed[np.uint64(written)], spare, count)
+        copy(smoothed[np.uint64(written)][count:], support, count)
 
 
 @kernel
@@ -229,7 +242,7 @@ def _forward_in_logs(hmm: Discrete, states: Matrix, n: int) -> None:
             for i in range(count):
                 prior[i] = math.log(chain.start[i])
         else:
-            climb_in_logs(chain.forward, int(hmm.ticks[lane]), states[block.source[lane]], prior, chain.spare)
+            climb_in_logs(chain, chain.forward, int(hmm.ticks[lane]), states[block.source[lane]], prior, count)
         for i in range(count):
             joint[i] = prior[i] + hmm.log_likelihood[i, lane]
         fill(hmm.vectors[2], 1.0, count)
@@ -248,7 +261,7 @@ def _backward_in_logs(hmm: Discrete, states: Matrix, smoothed: Matrix, n: int) -
         later, state, out = smoothed[block.later[lane]], states[block.source[lane]], smoothed[block.destination[lane]]
         for i in range(count):
             ratio[i] = later[i] - later[count + i] if later[i] > -np.inf else -np.inf
-        climb_in_logs(hmm.chain.backward, int(hmm.ticks[lane]), ratio, support, hmm.chain.spare)
+        climb_in_logs(hmm.chain, hmm.chain.backward, int(hmm.ticks[lane]), ratio, support, count)
         for i in range(count):
             out[i], out[count + i] = state[i] + support[i], state[count + i]
 
@@ -283,7 +296,7 @@ def _scale(hmm: Discrete, n: int) -> None:
     for state in range(1, hmm.count):
         row = hmm.log_likelihood[state]
         for lane in range(n):
-            peak[lane] = max(peak[lane], row[lane])
+            peak[lane] = np.fmax(peak[lane], row[lane])
     for state in range(hmm.count):
         row, scaled = hmm.log_likelihood[state], hmm.likelihood[state]
         for lane in range(n):

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from engine.block import NO_SOURCE
-from engine.chain import Chain, multiply, multiply_in_logs
+from engine.chain import Chain, multiply_in_logs
 from engine.elementary import exp
 from engine.filter import Filter
 from engine.filters.discrete import Discrete
-from engine.jit import entry, inline
+from engine.jit import inline, unlocked
 from engine.ladder import PLACES, RADIX, lowest_rung, ticks_before
 from engine.lanes import add_scaled, copy, dot, total
 from engine.learning.pool import Pool
@@ -19,6 +20,7 @@ from engine.models.declarations import EmissionModel
 from engine.parameter import Slope, Values
 from engine.readings import AT, TIME, VALUES, Outcome
 from engine.structs import Cube, Flags, Integers, Matrix, Vector, present
+from engine.tiles import multiply
 
 
 class ChainPass:
@@ -86,7 +88,7 @@ def _down_the_ladder(chain: Chain, gradients: Cube) -> Matrix:
     return of_unit
 
 
-@entry
+@unlocked
 def _forward(filter: Filter, readings: Matrix, dt: Vector, first: Flags, states: Matrix) -> float:
     block, loglik = filter.block, 0.0
     for start in range(0, len(dt), len(block.dt)):
@@ -105,7 +107,7 @@ def _forward(filter: Filter, readings: Matrix, dt: Vector, first: Flags, states:
     return loglik
 
 
-@entry
+@unlocked
 def _backward(filter: Filter, times: Vector, dt: Vector, bounds: Integers, states: Matrix, smoothed: Matrix) -> None:
     block = filter.block
     for series in range(len(bounds) - 1):
@@ -121,7 +123,7 @@ def _backward(filter: Filter, times: Vector, dt: Vector, bounds: Integers, state
             present(filter.smooth)(filter.own, states, smoothed, n)
 
 
-@entry
+@unlocked
 def _count(
     hmm: Discrete,
     ticks: Integers,
@@ -163,6 +165,7 @@ def _count(
                 if hmm.in_logs:
                     _cross(
                         multiply_in_logs,
+                        hmm.chain.scaled,
                         _add_in_logs,
                         hmm.chain,
                         ticks[row],
@@ -172,12 +175,13 @@ def _count(
                         rungs,
                     )
                 else:
-                    _cross(multiply, _add, hmm.chain, ticks[row], states[row - 1], gradients, vectors, rungs)
+                    _cross(multiply, count, _add, hmm.chain, ticks[row], states[row - 1], gradients, vectors, rungs)
 
 
 @inline
 def _cross(
     times: Callable[..., None],
+    last: Any,
     add: Callable[..., None],
     chain: Chain,
     ticks: int,
@@ -191,13 +195,13 @@ def _cross(
     while ticks:
         rungs[taken], ticks = lowest_rung(ticks)
         if ticks:
-            times(chain.forward[rungs[taken]], vectors[taken], vectors[taken + 1], count)
+            times(chain.forward[rungs[taken]], vectors[taken], vectors[taken + 1], last)
         taken += 1
     for index in range(taken - 1, -1, -1):
         add(gradients[rungs[index]], chain.forward[rungs[index]], vectors[index], after, count)
         if index:
             copy(spare, after, count)
-            times(chain.backward[rungs[index]], spare, after, count)
+            times(chain.backward[rungs[index]], spare, after, last)
 
 
 @inline
