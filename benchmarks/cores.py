@@ -105,4 +105,4 @@ if __name__ == "__main__":
             f"{each.job:38}{each.ours:8.1f} ns per {each.unit:9}{each.peer_name:>11} {each.peer:8.1f} ns"
             f" {each.peer / each.ours:5.2f}x (target {each.target}x)"
         )
-    sys.exit(any(each.peer / each.ours < each.target for each in results))
+    sys.exit(any(each.ratio < each.target for each in results))

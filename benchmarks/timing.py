@@ -22,6 +22,10 @@ class Result:
     peer: float
     target: float
 
+    @property
+    def ratio(self):
+        return self.peer / self.ours
+
 
 def race(ours, peer, rounds, items):
     """Median nanoseconds per item of `ours(round)` and `peer(round)`. They take turns, so drift hits both."""
