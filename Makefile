@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PIP := $(BIN)/python $(INSTALL)
 
-.PHONY: install demo test lint bench soak pins
+.PHONY: install demo test test-cluster lint bench soak pins
 
 install: .venv/installed
 
@@ -13,19 +13,20 @@ demo: .venv/installed
 test: .venv/dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
+# Needs nats-server. Three rounds of each fault, and the limit on a takeover.
+test-cluster: .venv/dev
+	ROUNDS=3 CI=true $(BIN)/pytest tests/test_cluster.py -rP
+
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# About half an hour, on two cores with nothing else running. Fails if any target is missed.
 bench: .venv/bench .venv/dev .venv-peers/installed
-	$(BIN)/python -m benchmarks.startup
-	$(BIN)/python -m benchmarks.replay
-	$(BIN)/python -m benchmarks
-	$(BIN)/python -m benchmarks.scans
-	$(BIN)/python -m benchmarks.crossings
-	$(BIN)/python -m benchmarks.watching
+	missed=0; for each in "" .latency .memory .cores .width .startup .commands .scans .crossings .watching .cluster; do \
+		$(BIN)/python -um benchmarks$$each || missed=1; done; exit $$missed
 
 # A hundred kills, ten million observations, and a minute of fuzzing for each reader.
 soak: .venv/dev

@@ -7,8 +7,10 @@ import json
 import signal
 import time
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from benchmarks.rig import fixes, rig
 from benchmarks.timing import Result
@@ -26,11 +28,31 @@ def messages(rounds, shape):
             yield json.dumps(part if shape == "maps" else {name: [fix[name] for fix in part] for name in part[0]})
 
 
+class Measured(NamedTuple):
+    """Nanoseconds an observation, and the means of some targets at each fix that they were published for."""
+
+    wall: float
+    processor: float
+    means: dict
+
+
+def settings(shape):
+    """In batches, the daemon publishes at most one posterior a second for each target."""
+    return "" if shape == "one" else "min_interval = 1\n"
+
+
+def describe(shape):
+    return "one observation a message" if shape == "one" else f"{BATCH:,} a message as {shape}"
+
+
+def processor_seconds(process):
+    return sum(psutil.Process(process.pid).cpu_times()[:4])
+
+
 @cache
 def measure(contender, shape, seconds):
-    """Nanoseconds an observation, and the means of some targets at each fix that they were published for."""
     rounds = fixes(TARGETS, KNOWN + seconds)
-    with rig(contender, "" if shape == "one" else "min_interval = 1\n") as run:
+    with rig(contender, settings(shape)) as run:
         for id in *(f"target-{number}" for number in HEARD), "ready", "done":
             run.listen(id)
 
@@ -43,22 +65,21 @@ def measure(contender, shape, seconds):
         time.sleep(1)
         run.process.send_signal(signal.SIGSTOP)
         marker, began = send_with_marker(messages(rounds, shape), "done"), time.perf_counter()
+        before = processor_seconds(run.process)
         run.process.send_signal(signal.SIGCONT)
-        taken = run.await_posterior(marker) - began
+        taken = run.await_posterior(marker) - began, processor_seconds(run.process) - before
         time.sleep(2)
         heard = {(each["id"], each["n"]): each["mean"] for each in (json.loads(payload) for _, payload in run.heard)}
     expected = range(1 if shape == "one" else KNOWN + seconds, KNOWN + seconds + 1)
     if missing := {(f"target-{number}", n) for number in HEARD for n in expected} - heard.keys():
         raise AssertionError(f"{contender} published no posterior for {min(missing)}")
-    return 1e9 * taken / (seconds * TARGETS), heard
+    return Measured(*(1e9 * each / (seconds * TARGETS) for each in taken), heard)
 
 
 def run(shape):
-    """In batches, the daemon publishes at most one posterior a second for each target."""
-    peer, theirs = measure("filterpy", "one", 3)
-    mine, ours = measure("trackerd", shape, 10 if shape == "one" else 200)
+    peer, _, theirs = measure("filterpy", "one", 3)
+    mine, _, ours = measure("trackerd", shape, 10 if shape == "one" else 200)
     # The noises that the daemon learns are close to the true ones that the script is given.
     for key in ours.keys() & theirs.keys():
         np.testing.assert_allclose([*ours[key].values()], [*theirs[key].values()], atol=0.5)
-    job = "one observation a message" if shape == "one" else f"{BATCH:,} a message as {shape}"
-    return Result(f"daemon, {job}", "observation", mine, "script", peer, 3 if shape == "one" else 100)
+    return Result(f"daemon, {describe(shape)}", "observation", mine, "script", peer, 3 if shape == "one" else 100)

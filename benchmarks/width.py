@@ -134,7 +134,7 @@ def measure(case, interface):
     """The median call, once every target has a few observations."""
     settings = case.config.model_copy(update={"learning": case.config.learning.model_copy(update={"enabled": False})})
     prepare, batches, times, absorbed = interface(case, settings), case.batches(), [], 0
-    for batch in itertools.islice(batches, max(3 * case.targets // case.rows, 1)):
+    for batch in itertools.islice(batches, max(3 * case.targets // case.rows, 10)):
         prepare(*batch)()
     while len(times) < 3 or (sum(times) < SECONDS and len(times) < 200):
         call, began = prepare(*next(batches)), time.perf_counter()

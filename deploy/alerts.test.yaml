@@ -104,3 +104,19 @@ tests:
         expr: *firing
         exp_samples:
           - {labels: '{alertname="TrackerdIncident"}', value: 1}
+
+  - name: a cluster that falls behind
+    interval: 1m
+    input_series:
+      - {series: 'trackerd_cluster_fullness{job="trackerd",tracker="a"}', values: 0+0.1x10}
+      - {series: 'trackerd_cluster_unowned{job="trackerd",tracker="a"}', values: 0 1 0x8}
+      - {series: 'trackerd_cluster_lag{job="trackerd",tracker="a",partition="3"}', values: 0+4000x10}
+    promql_expr_test:
+      - eval_time: 6m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TrackerdClusterNearlyFull"}', value: 1}
+          - {labels: '{alertname="TrackerdClusterBehind"}', value: 1}

@@ -75,6 +75,19 @@ groups:
         annotations:
           summary: "{{ $labels.tracker }} produces messages faster than its broker takes them."
 
+      - alert: TrackerdClusterNearlyFull
+        expr: trackerd_cluster_fullness > 0.8
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.tracker }} uses over 80% of its log or its account's storage on NATS."
+
+      - alert: TrackerdClusterBehind
+        expr: trackerd_cluster_unowned > 0 or sum without (partition) (trackerd_cluster_lag) > 10000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.tracker }} has partitions that nobody holds, or that fall behind."
+
       - alert: TrackerdReconnecting
         expr: increase(trackerd_incidents_total{kind="reconnect"}[30m]) > 5
         labels: {severity: warning}

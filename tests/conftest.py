@@ -80,6 +80,16 @@ async def broker(request):
 
 
 @pytest.fixture
+def certificates(tmp_path):
+    """Each is its own authority, for 127.0.0.1."""
+    for name in "broker", "daemon":
+        command = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -days 2"
+        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-addext", "subjectAltName=IP:127.0.0.1"]
+        subprocess.run(["openssl", *command.split(), *files], cwd=tmp_path, check=True, capture_output=True)
+    return f"cafile {tmp_path}/daemon.pem\ncertfile {tmp_path}/broker.pem\nkeyfile {tmp_path}/broker.key\n"
+
+
+@pytest.fixture
 def recordings():
     path = ROOT.parent / "shared" / "data"
     if not path.is_dir():

@@ -17,16 +17,6 @@ from tests.support import ROOT, example, free_port, trackerd
 from tracker.logs import Trickle
 
 
-@pytest.fixture
-def certificates(tmp_path):
-    """Each is its own authority, for 127.0.0.1."""
-    for name in "broker", "daemon":
-        command = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -days 2"
-        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-addext", "subjectAltName=IP:127.0.0.1"]
-        subprocess.run(["openssl", *command.split(), *files], cwd=tmp_path, check=True, capture_output=True)
-    return f"cafile {tmp_path}/daemon.pem\ncertfile {tmp_path}/broker.pem\nkeyfile {tmp_path}/broker.key\n"
-
-
 @pytest.mark.parametrize(("scheme", "version"), [("mqtts", "5"), ("mqtts", "3.1.1"), ("ws", "5"), ("wss", "3.1.1")])
 async def test_each_transport_and_version_keeps_a_session(mosquitto, tmp_path, certificates, scheme, version):
     port, secure = free_port(), scheme != "ws"
@@ -122,7 +112,7 @@ async def test_health_metrics_logs_and_the_service_manager_tell_one_story(mosqui
         ) as process:
             line = json.loads(await logged(process, "waiting for the broker"))
             assert (line["level"], line["tracker"]) == ("warning", "walk")
-            assert await fetch(port, "healthz") == (503, "offline\n")
+            assert await fetch(port, "healthz") == (503, "has no broker\n")
             async with client(mosquitto.start(), "walk") as user:
                 await user.status(b"online")
                 await user.send([{"id": "a", "x": 1}, {"id": "a"}])

@@ -1,13 +1,13 @@
 """The service: a pipeline between a broker, a learner process and a state directory."""
 
 import asyncio
-import gc
 import itertools
 import logging
 import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from tracker import systemd
 from tracker.bus.address import Address
@@ -17,18 +17,16 @@ from tracker.ingest.offset import spoken_duration
 from tracker.learner import Learner
 from tracker.link import Link
 from tracker.pipeline import Pipeline, format_counts
-from tracker.publish.outbox import Outbox
+from tracker.publish.outbox import MOST_EVENTS, Outbox
 from tracker.scan_pipeline import pipeline_of
+from tracker.service import TICK_SECONDS, Gauges, calm_collector
 from tracker.state.deliveries import Delivery
 from tracker.state.directory import Directory
 from tracker.state.store import Store
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS, _REPORT_SECONDS, _LONGEST_REST = 0.25, 60.0, 5.0
-_YOUNG_OBJECTS = 20_000
-_MOST_EVENTS = 10_000
-"""Unconfirmed, beyond which no more messages are taken."""
+_REPORT_SECONDS = 60.0
 
 
 class Daemon:
@@ -44,15 +42,31 @@ class Daemon:
         self.link = Link(self._outbox, directory, self.store.state.deliveries, self._absorb, self.incidents)
         self._absorbed = asyncio.Event()
         self._learning: asyncio.Task[None] | None = None
-        # The compiler's hundreds of thousands of objects would make each full collection a pause.
-        gc.collect()
-        gc.freeze()
-        # A turn's messages are gone when it ends, and need no look before.
-        gc.set_threshold(_YOUNG_OBJECTS)
+        calm_collector()
 
     @property
     def pipeline(self) -> Pipeline:
         return self.store.state.pipeline
+
+    @property
+    def trouble(self) -> str | None:
+        if self.blocked:
+            return f"cannot write its journal: {self.blocked}"
+        return None if self.link.online.is_set() else "has no broker"
+
+    def gauges(self) -> Gauges:
+        return {
+            "online": ("Whether it is connected and subscribed.", self.link.online.is_set()),
+            "journal_blocked": ("Whether the journal cannot be written.", bool(self.blocked)),
+            "journal_bytes": ("What the journal holds since the last checkpoint.", self.store.journal_bytes),
+            "checkpoint_age_seconds": (
+                "How long the journal has gone uncut.",
+                time.monotonic() - self.store.checkpointed_at,
+            ),
+        }
+
+    def peers(self) -> list[dict[str, Any]]:
+        return []
 
     async def run(self, address: Address, stop: asyncio.Event, reloads: "asyncio.Queue[Callable[[], Config]]") -> None:
         """Serve until `stop` is set, then send what is waiting, go offline and write a checkpoint."""
@@ -94,7 +108,7 @@ class Daemon:
             for refusal in self.store.absorb(kept, now):
                 self._outbox.reject(refusal, now)
 
-        if len(pipeline.roster.events) > _MOST_EVENTS or not self._journalled(absorb):
+        if len(pipeline.roster.events) > MOST_EVENTS or not self._journalled(absorb):
             return False
         if offset := pipeline.clock_offset.take_news():
             self._report_offset(offset)
@@ -132,11 +146,11 @@ class Daemon:
     async def _keep_time(self) -> None:
         before = time.monotonic()
         for number in itertools.count():
-            await asyncio.sleep(_TICK_SECONDS)
+            await asyncio.sleep(TICK_SECONDS)
             elapsed = -before + (before := time.monotonic())
             if self.link.online.is_set() and not self.link.is_held:
                 # After a stall the messages of that time are still unread, so it was no silence of the targets'.
-                self.pipeline.roster.clock += min(elapsed, 4 * _TICK_SECONDS)
+                self.pipeline.roster.clock += min(elapsed, 4 * TICK_SECONDS)
             if not number % 4:
                 self._journalled(
                     lambda: self.store.tick(time.time(), probe=bool(self.blocked) and not self.link.is_held)
@@ -162,8 +176,7 @@ class Daemon:
             if parameters and self._journalled(partial(self.store.adopt, parameters)):
                 self._outbox.announce_model()
                 self.link.flush()
-            # Resting as long as it worked holds learning to half a core.
-            await asyncio.sleep(min(time.monotonic() - began, _LONGEST_REST))
+            await learner.rest(time.monotonic() - began)
 
     def _stop_learning(self) -> None:
         if self._learning:

@@ -77,7 +77,7 @@ class Event(_Message):
     event: str = _one_of("started", "lost", "reacquired", "ended", "enter", "exit")
     id: str
     t: float = Field(description="The time of the state, in epoch seconds.")
-    seq: int = Field(description="Counts all of the tracker's events.")
+    seq: int = Field(description="Counts the tracker's events; in a cluster, those of one partition.")
     zone: str | None = Field(default=None, description="That was entered or left.")
     state: str | None = Field(default=None, description="The HMM state or motion mode that was entered or left.")
     probability: Probability | None = Field(default=None, description="Of being in that zone or state.")

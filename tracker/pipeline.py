@@ -16,7 +16,7 @@ from tracker.config.schema import Config
 from tracker.ingest.batches import Batch
 from tracker.ingest.inbox import Inbox
 from tracker.ingest.offset import ClockOffset
-from tracker.ingest.rows import Envelope
+from tracker.ingest.rows import Envelope, Rows
 from tracker.ingest.scans import ScanInbox
 from tracker.labels import Labeller
 from tracker.publish.backlog import Backlog, Waiting
@@ -90,7 +90,8 @@ class Pipeline:
         self.absorb(batch, now)
         return self.refusals(batch, source_of, most)
 
-    def absorb(self, batch: Batch, now: float = math.nan) -> None:
+    def absorb(self, batch: Batch, now: float = math.nan) -> Integers:
+        """Returns each row's slot."""
         detail, count = self._detail(now), len(batch.keys)
         width = self.tracking.summary_size if detail else summary.HEADER + summary.TIME + 1
         summaries, slots = np.zeros((count, width)), np.full(count, NO_SLOT)
@@ -101,11 +102,16 @@ class Pipeline:
             run = Waiting.of(slots[start:stop], batch.ids[start:stop], version, summaries[start:stop])
             self._queue(run.part(run.summaries[:, summary.COUNT] != 0), now)
         self.count(batch.outcomes)
+        return slots
 
     def read(self) -> tuple[Batch, Callable[[int], str]]:
         """Take up to ROWS_AT_ONCE observations as a batch, with what gives the source of a row."""
+        batch, given = self.read_rows()
+        return batch, lambda row: given.envelope(row).source
+
+    def read_rows(self) -> tuple[Batch, Rows]:
         mapped, given = self.inbox.take(ROWS_AT_ONCE)
-        return self.tracking.reader.read_mapped(mapped), lambda row: given.envelope(row).source
+        return self.tracking.reader.read_mapped(mapped), given
 
     def count(self, outcomes: Codes) -> None:
         self.tally += np.bincount(outcomes, minlength=len(Outcome))

@@ -86,6 +86,12 @@ class Roster:
         for slot in slots.tolist():
             self._end(slot, reason)
 
+    def forget(self, slots: Integers) -> None:
+        """They go on elsewhere, and so do not end."""
+        self.t[slots] = np.nan
+        self.end(slots, "")
+        vacate_all(self._bank, slots)
+
     def begun(self, slots: Integers) -> Integers:
         """Those that hold a track."""
         return np.asarray(slots[~np.isnan(self.t[slots])])

@@ -29,7 +29,7 @@ class Address:
     @staticmethod
     def parse(url: str, service: Service | None = None) -> "Address":
         """What the URL does not say of the login comes from the environment, and then from `service`."""
-        address, service = _split(url), service or Service()
+        address, service = split_url(url), service or Service()
         username = address.username or service.username
         password = address.password or read_secret("TRACKERD_PASSWORD", service.password_file)
         if password and not username:
@@ -41,18 +41,24 @@ class Address:
     def websockets(self) -> bool:
         return self.scheme.startswith("ws")
 
+    @property
+    def bracketed(self) -> str:
+        """The host, as a URL has it."""
+        return f"[{self.host}]" if ":" in self.host else self.host
+
     def __str__(self) -> str:
-        return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+        return f"{self.scheme}://{self.bracketed}:{self.port}"
 
 
-def _split(url: str) -> Address:
+def split_url(url: str, usual_port: int | None = None) -> Address:
     try:
         parts = urlsplit(url if "://" in url else f"mqtt://{url}")
         plain_path = parts.scheme.startswith("ws") or parts.path in ("", "/")
         if parts.scheme in _PORTS and parts.hostname and parts.hostname.encode("idna") and plain_path:
             username, password = (part and unquote(part) for part in (parts.username, parts.password))
             path = (parts.path or "/mqtt") + (parts.query and f"?{parts.query}")
-            return Address(parts.hostname, parts.port or _PORTS[parts.scheme], username, password, parts.scheme, path)
+            port = parts.port or usual_port or _PORTS[parts.scheme]
+            return Address(parts.hostname, port, username, password, parts.scheme, path)
     except ValueError:
         pass
     # The text itself is left out, since it may hold a password.

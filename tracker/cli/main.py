@@ -112,7 +112,9 @@ def demo(seconds: float | None, http: str | None) -> None:
 @trackerd.command()
 @_config
 @click.option(
-    "--broker", metavar="URL", help="mqtt://HOST:PORT, or mqtts, ws, wss. By default, an embedded one on loopback."
+    "--broker",
+    metavar="URL",
+    help="mqtt://HOST:PORT, or mqtts, ws, wss; nats://HOST,HOST to join a cluster. By default, an embedded one.",
 )
 @click.option(
     "--state-dir", metavar="DIR", help="Keep the journal and checkpoints here.  [default: the user's state folder]"
@@ -131,6 +133,18 @@ def run(config: Path, no_learning: bool, **service: str | None) -> None:
     loaded = load()
     with naming(config):
         serve(loaded, load)
+
+
+@trackerd.command("server-config")
+@_config
+def server_config(config: Path) -> None:
+    """Print what each NATS server's config must hold for this tracker's workers."""
+    from tracker.cluster.plan import Plan
+    from tracker.config.load import load_config, naming
+
+    loaded = load_config(config)
+    with naming(config):
+        click.echo(Plan(loaded).server_config(), nl=False)
 
 
 @trackerd.command()

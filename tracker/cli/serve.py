@@ -4,19 +4,24 @@ import asyncio
 import multiprocessing
 import os
 import signal
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracker import logs
 from tracker.bus.address import Address, usable_port
+from tracker.cluster.servers import Servers
 from tracker.config.schema import Config
+from tracker.errors import TrackerError
 from tracker.state.directory import Directory, usual_directory
 from tracker.web.site import Site
 
 if TYPE_CHECKING:
+    from tracker.cluster.worker import Worker
     from tracker.daemon import Daemon
+    from tracker.service import Served
 
 _STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 
@@ -32,8 +37,9 @@ def serve(config: Config, load: Callable[[], Config], companion: Companion | Non
     service = config.service
     logs.set_up(config.name, service.log_format)
     # What is in use is reported now, and not after the compilation.
-    address = None if service.broker is None else Address.parse(service.broker, service)
-    if not address:
+    servers = _cluster_servers(config) if Servers.is_meant(service.broker) else None
+    address = None if service.broker is None or servers else Address.parse(service.broker, service)
+    if not (address or servers):
         usable_port(service.embedded_port, service.embedded_host)
     directory = Directory(Path(service.state_dir) if service.state_dir else usual_directory(config.name))
     site = None if service.http is None else Site.open(service.http, service)
@@ -41,7 +47,8 @@ def serve(config: Config, load: Callable[[], Config], companion: Companion | Non
 
     from tracker.daemon import Daemon
 
-    async def run(daemon: Daemon) -> None:
+    @asynccontextmanager
+    async def running(served: "Served") -> AsyncIterator[asyncio.Event]:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in _STOP_SIGNALS:
             loop.add_signal_handler(number, stop.set)
@@ -50,7 +57,15 @@ def serve(config: Config, load: Callable[[], Config], companion: Companion | Non
             if site:
                 from tracker.web.server import serve_http
 
-                await stack.enter_async_context(serve_http(daemon, site))
+                await stack.enter_async_context(serve_http(served, site))
+            yield stop
+
+    async def work(worker: "Worker", servers: Servers) -> None:
+        async with running(worker) as stop:
+            await worker.run(servers, stop, reloads)
+
+    async def run(daemon: Daemon) -> None:
+        async with running(daemon) as stop, AsyncExitStack() as stack:
             if not (broker := address):
                 from tracker.bus.embedded import embedded_broker
 
@@ -67,7 +82,18 @@ def serve(config: Config, load: Callable[[], Config], companion: Companion | Non
         if daemon.preparing:
             os._exit(0)
 
-    asyncio.run(run(Daemon(config, learner, directory)))
+    if servers:
+        from tracker.cluster.worker import Worker
+
+        asyncio.run(work(Worker(config, learner, directory), servers))
+    else:
+        asyncio.run(run(Daemon(config, learner, directory)))
+
+
+def _cluster_servers(config: Config) -> Servers:
+    if not find_spec("nats"):
+        raise TrackerError('a cluster needs nats-py: install trackerd with the extra, as in pip install ".[cluster]"')
+    return Servers.parse(config.service.broker or "", config.service)
 
 
 def _handle_early_signals(reload: Callable[[], None]) -> None:

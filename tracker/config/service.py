@@ -49,6 +49,9 @@ class Service(Section):
     key_file: Beside | None = None
     embedded_host: str = "127.0.0.1"
     embedded_port: int = Field(default=1883, ge=0, le=65535)
+    listeners: list[str] = []
+    partitions: int = Field(default=12, ge=1, le=240)
+    log_bytes: int = Field(default=2**30, ge=2**22)
     state_dir: Beside | None = None
     http: str | None = None
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"

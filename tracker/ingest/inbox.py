@@ -48,7 +48,7 @@ class Inbox:
         """One with no topic is a file's line, and is the feed's."""
         mapping, topic = self.mapping, envelope.topic
         if topic is not None and self._topics.holds_observations(topic):
-            mapping, envelope = self._own, Envelope(envelope.source, self._topics.id_in(topic), envelope.arrival, topic)
+            mapping, envelope = self._own, Envelope(envelope.source, self._topics.id_in(topic), *envelope[2:])
         elif topic is not None:
             if mapping.feed.topics and not self._topics.is_feed(topic):
                 return self.pass_over("ignored", "its topic is not among feed.topics", envelope.source)

@@ -26,6 +26,8 @@ class Envelope(NamedTuple):
     id: str | None = None
     arrival: float | None = None
     topic: str | None = None
+    number: int = 0
+    """Its place in a stream."""
 
 
 @dataclass

@@ -61,6 +61,10 @@ class Backlog:
             self._queue.append(run)
             self._queued += len(slots)
 
+    def merge(self, slots: Integers) -> None:
+        """As under load, until these targets' newest are out."""
+        self.merging |= self.refresh(slots) > 0
+
     def refresh(self, slots: Integers) -> int:
         """Have these targets' newest posteriors sent. Returns how many were not already due."""
         if not len(fresh := slots[~self._marked[slots]]):

@@ -17,6 +17,8 @@ from tracker.topics import Message
 
 log = logging.getLogger(__name__)
 
+MOST_EVENTS = 10_000
+"""Unconfirmed, beyond which no more messages are taken."""
 _REJECTION_BURST, _REJECTIONS_A_SECOND = 50, 5
 
 
@@ -28,6 +30,8 @@ class Outbox:
         self._unconfirmed: deque[int] = deque()
         """For each message that is out at QoS 1, its event's `seq`, or 0."""
         self._sent = 0
+        self.renumbered: dict[int, int] = {}
+        """By an event's `seq`, the one to publish in its place."""
         self._notices: dict[str, Message] = {}
         self.entities = Entities()
         self._rejections: deque[Message] = deque(maxlen=1000)
@@ -51,20 +55,30 @@ class Outbox:
         self.pipeline.backlog.refresh(np.flatnonzero(~np.isnan(self.pipeline.roster.t)))
 
     def announce_instance(self, name: str) -> None:
-        self._notices[self._topics.instance] = Message(self._topics.instance, name.encode(), qos=1)
+        self.notify(Message(self._topics.instance, name.encode(), qos=1))
+
+    def notify(self, message: Message) -> None:
+        """At QoS 1. It replaces one that still waits on its topic."""
+        self._notices[message.topic] = message
+
+    @property
+    def unanswered_notices(self) -> int:
+        return len(self._notices) + self._unconfirmed.count(0)
 
     def confirm(self, count: int) -> None:
         """The broker has acknowledged so many more messages, in the order sent."""
-        self.pipeline.roster.confirm(max((self._unconfirmed.popleft() for _ in range(count)), default=0))
+        for _ in range(count):
+            self.renumbered.pop(seq := self._unconfirmed.popleft(), None)
+            self.pipeline.roster.confirm(seq)
         if not self._unconfirmed:
             self.entities.settle()
 
     def announce_model(self) -> None:
         payload = self._encode(asdict(self.pipeline.tracking.parameters))
-        self._notices[self._topics.model] = Message(self._topics.model, payload, qos=1, retain=True)
+        self.notify(Message(self._topics.model, payload, qos=1, retain=True))
 
     def announce_status(self, *, online: bool) -> None:
-        self._notices[self._topics.status] = self._topics.status_message(online=online)
+        self.notify(self._topics.status_message(online=online))
 
     def reject(self, refusal: Refusal, now: float) -> None:
         first = refusal.outcome not in self._allowances
@@ -94,8 +108,9 @@ class Outbox:
             if event["event"] == "ended" and event["id"] not in roster.present:
                 messages.append(Message(topics.posterior(event["id"]), b"", 0, True))
                 self.entities.end(event["id"])
-            messages.append(Message(topics.event(event["id"]), self._encode(event), qos=1))
             self._sent = event["seq"]
+            payload = self._encode(event | {"seq": self.renumbered.get(self._sent, self._sent)})
+            messages.append(Message(topics.event(event["id"]), payload, qos=1))
             self._unconfirmed.append(self._sent)
         messages += self._rejections
         self._rejections.clear()

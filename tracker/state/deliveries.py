@@ -23,8 +23,8 @@ class Deliveries:
     message of long ago that had the same packet id: so only the last half of the ids' range counts, and only in order.
     """
 
-    def __init__(self) -> None:
-        self.table = np.zeros((_PACKET_IDS, 2), np.int64)
+    def __init__(self, packet_ids: int = _PACKET_IDS) -> None:
+        self.table = np.zeros((packet_ids, 2), np.int64)
         """By packet id, the count of its latest message and that one's checksum. Row 0 has the count of all."""
         self._after = np.inf
 

@@ -50,6 +50,12 @@ class Directory:
     def numbers(self, kind: str) -> list[int]:
         return sorted(int(path.name[-10:]) for path in self.path.glob(f"{kind}-{'[0-9]' * 10}"))
 
+    def scratch(self) -> Path:
+        """An empty folder."""
+        shutil.rmtree(path := self.path / "scratch", ignore_errors=True)
+        path.mkdir()
+        return path
+
     def client_id(self) -> str:
         """The broker keeps the daemon's session under it. It has the 23 letters and digits that any broker takes."""
         path = self.path / "client-id"

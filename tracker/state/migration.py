@@ -6,6 +6,7 @@ import numpy as np
 
 from engine.bank import USED
 from engine.migration import converter, move_targets
+from engine.structs import Integers
 from tracker.config.build import revise
 from tracker.learning.estimates import Parameters, reported
 from tracker.learning.mixing import coefficients
@@ -23,10 +24,10 @@ def migrate(old: Pipeline, new: Pipeline) -> list[str]:
     new.tally[:], new.backlog.merged = old.tally, old.backlog.merged
     new.tracking.intake.stream[:] = old.tracking.intake.stream
     new.tracking.reader.sensor_names = old.tracking.reader.sensor_names
-    return [*_keep_parameters(old, new), *_keep_windows(old, new), *_keep_targets(old, new)]
+    return [*keep_parameters(old, new), *_keep_windows(old, new), *_keep_targets(old, new)]
 
 
-def _keep_parameters(old: Pipeline, new: Pipeline) -> list[str]:
+def keep_parameters(old: Pipeline, new: Pipeline) -> list[str]:
     """A learned value stays if its table of the config is as it was, and it is still free and within bounds."""
     learned, configured = old.tracking.learned, new.tracking.configured
     if not learned:
@@ -85,18 +86,23 @@ def _keep_targets(old: Pipeline, new: Pipeline) -> list[str]:
     if convert:
         known = {name: index for index, name in enumerate(_values(old))}
         moved = move_targets(before.bank, after.bank, kept, convert, [known.get(name) for name in _values(new)])
-        for name in "heard", "t", "lost":
-            getattr(new.roster, name)[moved] = getattr(roster, name)[kept]
-        for slot, source in zip(moved.tolist(), kept.tolist(), strict=True):
-            new.roster.ids[slot] = roster.ids[source]
-        new.labeller.take_over(old.labeller, kept, moved)
-        new.roster.present = set(filter(None, new.roster.ids))
+        carry_roster(old, new, kept, moved)
     if isinstance(before, Scanning) and isinstance(after, Scanning):
         keep_scene(before, after, kept, moved, convert)
     for slot in roster.begun(leaving).tolist():
         new.roster.announce_end(roster.ids[slot], roster.t[slot], "config")
     why = "there is no room for them" if convert else "the state or the kind of filter has changed"
     return [f"{len(leaving):,} targets, since {why}"] * bool(len(leaving))
+
+
+def carry_roster(old: Pipeline, new: Pipeline, kept: Integers, moved: Integers) -> None:
+    """The ids, timers and labels of targets whose states have gone from the `kept` slots to the `moved`."""
+    for name in "heard", "t", "lost":
+        getattr(new.roster, name)[moved] = getattr(old.roster, name)[kept]
+    for slot, source in zip(moved.tolist(), kept.tolist(), strict=True):
+        new.roster.ids[slot] = old.roster.ids[source]
+        new.roster.present.add(old.roster.ids[source])
+    new.labeller.take_over(old.labeller, kept, moved)
 
 
 def _values(pipeline: Pipeline) -> list[tuple[str, object]]:

@@ -44,6 +44,14 @@ def recover(directory: Directory, config: Config, incidents: Counter[str]) -> St
     return State(recovery.build(Settings.of(config)), Deliveries(), incidents)
 
 
+def rebuild(stored: Settings, present: Settings) -> Pipeline:
+    try:
+        return pipeline_of(Config.model_validate(stored.config), refits_inline=False)
+    except ConfigError:
+        # The user's own functions may have moved since, and the present config says where to.
+        return pipeline_of(Config.model_validate(_relocated(stored.config, present.config)), refits_inline=False)
+
+
 class _Recovery:
     def __init__(self, directory: Directory, config: Config, incidents: Counter[str]) -> None:
         self._directory, self._incidents, self._settings = directory, incidents, Settings.of(config)
@@ -54,13 +62,7 @@ class _Recovery:
     def build(self, settings: Settings) -> Pipeline:
         if settings == self._settings and self._unused:
             return self._unused.pop()
-        try:
-            return pipeline_of(Config.model_validate(settings.config), refits_inline=False)
-        except ConfigError:
-            # The user's own functions may have moved since, and the present config says where to.
-            return pipeline_of(
-                Config.model_validate(_relocated(settings.config, self._settings.config)), refits_inline=False
-            )
+        return rebuild(settings, self._settings)
 
     def change_to(self, settings: Settings, *, quietly: bool, anew: bool = False) -> State:
         if not self.state:

@@ -8,10 +8,10 @@ from collections.abc import Awaitable
 from aiohttp import web
 
 from engine.structs import Integers
-from tracker.daemon import Daemon
 from tracker.pipeline import Pipeline
 from tracker.publish.columns import Same
 from tracker.publish.encoding import columns_as_json
+from tracker.service import Served
 from tracker.web.budget import Budget
 from tracker.web.slots import in_parts, tracked_slots
 
@@ -22,7 +22,7 @@ _MOST_READERS, _PATIENCE_SECONDS = 16, 30.0
 
 
 class Export:
-    def __init__(self, daemon: Daemon) -> None:
+    def __init__(self, daemon: Served) -> None:
         self._daemon, self._budget, self._readers = daemon, Budget(_SHARE), asyncio.Semaphore(_MOST_READERS)
 
     async def serve(self, request: web.Request) -> web.StreamResponse:

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from tracker.config.service import Service
-from tracker.daemon import Daemon
+from tracker.service import Served
 from tracker.web.budget import Budget
 from tracker.web.frames import Frames, Wish, encode
 from tracker.web.geojson import hang_up
@@ -38,7 +38,7 @@ class _Viewer:
 
 
 class Live:
-    def __init__(self, daemon: Daemon, service: Service) -> None:
+    def __init__(self, daemon: Served, service: Service) -> None:
         self._daemon, self._service, self._budget = daemon, service, Budget(_SHARE)
         self.parameters = ParameterHistory(daemon)
         self._requests: list[web.Request] = []
@@ -112,9 +112,8 @@ class Live:
             return await frames.scenery()
         self.parameters.note()
         frame = frames.figures() | {
-            "trouble": "cannot write its journal"
-            if daemon.blocked
-            else not daemon.link.online.is_set() and "has no broker",
+            "trouble": daemon.trouble,
+            "workers": daemon.peers(),
             "parameters": self.parameters.since(viewer.versions),
         }
         viewer.versions = self.parameters.count

@@ -1,6 +1,5 @@
 """The daemon's figures for Prometheus, read when they are asked for."""
 
-import time
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -8,12 +7,15 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from engine.readings import Outcome
-from tracker.daemon import Daemon
+from tracker.service import Served
 
-_INCIDENTS = "reconnect clash checkpoint_failed state_damaged learner_replaced dropped bad_config fault"
+_INCIDENTS = (
+    "reconnect clash checkpoint_failed state_damaged learner_replaced dropped bad_config fault"
+    " partition_failed nearly_full"
+)
 
 
-def registry_of(daemon: Daemon) -> CollectorRegistry:
+def registry_of(daemon: Served) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Figures(daemon))
@@ -21,27 +23,21 @@ def registry_of(daemon: Daemon) -> CollectorRegistry:
 
 
 class _Figures(Collector):
-    def __init__(self, daemon: Daemon) -> None:
+    def __init__(self, daemon: Served) -> None:
         self._daemon = daemon
 
     def collect(self) -> Iterator[Metric]:
         daemon = self._daemon
-        pipeline, store = daemon.pipeline, daemon.store
+        pipeline = daemon.pipeline
         roster, lost = pipeline.roster, int(pipeline.roster.lost.sum())
-        gauges = {
-            "online": ("Whether it is connected and subscribed.", daemon.link.online.is_set()),
-            "journal_blocked": ("Whether the journal cannot be written.", bool(daemon.blocked)),
+        gauges = daemon.gauges() | {
             "capacity": ("How many targets there is room for.", len(roster.ids)),
-            "journal_bytes": ("What the journal holds since the last checkpoint.", store.journal_bytes),
-            "checkpoint_age_seconds": (
-                "How long the journal has gone uncut.",
-                time.monotonic() - store.checkpointed_at,
-            ),
             "clock_offset_seconds": ("How far recent stamps are behind their arrival.", pipeline.clock_offset.seconds),
             "model_version": ("Of the running parameters.", pipeline.tracking.parameters.version),
         }
         for name, (text, value) in gauges.items():
-            yield self._family(GaugeMetricFamily, name, text, None, {"": value})
+            label, values = ("partition", value) if isinstance(value, Mapping) else (None, {"": value})
+            yield self._family(GaugeMetricFamily, name, text, label, values)
         yield self._family(
             GaugeMetricFamily, "targets", "Held now.", "status", {"tracking": len(roster.present) - lost, "lost": lost}
         )

@@ -7,14 +7,14 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from tracker.daemon import Daemon
 from tracker.learning.estimates import Parameters
+from tracker.service import Served
 
 _MOST_VERSIONS, _MOST_ENTRIES, _LOOK_SECONDS = 200, 128, 0.5
 
 
 class ParameterHistory:
-    def __init__(self, daemon: Daemon) -> None:
+    def __init__(self, daemon: Served) -> None:
         self._daemon, self._versions = daemon, deque[dict[str, Any]](maxlen=_MOST_VERSIONS)
         self._newest: Parameters | None = None
         self.count = 0

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from tracker.daemon import Daemon
+from tracker.service import Served
 from tracker.web.access import NO_TOKEN, STATIC, Access
 from tracker.web.geojson import Export
 from tracker.web.live import Live
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def serve_http(daemon: Daemon, site: Site) -> AsyncIterator[None]:
+async def serve_http(daemon: Served, site: Site) -> AsyncIterator[None]:
     access, live, tracking = Access(site), Live(daemon, site.service), daemon.pipeline.tracking
     # Compiled now, and not while messages wait.
     estimate(tracking, tracking.bank.states[:0])
@@ -64,13 +64,11 @@ def _file(path: Path) -> Handler:
     return send
 
 
-def _monitoring(daemon: Daemon) -> list[web.RouteDef]:
+def _monitoring(daemon: Served) -> list[web.RouteDef]:
     registry = registry_of(daemon)
 
     async def health(_: web.Request) -> web.Response:
-        if daemon.blocked:
-            return web.Response(status=503, text=f"cannot write the journal: {daemon.blocked}\n")
-        return web.Response(text="ok\n") if daemon.link.online.is_set() else web.Response(status=503, text="offline\n")
+        return web.Response(status=503 if (trouble := daemon.trouble) else 200, text=f"{trouble or 'ok'}\n")
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -11,6 +11,7 @@ import { Parameters } from "./parameters.js";
 import { Pasts } from "./pasts.js";
 import { Targets } from "./targets.js";
 import { Timelines } from "./timelines.js";
+import { showWorkers } from "./workers.js";
 
 let selected = new URLSearchParams(location.hash.slice(1)).get("id");
 let page = null;
@@ -59,6 +60,7 @@ function show(frame) {
   const { scene } = frame;
   showStatus(frame.trouble ? `The daemon ${frame.trouble}` : "Live", frame.trouble ? "trouble" : "live");
   page.inputs.show(frame);
+  showWorkers(frame.workers);
   page.parameters.show(frame.parameters);
   if (scene) {
     page.targets.take(scene.targets);
