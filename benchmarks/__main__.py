@@ -29,6 +29,7 @@ JOBS = {
     "fit level": (fitting.local_level, 10_000),
     "fit plane": (fitting.constant_velocity_model, 10_000),
     **{f"daemon {shape}": (partial(daemon.run, shape), None) for shape in ("one", "columns", "maps")},
+    "daemon both": (partial(daemon.run, "maps", "maps"), None),
 }
 TOO_LONG_TO_SCALE = "smooth 16", "smooth 64", "daemon"
 
@@ -50,4 +51,4 @@ for key, (job, size) in JOBS.items():
         )
 if not sys.argv[1:]:
     chart.draw(results, EXAMPLES.parent / "docs" / "speed.svg")
-sys.exit(any(each.ratio < each.target for each in results))
+sys.exit(not results or any(each.ratio < each.target for each in results))

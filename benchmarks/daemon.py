@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 
 from benchmarks.rig import fixes, rig
+from benchmarks.scripts import Filters
 from benchmarks.timing import Result
 
 TARGETS, KNOWN, BATCH = 10_000, 2, 1000
@@ -29,11 +30,10 @@ def messages(rounds, shape):
 
 
 class Measured(NamedTuple):
-    """Nanoseconds an observation, and the means of some targets at each fix that they were published for."""
+    """Nanoseconds an observation."""
 
     wall: float
     processor: float
-    means: dict
 
 
 def settings(shape):
@@ -51,6 +51,7 @@ def processor_seconds(process):
 
 @cache
 def measure(contender, shape, seconds):
+    """It checks the posteriors of some targets: all of them, or in batches the last."""
     rounds = fixes(TARGETS, KNOWN + seconds)
     with rig(contender, settings(shape)) as run:
         for id in *(f"target-{number}" for number in HEARD), "ready", "done":
@@ -70,16 +71,18 @@ def measure(contender, shape, seconds):
         taken = run.await_posterior(marker) - began, processor_seconds(run.process) - before
         time.sleep(2)
         heard = {(each["id"], each["n"]): each["mean"] for each in (json.loads(payload) for _, payload in run.heard)}
-    expected = range(1 if shape == "one" else KNOWN + seconds, KNOWN + seconds + 1)
-    if missing := {(f"target-{number}", n) for number in HEARD for n in expected} - heard.keys():
-        raise AssertionError(f"{contender} published no posterior for {min(missing)}")
-    return Measured(*(1e9 * each / (seconds * TARGETS) for each in taken), heard)
+    filters, exact = Filters(), {}
+    for fix in (fleet[number] for fleet in fixes(TARGETS, KNOWN + seconds) for number in HEARD):
+        posterior = filters.update(fix)
+        exact[fix["id"], posterior["n"]] = posterior["mean"]
+    for key in (key for key in exact if shape == "one" or key[1] == KNOWN + seconds):
+        # The noises that the daemon learns are close to the true ones that FilterPy is given.
+        np.testing.assert_allclose([*heard[key].values()], [*exact[key].values()], atol=0.5)
+    return Measured(*(1e9 * each / (seconds * TARGETS) for each in taken))
 
 
-def run(shape):
-    peer, _, theirs = measure("filterpy", "one", 3)
-    mine, _, ours = measure("trackerd", shape, 10 if shape == "one" else 200)
-    # The noises that the daemon learns are close to the true ones that the script is given.
-    for key in ours.keys() & theirs.keys():
-        np.testing.assert_allclose([*ours[key].values()], [*theirs[key].values()], atol=0.5)
-    return Result(f"daemon, {describe(shape)}", "observation", mine, "script", peer, 3 if shape == "one" else 100)
+def run(shape, peer_shape="one"):
+    """The script takes one observation a message, unless it too is given batches."""
+    peer, mine = measure("filterpy", peer_shape, 3), measure("trackerd", shape, 10 if shape == "one" else 200)
+    name, target = ("script", 3 if shape == "one" else 100) if peer_shape == "one" else ("script on the batches", 2)
+    return Result(f"daemon, {describe(shape)}", "observation", mine.wall, name, peer.wall, target)

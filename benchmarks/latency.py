@@ -11,24 +11,35 @@ import numpy as np
 
 from benchmarks.rig import OBSERVATIONS, fixes, rig
 
-RATE, TARGETS, WARMING = 1000, 100, 2
+RATE, TARGETS, SILENT, WARMING = 1000, 100, 10_000, 2
 MOST_ADDED = np.array([1.0, 5.0])
 
 
 def measure(contender, seconds):
     """Milliseconds for each observation, and the numbers of refits and checkpoints meanwhile."""
     stream, sent = [fix for fleet in fixes(TARGETS, (WARMING + seconds) * RATE // TARGETS) for fix in fleet], {}
+    silent = [{"id": f"silent-{number}", "t": time.time(), "x": 0, "y": 0} for number in range(SILENT)]
     with rig(contender) as run:
+
+        def journal():
+            return max((int(path.name.split("-")[-1]) for path in run.folder.glob("state/journal*")), default=0)
+
         run.listen()
+        run.send(map(json.dumps, silent))
+        run.await_posterior(silent[-1])
+        time.sleep(2)
+        run.heard.clear()
         began = time.perf_counter()
         for number, fix in enumerate(stream):
+            if number == WARMING * RATE:
+                first = journal()
             payload = json.dumps(fix)
             time.sleep(max(began + number / RATE - time.perf_counter(), 0))
             sent[fix["id"], fix["t"]] = time.perf_counter()
             run.client.publish(OBSERVATIONS, payload, 1)
-        run.await_posterior(stream[-1])
-        heard = [(moment, json.loads(payload)) for moment, payload in run.heard]
-        checkpoints = max((int(path.name.split("-")[-1]) for path in run.folder.glob("state/journal*")), default=0)
+        # Reading what was heard would hold up the thread that hears the rest.
+        time.sleep(1)
+        heard, checkpoints = [(moment, json.loads(payload)) for moment, payload in run.heard], journal() - first
     if len(heard) != len(stream):
         raise AssertionError(f"{contender} answered {len(heard)} of {len(stream)}")
     timed = heard[WARMING * RATE :]

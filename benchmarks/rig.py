@@ -81,7 +81,7 @@ def rig(contender, more_config=""):
         stack.callback(os.sched_setaffinity, 0, CORES[-1:])
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         stack.callback((broker := Mosquitto(folder)).stop)
-        address = broker.start("allow_anonymous true\nmax_queued_messages 1000000")
+        address = broker.start("allow_anonymous true\nmax_queued_messages 1000000\nmax_inflight_messages 65535")
         command = [sys.executable, "-m", "benchmarks.scripts", contender, address.port]
         if contender == "trackerd":
             config = variant(folder, "plane", more_config)

@@ -178,6 +178,7 @@ def test_a_flood_of_one_refusal_is_limited_and_hides_no_other():
 
 def test_messages_of_columns_with_different_fields_join_as_their_rows_would(monkeypatch):
     monkeypatch.setattr("tracker.pipeline.ROWS_AT_ONCE", 4)
+    monkeypatch.setattr("tracker.ingest.inbox._FEWEST_AS_COLUMNS", 3)
     messages = [
         {"id": [*"abc"], "t": 1, "x": [1, 2, 3], "y": 0},
         {"id": [*"abc"], "t": 2, "x": [2, None, 4], "y": [1, 1, 1], "std": [5, None, 7]},

@@ -89,7 +89,8 @@ def _serve(config: Config, pipe: Connection) -> None:
     with suppress(EOFError, ConnectionError, ConfigError):
         named = build_model(config)
         (prepare_scene if config.scans else prepare)(named)
-        os.nice(5)
+        # On a core that they share, a message then seldom waits for a refit.
+        os.nice(15)
         while True:
             job = pipe.recv()
             pipe.send(refit_scene(named, job) if isinstance(job, SceneJob) else job and refit(named, job))

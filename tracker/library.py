@@ -139,10 +139,10 @@ class Tracker:
             text = id_text(id)
         except ValueError:
             raise KeyError(id) from None
-        tracking = self._tracking
-        if (slot := take_snapshot(tracking.bank, tracking.key_of(text), np.asarray(self._snapshot))) == NO_SLOT:
+        tracking, snapshot = self._tracking, np.empty(len(self._snapshot))
+        if (slot := take_snapshot(tracking.bank, tracking.key_of(text), snapshot)) == NO_SLOT:
             raise KeyError(id)
-        posterior = Posterior(tracking, tracking.edition, text, self._snapshot.tobytes(), None)
+        posterior = Posterior(tracking, tracking.edition, text, snapshot.tobytes(), None)
         if self._lags:
             posterior.smooth_back(slot)
         return with_report(posterior, tracking.names.reports[slot]) if isinstance(tracking, Scanning) else posterior

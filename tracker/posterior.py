@@ -50,7 +50,7 @@ def _of_the_present(name: str) -> Any:
     return property(lambda posterior: getattr(posterior._present, name))
 
 
-class Posterior(msgspec.Struct, dict=True, eq=False):
+class Posterior(msgspec.Struct, dict=True, weakref=True, eq=False):
     """A target's state at one moment, with the fields of the message. Each is computed when first read."""
 
     _tracking: Tracking

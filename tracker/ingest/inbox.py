@@ -10,10 +10,12 @@ from tracker.config.feed import Feed
 from tracker.errors import ConfigError, ObservationError
 from tracker.ingest.files import Letter
 from tracker.ingest.mapping import Mapped, Mapping
-from tracker.ingest.messages import decode, split, split_foreign
+from tracker.ingest.messages import as_maps, decode, split, split_foreign
 from tracker.ingest.rows import Envelope, Lists, Records, Rows, Table
 from tracker.topics import Topics
 
+_FEWEST_AS_COLUMNS = 64
+"""Among maps, a message of columns begins a batch of its own, which a few rows do not repay."""
 _Run = TypeVar("_Run", Records, Lists)
 
 
@@ -112,9 +114,11 @@ class Inbox:
 
     def _add_decoded(self, mapping: Mapping, message: Any, envelope: Envelope) -> None:
         if isinstance(found := self._split(mapping, message, envelope), dict):
-            self._open_run(mapping, Lists).extend(found, envelope)
-            self._waiting += len(next(iter(found.values())))
-            return
+            if (count := len(next(iter(found.values())))) >= _FEWEST_AS_COLUMNS:
+                self._open_run(mapping, Lists).extend(found, envelope)
+                self._waiting += count
+                return
+            found = as_maps(found)
         if set(map(type, found)) != {dict}:
             for other in (each for each in found if type(each) is not dict):
                 reason = f"an observation must be a map, got {type(other).__name__}"

@@ -17,7 +17,7 @@ from tracker.scoring.series import Numbers, Series, axes_of
 
 
 class FixKeeper(Pipeline):
-    """Keeps the positions that it reads, whatever then becomes of them."""
+    """Keeps the positions of the rows that can be read, whatever the filter makes of them."""
 
     def __init__(self, config: Config, *, refits_inline: bool) -> None:
         super().__init__(config, refits_inline=refits_inline)

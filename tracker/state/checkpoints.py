@@ -143,7 +143,7 @@ def _write_and_exit(path: Path, pipeline: Pipeline, deliveries: Deliveries) -> N
             signal.signal(number, signal.SIG_IGN)
         gc.disable()
         os.closerange(0, 2**16)
-        os.nice(5)
+        os.nice(10)
         write_checkpoint(path, pipeline, deliveries)
         code = 0
     except OSError as error:

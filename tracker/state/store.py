@@ -21,7 +21,7 @@ from tracker.state.recovery import recover
 log = logging.getLogger(__name__)
 
 # A checkpoint is due when the journal would take this long to replay, or is this large, or this old.
-_MOST_WORK, MOST_JOURNAL_BYTES, _MOST_SECONDS = 1.5, 2**26, 600.0
+_MOST_WORK, MOST_JOURNAL_BYTES, _MOST_SECONDS = 2.5, 2**26, 600.0
 _REST = 1.0
 """Times as long as a checkpoint took, before the next."""
 _RETRY_SECONDS = 5.0
