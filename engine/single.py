@@ -1,7 +1,6 @@
 """One observation from Python, in one call: there, each call costs more than the filter's step."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -40,11 +39,13 @@ class Single(Struct):
 
 def absorber(
     intake: Intake, filter: Filter, windows: Windows | None, row: tuple[Integers, Matrix, Codes], snapshot: Vector
-) -> Callable[[int, int], int]:
-    """Takes the row's key and its outcome so far. Returns its outcome, or NO_TRACK if there is no snapshot."""
+) -> tuple[Callable[[Single, int, int], int], Single]:
+    """A function and its first argument. The others are the row's key and its outcome so far, and it returns the
+    outcome, or NO_TRACK if there is no snapshot.
+    """
     log = windows or Windows.create(intake.bank, 0, 0, 0)
     single = Single(intake, filter, log, absorb, record if windows else None, *row, snapshot, np.zeros((0, 0)))
-    return partial(compiled_for(_absorb_single, Single, int, int), single)
+    return compiled_for(_absorb_single, Single, int, int), single
 
 
 @entry

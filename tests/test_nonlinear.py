@@ -211,3 +211,22 @@ def test_each_family_tracks_and_smooths_over_a_pole(sections):
     smoothed = ships.smooth(**columns)
     assert misses(smoothed.mean).mean() < 0.9 * live.mean() < 4
     assert np.mean(misses(smoothed.mean) <= smoothed.r95) > 0.75
+
+
+def test_the_ukf_is_the_sum_over_all_its_sigma_points():
+    """The sensor sees two of four components, and the filter visits only their points."""
+    root = np.tril(np.random.default_rng(0).normal(0, 4, (4, 4)))
+    mean, cov, noise, seen = np.array([30.0, 20, 1, 2]), root @ root.T, np.diag([1.0, 4.0]), np.array([40.0, 50.0])
+    points = mean + 2 * np.vstack([np.zeros(4), root.T, -root.T])
+    values = np.column_stack([np.hypot(*points.T[:2]), np.degrees(np.arctan2(*points.T[:2]))])
+    weights, expected = np.array([2, *[1 / 8] * 8]), values[1:].mean(axis=0)
+    spread = (weights * (values - expected).T) @ (values - expected) + noise
+    gain = (weights * (points - mean).T) @ (values - expected) @ np.linalg.inv(spread)
+    posterior = build(
+        motion={"model": "constant_velocity", "noise": 1.0},
+        start={"mean": mean.tolist(), "covariance": cov.tolist()},
+        sensors={"radar": {"model": "range_bearing", "std": [1, 2]}},
+        filter={"kind": "ukf"},
+    ).update("a", t=0, range=seen[0], bearing=seen[1])
+    np.testing.assert_allclose(vector(posterior), mean + gain @ (seen - expected), rtol=1e-9)
+    np.testing.assert_allclose(posterior.cov, cov - gain @ spread @ gain.T, atol=1e-8)

@@ -87,7 +87,7 @@ class Tracker:
             cells[places[name]] = given
         if (edition := tracking.edition) is not self._bound:
             self._bind(edition)
-        if (code := self._absorb(key, pending)) == NO_TRACK:
+        if (code := self._absorb(self._row, key, pending)) == NO_TRACK:
             try:
                 raise ObservationError(self._reader.reason(self._single, 0))
             finally:
@@ -197,7 +197,7 @@ class Tracker:
             tracking.schedule.windows if tracking.schedule else None,
             (batch.keys, batch.readings, batch.outcomes),
         )
-        self._absorb = absorber(tracking.intake, edition.filter, windows, row, np.asarray(self._snapshot))
+        self._absorb, self._row = absorber(tracking.intake, edition.filter, windows, row, np.asarray(self._snapshot))
         self._bound = edition
 
     def _check_names(self, values: dict[str, Any], *, scanning: bool = False) -> None:

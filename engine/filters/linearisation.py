@@ -103,7 +103,7 @@ def _add_curvature(line: Linearisation, i: int, missed: Cube, n: int) -> None:
     bias = outputs[2, i]
     fill(bias, 0.0, n)
     for j in range(span):
-        add_scaled(bias, 1 / span, outputs[2 * j + 1, i], n)
+        add_scaled(bias, 1 / line.size, outputs[2 * j + 1, i], n)
     add_scaled(outputs[0, i], 1.0, bias, n)
     for k in range(i + 1):
         add_product(missed[i, k], bias, outputs[2, k], n)
