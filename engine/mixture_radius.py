@@ -9,8 +9,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.polynomial import Chebyshev, Polynomial, legendre
-from scipy import special
 
 from engine.elementary import exp, polynomial
 from engine.jit import inline, kernel
@@ -24,7 +24,7 @@ _FARTHEST = 8.0
 _TOLERANCE, _SECANTS, _MOST_STEPS = 1e-4, 8, 60
 # The normal's two tails beyond s, over exp(-s² / 2), in powers of 4 / (4 + s); good to 1e-6.
 _MILLS: tuple[Any, ...] = tuple(
-    Chebyshev.interpolate(lambda t: special.erfcx((4 / t - 4) / math.sqrt(2)), 7, domain=[4 / (4 + _FARTHEST), 1])
+    Chebyshev.interpolate(lambda t: scipy.special.erfcx((4 / t - 4) / math.sqrt(2)), 7, domain=[4 / (4 + _FARTHEST), 1])
     .convert(kind=Polynomial)
     .coef.tolist()
 )

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import os
+import re
 import signal
 import ssl
 import time
@@ -149,7 +150,9 @@ async def test_workers_learn_one_model_and_hand_all_over_when_they_stop(tmp_path
             while await versions() != {model["version"]} or model["fit"].get("observations", 0) < 0.6 * 120 * TARGETS:
                 model = json.loads((await running.retained("model"))["model"])
         assert model["params"]["sensors.fix.std"] == pytest.approx(6, rel=0.1)
-        assert (await workers[0].figures())["cluster_workers"] == {"": 2}
+        figures = await workers[0].figures()
+        assert figures["cluster_workers"] == {"": 2}
+        assert {*re.findall(r"trackerd_(cluster\w+)", (ROOT / "deploy/alerts.yaml").read_text())} < figures.keys()
         assert await fetch(workers[0].port, "healthz") == (200, "ok\n")
 
         stranger = running.worker("--no-learning")

@@ -132,7 +132,7 @@ async def test_health_metrics_logs_and_the_service_manager_tell_one_story(mosqui
         for each in family.samples
     }
     assert samples["trackerd_observations_total", "no_values"] == samples["trackerd_targets", "tracking"] == 1
-    alerted = set(re.findall(r"trackerd_[a-z_]+", (ROOT / "deploy" / "alerts.yaml").read_text()))
+    alerted = set(re.findall(r"trackerd_(?!cluster)[a-z_]+", (ROOT / "deploy" / "alerts.yaml").read_text()))
     assert alerted <= {name for name, *_ in samples}
     assert (tmp_path / "usual-state" / "trackerd" / "walk" / "checkpoint-0000000001").exists()
 

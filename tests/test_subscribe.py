@@ -14,7 +14,6 @@ from paho.mqtt import publish as paho
 from tests.relay import relay_to
 from tests.service import service, until, variant
 from tests.support import free_port
-from tests.test_operations import certificates  # noqa: F401
 from tracker import Event, TrackerError, subscribe
 from tracker.bus import mailbox
 from tracker.bus.clients import connect, publish_when_due
@@ -179,7 +178,7 @@ async def test_the_embedded_broker_turns_mqtt_5_down_at_once():
             assert await events_until(messages, 1) == [1]
 
 
-async def test_what_waiting_cannot_mend_is_raised(mosquitto, tmp_path, certificates):  # noqa: F811
+async def test_what_waiting_cannot_mend_is_raised(mosquitto, tmp_path, certificates):
     secure, user = free_port(), psutil.Process().username()
     broker = mosquitto.start(f"user {user}\nallow_anonymous false\nlistener {secure} 127.0.0.1\n{certificates}")
     with pytest.raises(TrackerError, match="refused the login"):

@@ -45,10 +45,13 @@ class Holdings:
     def take_on(self, partition: int, part: Pipeline | None, events: int) -> None:
         """Only the newest posteriors go out, until what the last owner had not saved is absorbed again."""
         pipeline, raised = self.pipeline, self.pipeline.roster.raised
+        ended = [*part.roster.events] if part else []
         if part and pipeline.config.scans:
             self._replace(part)
         elif part:
             self._partitions[slices.join(pipeline, part)] = partition
+        for event in ended:
+            self.pipeline.roster.announce_end(event["id"], event["t"], event["reason"])
         self.events[partition] = events
         self.pipeline.backlog.merge(self._slots(partition))
         self._number_events(raised)

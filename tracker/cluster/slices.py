@@ -29,6 +29,8 @@ def write(path: Path, part: Pipeline) -> None:
 def read(path: Path, config: Config) -> tuple[Pipeline, list[str]]:
     """Under this config, and what that could not keep. A scene is a whole pipeline."""
     part = read_checkpoint(path, lambda settings: rebuild(settings, Settings.of(config)), Deliveries(0))
+    # They were out before it was saved. Any from here on are of targets that the config ends.
+    part.roster.events.clear()
     wanted = config if config.scans else _holding(config, len(part.roster.ids))
     if Settings.of(part.config) == Settings.of(wanted):
         return part, []
@@ -39,8 +41,6 @@ def join(pipeline: Pipeline, part: Pipeline) -> Integers:
     """Returns the targets' slots."""
     if len(slots := np.flatnonzero(np.isfinite(part.roster.heard))) > pipeline.tracking.bank.room:
         raise TrackerError(f"there is no room for its {len(slots):,} targets; raise targets.capacity or add a worker")
-    for event in part.roster.events:
-        pipeline.roster.announce_end(event["id"], event["t"], event["reason"])
     return _transfer(part, pipeline, slots)
 
 
