@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import scipy
 from numpy.polynomial import Chebyshev, Polynomial, legendre
 
 from engine.elementary import exp, polynomial
@@ -22,9 +21,16 @@ _LEVEL_LINES, _RINGS, _LINES_A_RING = 32, 4, 24
 _FARTHEST = 8.0
 """In standard deviations."""
 _TOLERANCE, _SECANTS, _MOST_STEPS = 1e-4, 8, 60
-# The normal's two tails beyond s, over exp(-s² / 2), in powers of 4 / (4 + s); good to 1e-6.
+
+
+def _scaled_tails(s: float) -> float:
+    """The normal's two tails beyond s, over exp(-s² / 2)."""
+    return math.erfc(s / math.sqrt(2)) * math.exp(s * s / 2)
+
+
+# The same in powers of 4 / (4 + s); good to 1e-6.
 _MILLS: tuple[Any, ...] = tuple(
-    Chebyshev.interpolate(lambda t: scipy.special.erfcx((4 / t - 4) / math.sqrt(2)), 7, domain=[4 / (4 + _FARTHEST), 1])
+    Chebyshev.interpolate(lambda t: np.vectorize(_scaled_tails)(4 / t - 4), 7, domain=[4 / (4 + _FARTHEST), 1])
     .convert(kind=Polynomial)
     .coef.tolist()
 )
