@@ -38,7 +38,7 @@ class Measured(NamedTuple):
 
 def settings(shape):
     """In batches, the daemon publishes at most one posterior a second for each target."""
-    return "" if shape == "one" else "min_interval = 1\n"
+    return "" if shape == "one" else "min_interval_seconds = 1\n"
 
 
 def describe(shape):

@@ -176,7 +176,7 @@ def test_one_track_in_clutter_follows_the_integrated_pda(polar):
     """Its existence and moments, from the textbook's equations on the posterior before."""
     at, std, chance, density, lifetime = np.array([-3000.0, -4000]), 2.0, 0.8, 1e-3, 50
     sensor = {"model": "range_bearing", "std": [std, math.degrees(std / 5000)]} if polar else {"std": std}
-    tracker = scanner(sensor=sensor | {"detection": chance, "clutter": density}, scans={"lifetime": lifetime})
+    tracker = scanner(sensor=sensor | {"detection": chance, "clutter": density}, scans={"lifetime_seconds": lifetime})
 
     def scan(t, points):
         east, north = (np.array(points) - at).T

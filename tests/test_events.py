@@ -299,7 +299,7 @@ def test_by_default_a_still_target_at_10_hz_has_every_posterior_and_silence_none
 
 
 def test_the_rate_limit_holds_posteriors_back_and_the_newest_still_goes_out():
-    run = Run(config("plane", output={"min_interval": 2}).without_learning())
+    run = Run(config("plane", output={"min_interval_seconds": 2}).without_learning())
     sent = still(run, 9)
     assert len(sent) == 5
     assert np.diff([t for t, _ in sent]) == pytest.approx(2, abs=0.3)
@@ -308,7 +308,7 @@ def test_the_rate_limit_holds_posteriors_back_and_the_newest_still_goes_out():
 
 def test_the_dead_band_passes_a_move_a_new_zone_and_the_heartbeat():
     zones = {"yard": {"polygon": [[-50, -50], [10.5, -50], [10.5, 50], [-50, 50]]}}
-    run = Run(config("plane", output={"dead_band": 8, "heartbeat": 30}, zones=zones).without_learning())
+    run = Run(config("plane", output={"dead_band": 8, "heartbeat_seconds": 30}, zones=zones).without_learning())
     assert [t for t, _ in still(run, 65)] == pytest.approx([0, 30, 60], abs=0.3)
     [(_, moved)] = still(run, 10, x=7.5)
     assert moved["mean"]["x"] == pytest.approx(8, abs=0.5)
@@ -329,7 +329,7 @@ def test_the_dead_band_is_in_metres_on_the_earth_and_in_probability_for_a_chain(
 
 def test_a_silent_target_coasts_until_it_is_lost_and_its_track_is_none_the_worse():
     sections = {"targets": {"lost_seconds": 10}, "zones": {"gate": GATE}}
-    run, plain = (Run(config("plane", output=output, **sections)) for output in ({"coast": 2}, {}))
+    run, plain = (Run(config("plane", output=output, **sections)) for output in ({"coast_seconds": 2}, {}))
     for each in run, plain:
         each.wait(4)
         last = each.feed(fixes(range(5), 10 + 5 * np.arange(5), std=0.1), now=4)[-1]
@@ -346,7 +346,10 @@ def test_a_silent_target_coasts_until_it_is_lost_and_its_track_is_none_the_worse
 
 
 async def test_the_daemon_publishes_events_and_sends_what_the_policy_has_due(broker, tmp_path):
-    text = example("plane").read_text() + "min_interval = 1\ncoast = 1\n[zones.home]\nx = 0\ny = 0\nradius = 50\n"
+    text = (
+        example("plane").read_text()
+        + "min_interval_seconds = 1\ncoast_seconds = 1\n[zones.home]\nx = 0\ny = 0\nradius = 50\n"
+    )
     (path := tmp_path / "plane.toml").write_text(text)
     async with service(broker, path) as (_, user):
         await user.send_all([{"id": "a", "x": k / 100, "y": 0} for k in range(40)])

@@ -196,7 +196,7 @@ def test_a_steady_offset_is_tracked_reported_once_and_corrected(early):
 
     found, news = live({}, lambda step: T + step - early)
     assert (found[-1]["n"], found[-1]["stale"], news) == (40, True, [pytest.approx(early, abs=1)])
-    found, news = live({"time_offset": early}, lambda step: T + step - early)
+    found, news = live({"time_offset_seconds": early}, lambda step: T + step - early)
     assert (found[-1]["t"], "stale" in found[-1], news) == (T + 39, False, [])
     assert live({}, lambda step: T + 100 * step - early)[1] == [], "a backlog that drains is no offset"
 

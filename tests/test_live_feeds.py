@@ -76,7 +76,7 @@ async def test_a_steady_offset_is_logged_and_measured(broker):
         for _ in range(7):
             await user.send({"id": "a", "t": time.time() - 4 * 3600, "x": 1})
             await asyncio.sleep(0.3)
-        assert re.search(r"4 h behind .* feed.time_offset = 1440\d", await logged(process, "steadily"))
+        assert re.search(r"4 h behind .* feed.time_offset_seconds = 1440\d", await logged(process, "steadily"))
         [offset] = re.findall(r"\ntrackerd_clock_offset_seconds\S* (\S+)", (await fetch(port, "metrics"))[1])
         assert float(offset) == pytest.approx(4 * 3600, abs=5)
 

@@ -194,7 +194,7 @@ def test_messages_of_columns_with_different_fields_join_as_their_rows_would(monk
     assert joined.take_posteriors(100) == apart.take_posteriors(100) != []
 
 
-@pytest.mark.parametrize("output", [{}, {"min_interval": 1}, {"dead_band": 0.001}], ids=str)
+@pytest.mark.parametrize("output", [{}, {"min_interval_seconds": 1}, {"dead_band": 0.001}], ids=str)
 def test_a_posterior_that_is_summarised_as_it_goes_out_lacks_nothing(output):
     def newest(now):
         pipeline, sent = Pipeline(config("plane", output=output | {"lag": 2}), refits_inline=False), {}

@@ -119,10 +119,10 @@ class Daemon:
     def _report_offset(self, behind: float) -> None:
         feed = self.pipeline.config.feed
         log.warning(
-            "stamps are steadily %s %s this machine's clock; if they are live, set feed.time_offset = %d",
+            "stamps are steadily %s %s this machine's clock; if they are live, set feed.time_offset_seconds = %d",
             spoken_duration(abs(behind)),
             "behind" if behind > 0 else "ahead of",
-            round(behind + (feed.time_offset if feed else 0)),
+            round(behind + (feed.time_offset_seconds if feed else 0)),
         )
 
     def _journalled(self, change: Callable[[], None]) -> bool:

@@ -221,7 +221,7 @@ class Pipeline:
 
     def _doubts(self, run: Waiting, now: float) -> tuple[Flags, Flags]:
         """Which are lost, and which are coasting."""
-        if not (self._policy and self.config.output.coast):
+        if not (self._policy and self.config.output.coast_seconds):
             return self.roster.lost[run.slots], _NOT_ANY
         carried = run.summaries[:, summary.HEADER + summary.TIME] > self.roster.t[run.slots]
         return self.roster.lost[run.slots], carried & (self._policy.ahead(run.slots) > 0)

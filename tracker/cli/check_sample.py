@@ -33,7 +33,9 @@ def explain_feed(tracking: Tracking, inbox: Inbox) -> Iterator[str]:
     if feed.needs:
         yield f"Ignores those without {' and '.join(feed.needs)}."
     time = " and ".join(mapping.t) or "the time of arrival"
-    time += f" less {feed.age}" * bool(feed.age) + f", plus {feed.time_offset:g} s" * bool(feed.time_offset)
+    time += f" less {feed.age}" * bool(feed.age) + f", plus {feed.time_offset_seconds:g} s" * bool(
+        feed.time_offset_seconds
+    )
     read = {"id": "" if named.views else " / ".join(mapping.id) or "the topic, or the file's name", "t": time}
     read |= {name: ", or else ".join(fields) or "nothing" for name, fields in mapping.values.items()}
     read |= {"sensor": " / ".join(feed.sensor or ()), "at": ", ".join(feed.at or ["feed.places"] * bool(feed.places))}

@@ -268,7 +268,7 @@ def diagnose(config: Path, files: tuple[Path, ...], plot: Path | None, as_json: 
 
 @trackerd.command()
 @_config
-@click.option("--targets", "--count", type=click.IntRange(1, 10_000_000), default=10, help="How many targets.")
+@click.option("--targets", type=click.IntRange(1, 10_000_000), default=10, help="How many targets.")
 @click.option("--rate", type=_POSITIVE, default=1.0, help="Observations a second from each, or scans a second.")
 @click.option("--duration", type=_POSITIVE, default=60.0, help="Seconds to simulate.")
 @click.option("--noise", multiple=True, metavar="[VALUE=]STD", help="True sensor noise, in place of the config's.")

@@ -131,7 +131,7 @@ class Feed(Section):
     time_format: str = ""
     date_order: Annotated[Literal["day-first", "month-first"], AnyCase] | None = None
     time_zone: Annotated[str, AfterValidator(_zone)] | None = None
-    time_offset: float = 0.0
+    time_offset_seconds: float = 0.0
     sensor: Fields | None = None
     at: Annotated[Fields, Field(max_length=3)] | None = None
     heading: str = ""

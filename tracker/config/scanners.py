@@ -15,7 +15,7 @@ def build_scanner(named: NamedModel, filter: Filter, scene: Scene, views: Views,
     config, model, section = named.config, named.model, named.config.scans
     assert section
     life = Life(
-        lifetime=section.lifetime,
+        lifetime=section.lifetime_seconds,
         hidden_seconds=section.hidden_seconds,
         confirm=section.confirm,
         top_speed=section.top_speed or np.inf,

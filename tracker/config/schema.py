@@ -157,7 +157,7 @@ class Scans(Section):
     association: Annotated[Literal["jpda", "gnn"], AnyCase] = "jpda"
     most_detections: int | None = Field(default=None, ge=1, le=200_000)
     confirm: float = Field(default=0.95, ge=0.5, lt=1)
-    lifetime: Positive = 300.0
+    lifetime_seconds: Positive = 300.0
     hidden_seconds: Density = 0.0
     top_speed: Positive | None = None
     min_speed: Density = 0.0
@@ -210,10 +210,10 @@ class Output(Section):
     format: Annotated[Literal["json", "msgpack"], AnyCase] = "json"
     horizons: list[Positive] = Field(default=[], max_length=32)
     lag: int = Field(default=0, ge=0, le=1000)
-    min_interval: Density = 0.0
+    min_interval_seconds: Density = 0.0
     dead_band: Density = 0.0
-    heartbeat: Positive | None = None
-    coast: Positive | None = None
+    heartbeat_seconds: Positive | None = None
+    coast_seconds: Positive | None = None
 
 
 class Config(Section):

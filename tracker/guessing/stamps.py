@@ -124,7 +124,7 @@ def _settle_unit(sample: Sample, proposal: Proposal, name: str) -> str:
     # As seconds, such steps would be more than 200 fixes a second.
     if not unit_in(name, "t") and len(steps) and 30_000 < np.nanmedian(numbers) < 70_000 and np.median(steps) < 0.005:
         proposal.set("units.t", "d", "a spreadsheet's days; otherwise pass --unit t=s")
-        proposal.set("time_offset", _SPREADSHEET_EPOCH, "which count from 30 December 1899")
+        proposal.set("time_offset_seconds", _SPREADSHEET_EPOCH, "which count from 30 December 1899")
         return "it names no zone, so UTC is assumed"
     if (unit := epoch or unit_in(name, "t") or "s") != "s":
         proposal.set("units.t", unit, "by the size of the stamps" if epoch else "as its name says")

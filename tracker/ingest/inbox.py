@@ -77,7 +77,7 @@ class Inbox:
         """What to publish on `obs` for a tracker with this feed to read it as this observation."""
         feed, sent = self._own.feed, dict(observation)
         if "t" in sent:
-            sent["t"] -= feed.time_offset
+            sent["t"] -= feed.time_offset_seconds
         for name in sent.keys() & {"t", "at", "heading", *self._values}:
             if (factor := feed.factor(name)) != 1:
                 sent[name] = np.divide(sent[name], factor).tolist()

@@ -178,7 +178,7 @@ class Mapping:
             else:
                 stamps[:] = mapped.each(partial(times.read, decimal=decimal), column, "bad_time")
         missing = np.flatnonzero(np.isnan(stamps)).tolist()
-        stamps += feed.time_offset
+        stamps += feed.time_offset_seconds
         for row in missing:
             if (arrival := rows.envelope(row).arrival) is None:
                 mapped.faults.setdefault(row, ("bad_time", NO_TIME))

@@ -22,7 +22,7 @@ class Policy:
     def __init__(self, section: Output, tracking: Tracking, roster: Roster, steady: slice) -> None:
         named, layout, capacity = tracking.named, tracking.filter.layout, len(roster.ids)
         self._section, self._roster, self._bank, self._geodetic = section, roster, tracking.bank, named.geodetic
-        self.thins = bool(section.min_interval or section.dead_band)
+        self.thins = bool(section.min_interval_seconds or section.dead_band)
         self._axes = named.model.axes if named.models else 0
         first = summary.ORIGIN if named.geodetic else summary.MEAN if named.models else layout.probs
         stop = summary.MEAN + (self._axes or len(named.states)) if named.models else layout.errors
@@ -34,7 +34,9 @@ class Policy:
 
     @staticmethod
     def is_wanted(section: Output) -> bool:
-        return bool(section.min_interval or section.dead_band or section.heartbeat or section.coast)
+        return bool(
+            section.min_interval_seconds or section.dead_band or section.heartbeat_seconds or section.coast_seconds
+        )
 
     def admit(self, run: Waiting, now: float) -> Integers:
         """The targets of these new posteriors whose newest goes out now."""
@@ -43,7 +45,7 @@ class Policy:
             last = np.zeros(len(slots), bool)
             last[len(last) - 1 - np.unique(slots[::-1], return_index=True)[1]] = True
             slots, news = slots[last], self._is_news(run.part(last))
-        allowed = self._waited(slots, now) >= self._section.min_interval
+        allowed = self._waited(slots, now) >= self._section.min_interval_seconds
         self._held[slots] = news & ~allowed
         return slots[news & allowed]
 
@@ -51,15 +53,17 @@ class Policy:
         """The targets whose newest posterior is to go out although none has just come."""
         section, used = self._section, slice(self._bank.tally[USED])
         waited, live = self._waited(used, now), ~self._roster.lost[used]
-        due = self._held[used] | (live & (waited >= (section.heartbeat or math.inf)))
-        if section.coast:
-            due |= live & (waited >= section.coast) & (self.ahead(used) > 0)
-        return self._roster.begun(np.flatnonzero(due & (waited >= section.min_interval)))
+        due = self._held[used] | (live & (waited >= (section.heartbeat_seconds or math.inf)))
+        if section.coast_seconds:
+            due |= live & (waited >= section.coast_seconds) & (self.ahead(used) > 0)
+        return self._roster.begun(np.flatnonzero(due & (waited >= section.min_interval_seconds)))
 
     def ahead(self, slots: Integers | slice) -> Vector:
         """Seconds by which each target's posterior is carried on. A lost one is where it was last seen."""
         silence = np.minimum(self._roster.clock - self._roster.heard[slots], self._roster.lost_seconds)
-        return np.where((silence >= (self._section.coast or math.inf)) & ~self._roster.lost[slots], silence, 0.0)
+        return np.where(
+            (silence >= (self._section.coast_seconds or math.inf)) & ~self._roster.lost[slots], silence, 0.0
+        )
 
     def note_sent(self, run: Waiting, now: float) -> None:
         self._sent_at[run.slots], self._held[run.slots], self._sent[run.slots] = now, False, self._fields(run)
