@@ -116,7 +116,7 @@ def through_pipeline(case, settings):
         pipeline.receive("fleet", payload)
         while pipeline.unabsorbed:
             pipeline.advance()
-            while posteriors := pipeline.take_columns(256):
+            while posteriors := pipeline.posteriors.take(256):
                 columns_as_json(posteriors)
         pipeline.roster.confirm(pipeline.roster.raised)
         return pipeline.tally[: Outcome.REPLAYED + 1].sum() - before

@@ -138,7 +138,7 @@ async def test_workers_learn_one_model_and_hand_all_over_when_they_stop(tmp_path
         workers, fleet = [running.worker() for _ in range(2)], Fleet(noise=6.0)
         await running.settled(workers, 180)
         for _ in range(12):
-            await running.send(itertools.chain.from_iterable(fleet.step() for _ in range(10)), qos=fleet.t // 10 % 2)
+            await running.send(itertools.chain.from_iterable(fleet.step() for _ in range(10)))
             await asyncio.sleep(0.2)
 
         async def versions():

@@ -36,7 +36,7 @@ class Run:
         while roster.clock < until:
             roster.clock += 0.25
             self.pipeline.expire()
-            self.pipeline.release(roster.clock)
+            self.pipeline.posteriors.release(roster.clock)
             posteriors += self.pipeline.take_posteriors(10**6, roster.clock)
         return posteriors
 

@@ -158,9 +158,9 @@ def test_under_load_posteriors_merge_and_each_newest_goes_out():
     pipeline, _ = feed(
         {"id": ["a", "b"] * 25_000, "t": list(range(50_000)), "x": 0}, {"id": "quiet", "t": 1, "x": 0}, name="walk"
     )
-    assert len(pipeline.backlog) < 23_000
+    assert len(pipeline.posteriors.backlog) < 23_000
     found = pipeline.take_posteriors(10**6)
-    assert len(found) + pipeline.backlog.merged == 50_001
+    assert len(found) + pipeline.posteriors.backlog.merged == 50_001
     assert {p["id"]: p["n"] for p in found} == {"a": 25_000, "b": 25_000, "quiet": 1}
 
 

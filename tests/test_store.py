@@ -43,7 +43,7 @@ def send_rows(store, rows):
 def newest(store):
     pipeline = store.state.pipeline
     pipeline.take_posteriors(10**6)
-    pipeline.backlog.refresh(np.arange(len(pipeline.roster.ids)))
+    pipeline.posteriors.backlog.refresh(np.arange(len(pipeline.roster.ids)))
     return {posterior["id"]: posterior for posterior in pipeline.take_posteriors(10**6)}
 
 

@@ -1,7 +1,6 @@
 """The service: a pipeline between a broker, a learner process and a state directory."""
 
 import asyncio
-import itertools
 import logging
 import time
 from collections import Counter
@@ -13,20 +12,20 @@ from tracker import systemd
 from tracker.bus.address import Address
 from tracker.config.schema import Config
 from tracker.errors import ConfigError
-from tracker.ingest.offset import spoken_duration
 from tracker.learner import Learner
+from tracker.learning.scenes import SceneJob
+from tracker.learning.schedule import Job
 from tracker.link import Link
 from tracker.pipeline import Pipeline, format_counts
 from tracker.publish.outbox import MOST_EVENTS, Outbox
+from tracker.reports import keep_reporting
 from tracker.scan_pipeline import pipeline_of
-from tracker.service import TICK_SECONDS, Gauges, calm_collector
+from tracker.service import Gauges, Reloads, calm_collector, refit_when_due, run_until_one_ends, ticks
 from tracker.state.deliveries import Delivery
 from tracker.state.directory import Directory
 from tracker.state.store import Store
 
 log = logging.getLogger(__name__)
-
-_REPORT_SECONDS = 60.0
 
 
 class Daemon:
@@ -68,28 +67,26 @@ class Daemon:
     def peers(self) -> list[dict[str, Any]]:
         return []
 
-    async def run(self, address: Address, stop: asyncio.Event, reloads: "asyncio.Queue[Callable[[], Config]]") -> None:
+    async def run(self, address: Address, stop: asyncio.Event, reloads: Reloads) -> None:
         """Serve until `stop` is set, then send what is waiting, go offline and write a checkpoint."""
-        work = self._connect(address), self._keep_time(), self._report_overload(), self._reload(reloads), stop.wait()
-        tasks = [asyncio.ensure_future(each) for each in work]
+        work = self._connect(address), self._keep_time(), keep_reporting(self), self._reload(reloads), self._leave(stop)
         try:
-            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-                task.result()
-            systemd.notify("STOPPING=1")
-            await self.link.go_offline()
+            await run_until_one_ends(*work)
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
             self._stop_learning()
         self._journalled(lambda: self.store.tick(time.time()))
         self.store.tend_checkpoints(finally_=True)
         log.info("stopped: %s", format_counts(self.pipeline.counts()))
 
+    async def _leave(self, stop: asyncio.Event) -> None:
+        await stop.wait()
+        systemd.notify("STOPPING=1")
+        await self.link.go_offline()
+
     async def _connect(self, address: Address) -> None:
         if self._learner:
             await self._learner.ready()
-            self._learning = asyncio.create_task(self._learn(self._learner))
+            self._start_learning(self._learner)
         if (feed := self.pipeline.config.feed) and feed.is_foreign and not feed.topics:
             log.warning("[feed] names no topics, so it serves only files; set feed.topics to listen to it")
         systemd.notify("READY=1")
@@ -110,20 +107,9 @@ class Daemon:
 
         if len(pipeline.roster.events) > MOST_EVENTS or not self._journalled(absorb):
             return False
-        if offset := pipeline.clock_offset.take_news():
-            self._report_offset(offset)
         self._absorbed.set()
         self.link.flush()
         return True
-
-    def _report_offset(self, behind: float) -> None:
-        feed = self.pipeline.config.feed
-        log.warning(
-            "stamps are steadily %s %s this machine's clock; if they are live, set feed.time_offset_seconds = %d",
-            spoken_duration(abs(behind)),
-            "behind" if behind > 0 else "ahead of",
-            round(behind + (feed.time_offset_seconds if feed else 0)),
-        )
 
     def _journalled(self, change: Callable[[], None]) -> bool:
         before = self.store.records
@@ -144,39 +130,27 @@ class Daemon:
         return True
 
     async def _keep_time(self) -> None:
-        before = time.monotonic()
-        for number in itertools.count():
-            await asyncio.sleep(TICK_SECONDS)
-            elapsed = -before + (before := time.monotonic())
+        async for elapsed, whole_second in ticks():
             if self.link.online.is_set() and not self.link.is_held:
-                # After a stall the messages of that time are still unread, so it was no silence of the targets'.
-                self.pipeline.roster.clock += min(elapsed, 4 * TICK_SECONDS)
-            if not number % 4:
-                self._journalled(
-                    lambda: self.store.tick(time.time(), probe=bool(self.blocked) and not self.link.is_held)
-                )
-                systemd.notify("WATCHDOG=1")
+                self.pipeline.roster.clock += elapsed
+            if whole_second:
+                probe = bool(self.blocked) and not self.link.is_held
+                self._journalled(partial(self.store.tick, time.time(), probe=probe))
             self.store.tend_checkpoints()
             if self.link.online.is_set():
-                self.pipeline.release(time.time())
+                self.pipeline.posteriors.release(time.time())
             self.link.tick()
             if self._learning and self._learning.done():
                 self._learning.result()
 
-    async def _learn(self, learner: Learner) -> None:
-        tracking = self.pipeline.tracking
-        while True:
-            if not (job := tracking.take_job()):
-                self._absorbed.clear()
-                await self._absorbed.wait()
-                continue
-            began, replaced = time.monotonic(), learner.replaced
-            parameters = await learner.refit(job)
-            self.incidents["learner_replaced"] += learner.replaced - replaced
-            if parameters and self._journalled(partial(self.store.adopt, parameters)):
+    def _start_learning(self, learner: Learner) -> None:
+        async def refit(job: Job | SceneJob) -> None:
+            if (parameters := await learner.refit(job)) and self._journalled(partial(self.store.adopt, parameters)):
                 self._outbox.announce_model()
                 self.link.flush()
-            await learner.rest(time.monotonic() - began)
+
+        self._learner = learner
+        self._learning = asyncio.create_task(refit_when_due(self, self._absorbed, learner, refit))
 
     def _stop_learning(self) -> None:
         if self._learning:
@@ -185,7 +159,7 @@ class Daemon:
             self._learner.close()
         self._learning = self._learner = None
 
-    async def _reload(self, reloads: "asyncio.Queue[Callable[[], Config]]") -> None:
+    async def _reload(self, reloads: Reloads) -> None:
         while True:
             load = await reloads.get()
             try:
@@ -203,8 +177,7 @@ class Daemon:
             else:
                 self._stop_learning()
                 if new.config.learning.enabled:
-                    self._learner = Learner(new.config)
-                    self._learning = asyncio.create_task(self._learn(self._learner))
+                    self._start_learning(Learner(new.config))
                 self._outbox.pipeline = new
                 self._outbox.announce_all()
                 self.link.follow_reload()
@@ -217,16 +190,3 @@ class Daemon:
         if config.service != self._service:
             log.warning("changes to [service] take effect at the next restart")
         return pipeline_of(config, refits_inline=False)
-
-    async def _report_overload(self) -> None:
-        reported = self.pipeline.backlog.merged, self.pipeline.roster.ended["evicted"]
-        while True:
-            await asyncio.sleep(_REPORT_SECONDS)
-            merged, evicted = self.pipeline.backlog.merged, self.pipeline.roster.ended["evicted"]
-            if merged > reported[0]:
-                log.warning("under load, %d posteriors gave way to newer ones of the same target", merged - reported[0])
-            if evicted > reported[1]:
-                log.warning(
-                    "at capacity, %d targets that were seen once or lost gave way to new ones", evicted - reported[1]
-                )
-            reported = merged, evicted

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS, _LONGEST_REST = 600, 5.0
+_PATIENCE_SECONDS = 600
 
 
 class Learner:
@@ -48,10 +48,6 @@ class Learner:
             self.close()
             self._start()
             return None
-
-    async def rest(self, worked: float) -> None:
-        """Resting as long as it worked holds learning to half a core."""
-        await asyncio.sleep(min(worked, _LONGEST_REST))
 
     def close(self) -> None:
         self._process.kill()

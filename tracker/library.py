@@ -23,7 +23,7 @@ from tracker.ingest.fields import read_at, read_number, read_time, read_value
 from tracker.ingest.ids import id_text
 from tracker.learning.estimates import Parameters
 from tracker.learning.fitting import Fit, FitOptions, fit
-from tracker.posterior import Estimate, Posterior
+from tracker.posterior import Estimate, Posterior, smooth_back
 from tracker.scanning import Scanning, new_look, tracking_of
 from tracker.smoothing import Smoothed
 from tracker.tracking import Edition
@@ -95,7 +95,7 @@ class Tracker:
                 tracking.count_towards_refit(1)
         posterior = Posterior(tracking, edition, text, self._snapshot.tobytes(), OUTCOMES[code])
         if self._lags:
-            posterior.smooth_back(slot_in(tracking.bank, key))
+            posterior.smoothed = smooth_back(tracking, slot_in(tracking.bank, key))
         if tracking.schedule:
             tracking.count_towards_refit(1)
         return posterior
@@ -144,7 +144,7 @@ class Tracker:
             raise KeyError(id)
         posterior = Posterior(tracking, tracking.edition, text, snapshot.tobytes(), None)
         if self._lags:
-            posterior.smooth_back(slot)
+            posterior.smoothed = smooth_back(tracking, slot)
         return with_report(posterior, tracking.names.reports[slot]) if isinstance(tracking, Scanning) else posterior
 
     def smooth(self, t: Any, *, sensor: Any = None, at: Any = None, std: Any = None, **values: Any) -> Smoothed:

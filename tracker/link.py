@@ -172,7 +172,7 @@ class Link:
         outbox, will = self._outbox, self._topics.status_message(online=False)
         handlers = Handlers(
             lambda posteriors, others: outbox.take(posteriors, others, time.time()),
-            lambda: len(outbox.pipeline.backlog) > 0,
+            lambda: len(outbox.pipeline.posteriors.backlog) > 0,
             self._confirm,
             lambda topic, why: log.error("%s refuses what is published on %s: %s", address, topic, why),
             self._hear,

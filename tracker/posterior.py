@@ -46,6 +46,13 @@ def _estimate(columns: Columns) -> Estimate:
     return Estimate(**fields)
 
 
+def smooth_back(tracking: Tracking, slot: int) -> Estimate | None:
+    """The state `output.lag` observations ago. It cannot wait to be read: later updates overwrite the history."""
+    estimates = np.zeros((1, tracking.filter.layout.width))
+    smooth_slot(tracking.bank, tracking.filter, tracking.fixed_lag, slot, estimates)
+    return None if math.isnan(estimates[0, summary.TIME]) else _estimate(tracking.describer.smoothed(estimates))
+
+
 def _of_the_present(name: str) -> Any:
     return property(lambda posterior: getattr(posterior._present, name))
 
@@ -66,14 +73,6 @@ class Posterior(msgspec.Struct, dict=True, weakref=True, eq=False):
     state = zone = inside = None
     """The steady labels need every posterior of a target, and are the daemon's and `replay`'s."""
     zones, probs, ess, mc_error = map(_of_the_present, ("zones", "probs", "ess", "mc_error"))
-
-    def smooth_back(self, slot: int) -> None:
-        """Now, since it needs the target's history, which later updates overwrite."""
-        tracking, filter, describer = self._tracking, self._edition.filter, self._edition.describer
-        estimates = np.zeros((1, filter.layout.width))
-        smooth_slot(tracking.bank, filter, tracking.fixed_lag, slot, estimates)
-        if not math.isnan(estimates[0, summary.TIME]):
-            self.smoothed = _estimate(describer.smoothed(estimates))
 
     @property
     def model(self) -> int:

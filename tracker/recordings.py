@@ -62,7 +62,7 @@ def track(
         if events:
             events.write(json_lines(list(pipeline.roster.events)))
         pipeline.roster.events.clear()
-        while posteriors := pipeline.take_columns(_LINES_AT_ONCE):
+        while posteriors := pipeline.posteriors.take(_LINES_AT_ONCE):
             yield posteriors
     if not pipeline.any_usable:
         raise sources.nothing_usable(format_counts(pipeline.counts()))
@@ -105,7 +105,7 @@ def read_scans(config: Config, paths: Sequence[Path]) -> tuple[ScanPipeline, lis
         _show(sources, pipeline.absorb_scan(scan, most=REFUSALS_SHOWN) + pipeline.passed())
         scans += history.scans[-1:] * (history.count != before)
         pipeline.roster.events.clear()
-        pipeline.backlog.take(len(pipeline.backlog))
+        pipeline.posteriors.backlog.take(len(pipeline.posteriors.backlog))
     if not scans:
         raise sources.nothing_usable(format_counts(pipeline.counts()))
     return pipeline, scans

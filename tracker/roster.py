@@ -92,6 +92,23 @@ class Roster:
         self.end(slots, "")
         vacate_all(self._bank, slots)
 
+    def go_on_from(self, old: "Roster") -> None:
+        """With its clock, counts and unconfirmed events."""
+        self.heard += old.clock - self.clock
+        self.clock, self.events, self.raised, self.ended = old.clock, old.events, old.raised, old.ended
+
+    def take_over(self, old: "Roster", kept: Integers, moved: Integers) -> None:
+        """The ids and timers of targets whose states have gone from its `kept` slots to the `moved`."""
+        self.heard[moved] = old.heard[kept] + (self.clock - old.clock)
+        self.t[moved], self.lost[moved] = old.t[kept], old.lost[kept]
+        for slot, source in zip(moved.tolist(), kept.tolist(), strict=True):
+            self.ids[slot] = old.ids[source]
+            self.present.add(old.ids[source])
+
+    def occupied(self) -> Integers:
+        """The slots that have an id, whether or not its track has begun."""
+        return np.flatnonzero(np.isfinite(self.heard[: self._bank.tally[USED]]))
+
     def begun(self, slots: Integers) -> Integers:
         """Those that hold a track."""
         return np.asarray(slots[~np.isnan(self.t[slots])])

@@ -21,6 +21,7 @@ from tracker.ingest.scans import RawScan, ScanInbox
 from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal
 from tracker.publish.backlog import Waiting
 from tracker.publish.columns import Columns
+from tracker.publish.queue import PosteriorQueue
 from tracker.scanning import COASTING, EXISTENCE, Scanning, new_look
 
 
@@ -31,11 +32,22 @@ class ReadScan(NamedTuple):
     rows: Rows
 
 
+class _TrackQueue(PosteriorQueue):
+    def _describe(self, run: Waiting, now: float) -> Columns:
+        return super()._describe(run, now) | {"existence": run.summaries[:, EXISTENCE]}
+
+    def _lost_and_coasting(self, run: Waiting, now: float) -> tuple[Flags, Flags]:
+        """In a file, the lines of many scans wait together, and none is of a track that was lost then."""
+        lost, coasting = super()._lost_and_coasting(run, now)
+        return lost & (not math.isnan(now)), coasting | (run.summaries[:, COASTING] > 0)
+
+
 class ScanPipeline(Pipeline):
     """A scan counts once, by its outcome; so does each detection that is refused."""
 
     tracking: Scanning
     inbox: ScanInbox
+    _queue_type = _TrackQueue
     _detections = _refused = 0
 
     @property
@@ -115,19 +127,11 @@ class ScanPipeline(Pipeline):
             marked = np.where(tracking.names.reports["new"][shown], taken(shown), shown)
             applied = np.full(len(shown), Outcome.APPLIED, np.uint8)
             slots = self._note(ids, applied, marked, summaries, now)
-            self._queue(Waiting(slots, ids, np.full(len(slots), tracking.parameters.version), summaries), now)
+            self.posteriors.add(Waiting(slots, ids, np.full(len(slots), tracking.parameters.version), summaries), now)
         if len(lost) and len(losing := lost[~roster.lost[lost]]):
             roster.lose(losing)
             # A retained posterior must say that its track is lost. In a file, the track's lines just stop.
-            self.backlog.refresh(losing[:0] if math.isnan(now) else losing)
-
-    def _describe(self, run: Waiting, now: float) -> Columns:
-        return super()._describe(run, now) | {"existence": run.summaries[:, EXISTENCE]}
-
-    def _doubts(self, run: Waiting, now: float) -> tuple[Flags, Flags]:
-        """In a file, the lines of many scans wait together, and none is of a track that was lost then."""
-        lost, coasting = super()._doubts(run, now)
-        return lost & (not math.isnan(now)), coasting | (run.summaries[:, COASTING] > 0)
+            self.posteriors.backlog.refresh(losing[:0] if math.isnan(now) else losing)
 
 
 def pipeline_of(config: Config, *, refits_inline: bool) -> Pipeline:

@@ -2,17 +2,27 @@
 
 import asyncio
 import gc
+import itertools
+import time
 from collections import Counter
-from collections.abc import Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
+from tracker import systemd
+from tracker.config.schema import Config
+from tracker.learner import Learner
+from tracker.learning.scenes import SceneJob
+from tracker.learning.schedule import Job
 from tracker.pipeline import Pipeline
 
-TICK_SECONDS = 0.25
+_TICK_SECONDS, _LONGEST_REST = 0.25, 5.0
 _YOUNG_OBJECTS = 20_000
 
 Gauges = dict[str, tuple[str, float | Mapping[str, float]]]
 """By name, what it means, and its value or its values by partition."""
+
+Reloads = asyncio.Queue[Callable[[], Config]]
+"""For each SIGHUP, what reads the config again."""
 
 
 class Served(Protocol):
@@ -31,6 +41,34 @@ class Served(Protocol):
 
     def peers(self) -> list[dict[str, Any]]:
         """A cluster's workers."""
+
+
+async def ticks() -> AsyncIterator[tuple[float, bool]]:
+    """Four times a second: for how long targets could have been heard since the last, and whether a second is full."""
+    before = time.monotonic()
+    for number in itertools.count():
+        await asyncio.sleep(_TICK_SECONDS)
+        elapsed = -before + (before := time.monotonic())
+        # After a stall the messages of that time are still unread, so it was no silence of the targets'.
+        yield min(elapsed, 1.0), not number % 4
+        if not number % 4:
+            systemd.notify("WATCHDOG=1")
+
+
+async def refit_when_due(
+    served: Served, absorbed: asyncio.Event, learner: Learner, refit: Callable[[Job | SceneJob], Awaitable[None]]
+) -> None:
+    """`absorbed` is set whenever a job may have become due."""
+    while True:
+        if not (job := served.pipeline.tracking.take_job()):
+            absorbed.clear()
+            await absorbed.wait()
+            continue
+        began, replaced = time.monotonic(), learner.replaced
+        await refit(job)
+        served.incidents["learner_replaced"] += learner.replaced - replaced
+        # Resting as long as it worked holds learning to half a core.
+        await asyncio.sleep(min(time.monotonic() - began, _LONGEST_REST))
 
 
 def calm_collector() -> None:

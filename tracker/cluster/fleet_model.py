@@ -63,17 +63,10 @@ class FleetModel:
                 keep_parameters(old, pipeline)
             self._outbox.announce_model()
 
-    async def learn(self, learner: Learner) -> None:
-        while True:
-            if not (job := self._holdings.pipeline.tracking.take_job()):
-                self._holdings.absorbed.clear()
-                await self._holdings.absorbed.wait()
-                continue
-            began = time.monotonic()
-            with suppress(*PASSING):
-                await self._share(job)
-                await self._refit_in_turn(learner, job)
-            await learner.rest(time.monotonic() - began)
+    async def refit(self, learner: Learner, job: Job | SceneJob) -> None:
+        with suppress(*PASSING):
+            await self._share(job)
+            await self._refit_in_turn(learner, job)
 
     async def _refit_in_turn(self, learner: Learner, job: Job | SceneJob) -> None:
         while not (lease := await self._leases.acquire(_LEARNER)):

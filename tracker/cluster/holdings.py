@@ -16,6 +16,7 @@ from tracker.cluster.plan import Plan, partition_of
 from tracker.pipeline import Pipeline, Refusal
 from tracker.publish.outbox import MOST_EVENTS
 from tracker.scan_pipeline import pipeline_of
+from tracker.state.migration import carry_counts
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ class Holdings:
         for event in ended:
             self.pipeline.roster.announce_end(event["id"], event["t"], event["reason"])
         self.events[partition] = events
-        self.pipeline.backlog.merge(self._slots(partition))
+        self.pipeline.posteriors.backlog.merge(self._slots(partition))
         self._number_events(raised)
 
     def give_up(self, partition: int) -> None:
@@ -103,16 +104,13 @@ class Holdings:
         await self.confirmed(self.pipeline.roster.raised - MOST_EVENTS)
 
     def _slots(self, partition: int) -> Integers:
-        held = np.isfinite(self.pipeline.roster.heard)
-        return np.flatnonzero(held if self.pipeline.config.scans else held & (self._partitions == partition))
+        held = self.pipeline.roster.occupied()
+        return held if self.pipeline.config.scans else held[self._partitions[held] == partition]
 
     def _replace(self, new: Pipeline) -> None:
         """A scene moves whole. The worker's own counts, its unsent events and the fleet's model stay."""
         old = self.pipeline
-        new.roster.heard += old.roster.clock - new.roster.clock
-        for name in "clock", "events", "raised", "ended":
-            setattr(new.roster, name, getattr(old.roster, name))
-        new.tally[:] = old.tally
+        carry_counts(old, new)
         if new.tracking.parameters.version < old.tracking.parameters.version:
             new.tracking.adopt(old.tracking.parameters)
         self._outlet.outbox.pipeline = new

@@ -132,7 +132,9 @@ class Outlet:
         return messages
 
     def _has_more(self) -> bool:
-        return bool(self.outbox.pipeline.backlog) and self.outbox.unanswered_notices < 2 and self._may_speak()
+        return (
+            bool(self.outbox.pipeline.posteriors.backlog) and self.outbox.unanswered_notices < 2 and self._may_speak()
+        )
 
     def _hear(self, _: str, payload: bytes) -> None:
         if self._serving and payload == b"offline":

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from engine.structs import Integers
 from tracker.config.schema import Config
 from tracker.errors import TrackerError
@@ -39,7 +37,7 @@ def read(path: Path, config: Config) -> tuple[Pipeline, list[str]]:
 
 def join(pipeline: Pipeline, part: Pipeline) -> Integers:
     """Returns the targets' slots."""
-    if len(slots := np.flatnonzero(np.isfinite(part.roster.heard))) > pipeline.tracking.bank.room:
+    if len(slots := part.roster.occupied()) > pipeline.tracking.bank.room:
         raise TrackerError(f"there is no room for its {len(slots):,} targets; raise targets.capacity or add a worker")
     return _transfer(part, pipeline, slots)
 
@@ -47,7 +45,6 @@ def join(pipeline: Pipeline, part: Pipeline) -> Integers:
 def _transfer(old: Pipeline, new: Pipeline, slots: Integers) -> Integers:
     moved = new.tracking.bank.restore(old.tracking.bank.export(slots))
     carry_roster(old, new, slots, moved)
-    new.roster.heard[moved] += new.roster.clock - old.roster.clock
     return moved
 
 

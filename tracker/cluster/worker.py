@@ -2,14 +2,12 @@
 
 import asyncio
 import hashlib
-import itertools
 import logging
 import random
 import re
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -35,8 +33,9 @@ from tracker.errors import TrackerError
 from tracker.learner import Learner
 from tracker.pipeline import Pipeline, format_counts
 from tracker.publish.outbox import Outbox
+from tracker.reports import keep_reporting
 from tracker.scan_pipeline import pipeline_of
-from tracker.service import TICK_SECONDS, Gauges, calm_collector, run_until_one_ends
+from tracker.service import Gauges, Reloads, calm_collector, refit_when_due, run_until_one_ends, ticks
 from tracker.state.directory import Directory
 from tracker.state.records import Settings
 
@@ -127,10 +126,10 @@ class Worker:
     def peers(self) -> list[dict[str, Any]]:
         return [msgspec.structs.asdict(each) | {"own": each.name == self.name} for each in self._standings]
 
-    async def run(self, servers: Servers, stop: asyncio.Event, reloads: "asyncio.Queue[Callable[[], Config]]") -> None:
+    async def run(self, servers: Servers, stop: asyncio.Event, reloads: Reloads) -> None:
         """Serve until `stop` is set, then hand everything over."""
         try:
-            await run_until_one_ends(self._serve(servers, stop), self._refuse_reloads(reloads))
+            await run_until_one_ends(self._serve(servers, stop), self._refuse_reloads(reloads), keep_reporting(self))
         finally:
             if self._learner:
                 self._learner.close()
@@ -156,9 +155,11 @@ class Worker:
         if stop.is_set():
             return
         log.info("online at %s as %s: send observations to %s", servers, self.name, self.pipeline.topics.observations)
-        learning = [self._model.learn(self._learner)] if self._learner else []
+        work = [self._renew(), self._balance(), self._survey(), self._leave(stop)]
+        if learner := self._learner:
+            work.append(refit_when_due(self, self._holdings.absorbed, learner, partial(self._model.refit, learner)))
         try:
-            await run_until_one_ends(self._renew(), self._balance(), self._survey(), *learning, self._leave(stop))
+            await run_until_one_ends(*work)
         finally:
             for job in self._jobs.values():
                 job.task.cancel()
@@ -264,24 +265,20 @@ class Worker:
             await asyncio.sleep(_SURVEY_SECONDS)
 
     async def _keep_time(self) -> None:
-        before = time.monotonic()
-        for number in itertools.count():
-            await asyncio.sleep(TICK_SECONDS)
-            elapsed = -before + (before := time.monotonic())
+        async for elapsed, whole_second in ticks():
             for key, job in self._jobs.items():
                 if not (job.lease.is_valid or job.task.cancelling()):
                     log.warning("the lease on %s has run out", key)
                     job.task.cancel()
             if not self.trouble and self._holds_its_leases():
-                self.pipeline.release(time.time())
+                self.pipeline.posteriors.release(time.time())
                 if self._is_current():
-                    self.pipeline.roster.clock += min(elapsed, 4 * TICK_SECONDS)
-                    if not number % 4:
+                    self.pipeline.roster.clock += elapsed
+                    if whole_second:
                         self._holdings.expire()
-            systemd.notify("WATCHDOG=1")
             self._outlet.tick()
 
-    async def _refuse_reloads(self, reloads: "asyncio.Queue[Callable[[], Config]]") -> None:
+    async def _refuse_reloads(self, reloads: Reloads) -> None:
         while True:
             await reloads.get()
             log.error(

@@ -39,7 +39,7 @@ class Outbox:
         self._allowances: dict[Outcome, tuple[float, float]] = {}
 
     def __len__(self) -> int:
-        waiting = len(self.pipeline.roster.events) + len(self.pipeline.backlog)
+        waiting = len(self.pipeline.roster.events) + len(self.pipeline.posteriors.backlog)
         return len(self._notices) + len(self._rejections) + len(self.entities) + waiting
 
     def start_over(self) -> None:
@@ -52,7 +52,7 @@ class Outbox:
     def announce_all(self) -> None:
         self.announce_model()
         self.entities.configure(self.pipeline.config, self.pipeline.tracking.named, self.pipeline.roster.present)
-        self.pipeline.backlog.refresh(np.flatnonzero(~np.isnan(self.pipeline.roster.t)))
+        self.pipeline.posteriors.backlog.refresh(np.flatnonzero(~np.isnan(self.pipeline.roster.t)))
 
     def announce_instance(self, name: str) -> None:
         self.notify(Message(self._topics.instance, name.encode(), qos=1))
@@ -114,7 +114,7 @@ class Outbox:
             self._unconfirmed.append(self._sent)
         messages += self._rejections
         self._rejections.clear()
-        if posteriors := self.pipeline.take_columns(most_posteriors, now):
+        if posteriors := self.pipeline.posteriors.take(most_posteriors, now):
             payloads = encode_each(posteriors, self.pipeline.config.output.format)
             addressed = zip(map(topics.posterior, posteriors["id"]), payloads, strict=True)
             messages += [Message(topic, payload, 0, True) for topic, payload in addressed]

@@ -57,7 +57,7 @@ def write_checkpoint(path: Path, pipeline: Pipeline, deliveries: Deliveries) -> 
         events=list(roster.events),
         raised=roster.raised,
         ended=dict(roster.ended),
-        merged=pipeline.backlog.merged,
+        merged=pipeline.posteriors.backlog.merged,
         due=tracking.schedule.due if tracking.schedule else [],
         sensor_names=tracking.reader.sensor_names,
         scene=scene.head if scene else None,
@@ -94,7 +94,7 @@ def read_checkpoint(path: Path, build: Callable[[Settings], Pipeline], deliverie
         scene.restore()
     roster.ids[: len(head.ids)], roster.present = head.ids, set(filter(None, head.ids))
     roster.clock, roster.events, roster.raised = head.clock, deque(head.events), head.raised
-    roster.ended, pipeline.backlog.merged, tracking.reader.sensor_names = (
+    roster.ended, pipeline.posteriors.backlog.merged, tracking.reader.sensor_names = (
         Counter(head.ended),
         head.merged,
         head.sensor_names,

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.bank import USED
 from engine.migration import converter, move_targets
 from engine.structs import Integers
 from tracker.config.build import revise
@@ -19,12 +18,15 @@ from tracker.state.scenes import keep_scene
 
 def migrate(old: Pipeline, new: Pipeline) -> list[str]:
     """Fill a new pipeline from an old one. Returns what could not be kept, in words."""
-    for name in "clock", "events", "raised", "ended":
-        setattr(new.roster, name, getattr(old.roster, name))
-    new.tally[:], new.backlog.merged = old.tally, old.backlog.merged
+    carry_counts(old, new)
     new.tracking.intake.stream[:] = old.tracking.intake.stream
     new.tracking.reader.sensor_names = old.tracking.reader.sensor_names
     return [*keep_parameters(old, new), *_keep_windows(old, new), *_keep_targets(old, new)]
+
+
+def carry_counts(old: Pipeline, new: Pipeline) -> None:
+    new.roster.go_on_from(old.roster)
+    new.tally[:], new.posteriors.backlog.merged = old.tally, old.posteriors.backlog.merged
 
 
 def keep_parameters(old: Pipeline, new: Pipeline) -> list[str]:
@@ -77,7 +79,7 @@ def _keep_windows(old: Pipeline, new: Pipeline) -> list[str]:
 
 def _keep_targets(old: Pipeline, new: Pipeline) -> list[str]:
     before, after, roster = old.tracking, new.tracking, old.roster
-    slots = np.flatnonzero(np.isfinite(roster.heard[: before.bank.tally[USED]]))
+    slots = roster.occupied()
     slots = slots[np.lexsort((-roster.heard[slots], before.bank.place[slots] > 0))]
     meanings = [(each.named.states, each.named.labels, each.named.geodetic, type(each)) for each in (before, after)]
     convert = converter(before.filter.own, after.filter.own) if meanings[0] == meanings[1] else None
@@ -97,11 +99,7 @@ def _keep_targets(old: Pipeline, new: Pipeline) -> list[str]:
 
 def carry_roster(old: Pipeline, new: Pipeline, kept: Integers, moved: Integers) -> None:
     """The ids, timers and labels of targets whose states have gone from the `kept` slots to the `moved`."""
-    for name in "heard", "t", "lost":
-        getattr(new.roster, name)[moved] = getattr(old.roster, name)[kept]
-    for slot, source in zip(moved.tolist(), kept.tolist(), strict=True):
-        new.roster.ids[slot] = old.roster.ids[source]
-        new.roster.present.add(old.roster.ids[source])
+    new.roster.take_over(old.roster, kept, moved)
     new.labeller.take_over(old.labeller, kept, moved)
 
 

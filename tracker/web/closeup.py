@@ -22,7 +22,7 @@ _MOST_STEPS, _MOST_PARTICLES = 32, 1000
 
 def describe_target(pipeline: Pipeline, slot: int) -> dict[str, Any]:
     tracking, slots = pipeline.tracking, np.array([slot])
-    target = {"posterior": rows(pipeline.newest(slots, time.time()))[0]}
+    target = {"posterior": rows(pipeline.posteriors.newest(slots, time.time()))[0]}
     if has_map(tracking.named) and isinstance(tracking.filter.own, Particles):
         state = tracking.bank.states[newest_rows(tracking.bank, slots)]
         return target | {"cloud": _sample_cloud(tracking, tracking.filter.own, state)}

@@ -69,7 +69,7 @@ async def _patiently(writing: Awaitable[None]) -> None:
 def _features(pipeline: Pipeline, slots: Integers) -> bytes:
     if not len(slots := pipeline.roster.begun(slots)):
         return b""
-    posteriors = pipeline.newest(slots, time.time())
+    posteriors = pipeline.posteriors.newest(slots, time.time())
     mean = posteriors.get("mean", {})
     on_earth = pipeline.tracking.named.geodetic
     features = {

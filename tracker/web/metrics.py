@@ -41,12 +41,16 @@ class _Figures(Collector):
         yield self._family(
             GaugeMetricFamily, "targets", "Held now.", "status", {"tracking": len(roster.present) - lost, "lost": lost}
         )
-        waiting = {"posteriors": len(pipeline.backlog), "events": len(roster.events)}
+        waiting = {"posteriors": len(pipeline.posteriors.backlog), "events": len(roster.events)}
         yield self._family(GaugeMetricFamily, "waiting", "To be sent or confirmed.", "queue", waiting)
         outcomes = {outcome.name.lower(): int(pipeline.tally[outcome]) for outcome in Outcome}
         yield self._family(CounterMetricFamily, "observations", "Every input.", "outcome", outcomes)
         yield self._family(
-            CounterMetricFamily, "posteriors_merged", "Not sent, under load.", None, {"": pipeline.backlog.merged}
+            CounterMetricFamily,
+            "posteriors_merged",
+            "Not sent, under load.",
+            None,
+            {"": pipeline.posteriors.backlog.merged},
         )
         ended = {reason: roster.ended[reason] for reason in ("silent", "evicted", "config", "gone")}
         yield self._family(CounterMetricFamily, "targets_ended", "Tracks that have ended.", "reason", ended)
