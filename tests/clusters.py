@@ -153,6 +153,13 @@ class Cluster:
         return {topic: message.payload for _, topic, message in heard}
 
 
+async def eventually(running, topic, complaints, seconds=60):
+    deadline = time.monotonic() + seconds
+    while (left := complaints(await running.retained(topic))) and time.monotonic() < deadline:
+        pass
+    assert not left
+
+
 @asynccontextmanager
 async def cluster(folder, config, servers=3, change=lambda needs: needs, show=True):
     """`config` has a `[service]` table. With no `change`, the caller starts the servers."""

@@ -20,7 +20,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nats.js.errors import KeyWrongLastSequenceError
 
-from tests.clusters import cluster
+from tests.clusters import cluster, eventually
 from tests.service import fetch, until, variant
 from tests.support import ROOT, tracker
 from tests.support import config as example_config
@@ -83,13 +83,6 @@ class Fleet:
                 and np.allclose(found[id]["cov"], expected.cov, atol=1e-9)
             )
         ]
-
-
-async def eventually(running, topic, complaints, seconds=60):
-    deadline = time.monotonic() + seconds
-    while (left := complaints(await running.retained(topic))) and time.monotonic() < deadline:
-        pass
-    assert not left
 
 
 async def seconds_until_all_go_on(fleet, heard):

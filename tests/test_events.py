@@ -10,6 +10,7 @@ from tests.scans import message, scan_config
 from tests.service import service, until, variant
 from tests.support import build, config, example, vector
 from tests.test_store import checkpoint, newest, opened, send
+from tracker.publish.columns import rows
 from tracker.scan_pipeline import pipeline_of
 
 YARD = {"polygon": [[-200, -200], [0, -200], [0, 200], [-200, 200]]}
@@ -175,13 +176,25 @@ def test_a_stay_that_is_unlikely_for_long_ends_though_it_is_never_ruled_out():
 def test_an_old_fix_and_a_backlog_raise_no_arrival():
     run = Run(config("plane", zones={"yard": YARD}))
     [old] = run.feed(fixes([2800], -100), now=10_000)
-    assert (old["stale"], old["zones"], old["inside"]) == (True, {"yard": 1}, [])
+    assert (old["stale"], old["zones"], old["inside"]) == (True, {"yard": 1}, ["yard"])
     run.feed(fixes([10_000], 100), now=10_000)
     run.pipeline.receive("test", json.dumps(fixes(range(9900, 9950), -100)).encode(), "a")
     assert len(run.pipeline.advance(10_001)) == 50
     assert not run.events
     run.feed(fixes([10_100], -100), now=10_100)
     assert run.changes == [("enter", "yard")]
+
+
+def test_a_stale_posterior_names_its_own_zones_and_the_events_wait_for_a_fresh_one():
+    inner = {"x": -100, "y": 0, "radius": 20}
+    run = Run(config("plane", zones={"yard": YARD, "inner": inner, "gate": GATE}).without_learning())
+    run.feed(fixes([0], 50), now=0)
+    [old] = run.feed(fixes([2800], -100), now=10_000)
+    [again] = rows(run.pipeline.posteriors.newest(np.zeros(1, np.int64), 10_000))
+    assert (old["inside"], old["zone"]) == (again["inside"], again["zone"]) == (["inner", "yard"], "inner")
+    assert run.changes == [("enter", "gate")]
+    run.feed(fixes([10_000], -100), now=10_000)
+    assert {*run.changes[1:]} == {("exit", "gate"), ("enter", "inner"), ("enter", "yard")}
 
 
 def test_no_crossing_is_inferred_across_stale_fixes_that_went_round():

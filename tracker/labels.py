@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from engine.bank import USED
 from engine.structs import Codes, Flags, Integers, Matrix
+from engine.summary import HEADER, TIME
+from engine.zones.chances import unpack
 from engine.zones.changes import CHANGE, ENTERS, INFERRED, LAST, OF_STATE, Labels, judge, show
 from tracker.config.schema import Config
 from tracker.publish.columns import Columns, Listed, Named, Names
@@ -65,6 +67,8 @@ class Labeller:
                     | ({"state": self._states[index]} if kind & OF_STATE else {"zone": self._zones[index]})
                     | ({"inferred": True} if kind & INFERRED else {"probability": round(chance, 4)})
                 )
+        if self._zones:
+            self._show_unjudged(summaries, summaries[:, HEADER + TIME] < stale_before)
         for own in events.values():
             own.sort(key=lambda event: event["t"])
         return events
@@ -72,6 +76,18 @@ class Labeller:
     def show(self, slots: Integers, summaries: Matrix) -> None:
         if self.active:
             show(self._labels, slots, summaries)
+        if self._zones:
+            self._show_unjudged(summaries, np.isnan(self._labels.last["t"][slots]))
+
+    def _show_unjudged(self, summaries: Matrix, rows: Flags) -> None:
+        """A stale posterior raises no event, and so leaves the labels. Yet it must not deny its own chances."""
+        if not rows.any():
+            return
+        labels, shown = self._labels, slice(self.columns.start + 1, self.columns.stop)
+        zones, chances = unpack(summaries[rows, labels.zones.column : labels.zones.column + labels.zones.listed])
+        held = (zones[:, :, None] + 1 == summaries[rows, shown][:, None, :]).any(axis=2)
+        inside = np.where((chances >= labels.enter) | (held & (chances > labels.exit)), zones + 1, np.inf)
+        summaries[rows, shown] = np.nan_to_num(np.sort(inside, axis=1), posinf=0)
 
     def at_rest(self, summaries: Matrix) -> Flags | bool:
         resting = self._labels.resting

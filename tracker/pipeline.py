@@ -43,9 +43,9 @@ class Pipeline:
 
     _queue_type = PosteriorQueue
 
-    def __init__(self, config: Config, *, refits_inline: bool) -> None:
+    def __init__(self, config: Config, *, refits_inline: bool, like: NamedModel | None = None) -> None:
         self.config, self.topics = config, topics_of(config)
-        self.tracking = tracking_of(config, refits_inline=refits_inline)
+        self.tracking = tracking_of(config, refits_inline=refits_inline, like=like)
         self.roster = Roster(self.tracking.bank, config.targets, self.tracking.reader.keys)
         self.labeller = Labeller(config, self.tracking)
         self.posteriors = self._queue_type(config, self.tracking, self.roster, self.labeller)

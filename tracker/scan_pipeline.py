@@ -11,6 +11,7 @@ from engine.association.naming import UNPLACED
 from engine.batch import taken
 from engine.readings import LAST_ABSORBED, TIME, Outcome
 from engine.structs import Flags, Matrix
+from tracker.config.named import NamedModel
 from tracker.config.schema import Config
 from tracker.errors import ObservationError
 from tracker.ingest.batches import Batch
@@ -134,5 +135,5 @@ class ScanPipeline(Pipeline):
             self.posteriors.backlog.refresh(losing[:0] if math.isnan(now) else losing)
 
 
-def pipeline_of(config: Config, *, refits_inline: bool) -> Pipeline:
-    return (ScanPipeline if config.scans else Pipeline)(config, refits_inline=refits_inline)
+def pipeline_of(config: Config, *, refits_inline: bool, like: NamedModel | None = None) -> Pipeline:
+    return (ScanPipeline if config.scans else Pipeline)(config, refits_inline=refits_inline, like=like)

@@ -14,6 +14,7 @@ from engine.association.views import HEADING, LOOK_SIZE, SECTION
 from engine.bank import Bank, slot_in
 from engine.readings import AT, LAST_ABSORBED, OUTCOMES, SENSOR, TIME, VALUES, Outcome
 from engine.structs import Integers, Matrix, Vector
+from tracker.config.named import NamedModel
 from tracker.config.noise import sensor_number
 from tracker.config.scanners import build_scanner
 from tracker.config.scans import resolution
@@ -38,10 +39,10 @@ def new_look(t: float, sensor: float, at: list[float], heading: float) -> Matrix
 
 
 class Scanning(Tracking):
-    def __init__(self, config: Config, *, refits_inline: bool) -> None:
+    def __init__(self, config: Config, *, refits_inline: bool, like: NamedModel | None = None) -> None:
         assert config.scans
         self._section, self._refits_inline = config.scans, refits_inline
-        super().__init__(config, refits_inline=refits_inline)
+        super().__init__(config, refits_inline=refits_inline, like=like)
         named, time = self.named, config.time
         self.summary_size += 2
         self._looking = {
@@ -212,5 +213,5 @@ class Scanning(Tracking):
         values += np.where(np.isnan(look[AT:VALUES]), sensor.at, look[AT:VALUES])[:axes, None]
 
 
-def tracking_of(config: Config, *, refits_inline: bool) -> Tracking:
-    return (Scanning if config.scans else Tracking)(config, refits_inline=refits_inline)
+def tracking_of(config: Config, *, refits_inline: bool, like: NamedModel | None = None) -> Tracking:
+    return (Scanning if config.scans else Tracking)(config, refits_inline=refits_inline, like=like)

@@ -23,6 +23,7 @@ from engine.zones.geometry import NO_SURVEY, Survey
 from tracker.config.build import build_model, revise
 from tracker.config.filters import build_filter
 from tracker.config.guards import build_guard
+from tracker.config.named import NamedModel
 from tracker.config.schema import Config
 from tracker.config.shapes import build_shapes
 from tracker.errors import ConfigError
@@ -61,11 +62,14 @@ class Edition:
 
 
 class Tracking:
-    """With `refits_inline` it refits as it goes, reproducibly; without, its owner takes jobs and brings results."""
+    """With `refits_inline` it refits as it goes, reproducibly; without, its owner takes jobs and brings results.
 
-    def __init__(self, config: Config, *, refits_inline: bool) -> None:
+    `like` is a running model whose functions need not be compiled again.
+    """
+
+    def __init__(self, config: Config, *, refits_inline: bool, like: NamedModel | None = None) -> None:
         self._config, lag = config, config.output.lag
-        self.configured = self.named = named = build_model(config)
+        self.configured = self.named = named = build_model(config, like)
         check_patterns(named)
         self.filter, self.learns = build_filter(named, smoothing=lag > 0), config.learning.enabled
         self.fixed_lag = FixedLag.create(self.filter, lag)
@@ -192,10 +196,15 @@ class Tracking:
             for index, dt in enumerate(self.horizons.tolist()[1:], 1):
                 rescale(self.parameters.calibration, dt, layout, summaries[:, HEADER + index * layout.width :])
 
+    @property
+    def bytes_a_target(self) -> int:
+        """Roughly."""
+        config = self._config
+        held = max(config.time.late_observations, config.output.lag) + 1 + config.outliers.enabled
+        return 8 * (reading_size(len(self.named.values)) + self.filter.state_size) * held
+
     def _create_bank(self) -> Bank:
-        time, lag = self._config.time, self._config.output.lag
-        sizes = (reading_size(len(self.named.values)), self.filter.state_size)
-        each = 8 * sum(sizes) * (max(time.late_observations, lag) + 1 + self._config.outliers.enabled)
+        time, lag, each = self._config.time, self._config.output.lag, self.bytes_a_target
         capacity = self._config.targets.capacity or max(1, min(_USUAL_CAPACITY, USUAL_MEMORY // each))
         try:
             return Bank.create(

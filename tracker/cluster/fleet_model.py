@@ -59,7 +59,9 @@ class FleetModel:
             if model.settings == self._settings:
                 pipeline.tracking.adopt(model.parameters)
             else:
-                (old := rebuild(model.settings, self._settings)).tracking.adopt(model.parameters)
+                (old := rebuild(model.settings, self._settings, pipeline.tracking.configured)).tracking.adopt(
+                    model.parameters
+                )
                 keep_parameters(old, pipeline)
             self._outbox.announce_model()
 

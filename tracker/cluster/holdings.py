@@ -15,7 +15,6 @@ from tracker.cluster.outlet import Outlet
 from tracker.cluster.plan import Plan, partition_of
 from tracker.pipeline import Pipeline, Refusal
 from tracker.publish.outbox import MOST_EVENTS
-from tracker.scan_pipeline import pipeline_of
 from tracker.state.migration import carry_counts
 
 log = logging.getLogger(__name__)
@@ -61,7 +60,7 @@ class Holdings:
         if self.events.pop(partition, None) is None:
             return
         if self.pipeline.config.scans:
-            self._replace(pipeline_of(self.pipeline.config, refits_inline=False))
+            self._replace(slices.blank(self.pipeline, 0))
         else:
             self.pipeline.roster.forget(self._slots(partition))
         self._partitions[self._partitions == partition] = _NONE

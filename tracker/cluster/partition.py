@@ -84,7 +84,8 @@ class Partition:
             with (path := Path(folder, "checkpoint")).open("wb") as file:
                 async with asyncio.timeout(2 + self._head.size / _SLOWEST_BYTES_A_SECOND):
                     await self._commons.objects.get(self._head.checkpoint, file)
-            part, losses = slices.read(path, self._holdings.pipeline.config)
+            # It may have been saved under another model, which must be compiled while the leases are renewed.
+            part, losses = await asyncio.to_thread(slices.read, path, self._holdings.pipeline)
         for loss in losses:
             log.warning("in partition %d the new config cannot keep %s", self.number, loss)
         return part

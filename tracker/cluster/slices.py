@@ -1,5 +1,6 @@
 """Some of a pipeline's targets as a checkpoint of their own, and back."""
 
+from functools import partial
 from pathlib import Path
 
 from engine.structs import Integers
@@ -14,8 +15,13 @@ from tracker.state.records import Settings
 from tracker.state.recovery import rebuild
 
 
+def blank(running: Pipeline, targets: int) -> Pipeline:
+    """For a part of so many targets, or for a whole scene. To compile a model anew would outlast a lease."""
+    return pipeline_of(_holding(running.config, targets), refits_inline=False, like=running.tracking.configured)
+
+
 def cut(pipeline: Pipeline, slots: Integers) -> Pipeline:
-    part = pipeline_of(_holding(pipeline.config, len(slots)), refits_inline=False)
+    part = blank(pipeline, len(slots))
     _transfer(pipeline, part, slots)
     return part
 
@@ -24,15 +30,16 @@ def write(path: Path, part: Pipeline) -> None:
     write_checkpoint(path, part, Deliveries(0))
 
 
-def read(path: Path, config: Config) -> tuple[Pipeline, list[str]]:
-    """Under this config, and what that could not keep. A scene is a whole pipeline."""
-    part = read_checkpoint(path, lambda settings: rebuild(settings, Settings.of(config)), Deliveries(0))
+def read(path: Path, running: Pipeline) -> tuple[Pipeline, list[str]]:
+    """Under the running config, and what that could not keep. A scene is a whole pipeline."""
+    config = running.config
+    build = partial(rebuild, present=Settings.of(config), like=running.tracking.configured)
+    part = read_checkpoint(path, build, Deliveries(0))
     # They were out before it was saved. Any from here on are of targets that the config ends.
     part.roster.events.clear()
-    wanted = config if config.scans else _holding(config, len(part.roster.ids))
-    if Settings.of(part.config) == Settings.of(wanted):
+    if Settings.of(part.config) == Settings.of(_holding(config, len(part.roster.ids))):
         return part, []
-    return (new := pipeline_of(wanted, refits_inline=False)), migrate(part, new)
+    return (new := blank(running, len(part.roster.ids))), migrate(part, new)
 
 
 def join(pipeline: Pipeline, part: Pipeline) -> Integers:
@@ -49,6 +56,8 @@ def _transfer(old: Pipeline, new: Pipeline, slots: Integers) -> Integers:
 
 
 def _holding(config: Config, targets: int) -> Config:
+    if config.scans:
+        return config
     document = config.model_dump(exclude={"service"}, exclude_unset=True)
     changes = {"targets": {"capacity": max(targets, 1)}, "learning": {"enabled": False}}
     return Config.model_validate(document | {key: document.get(key, {}) | each for key, each in changes.items()})

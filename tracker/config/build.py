@@ -23,8 +23,11 @@ _BESIDE_A_FIX = "altitude", *NEED_VELOCITY
 _FIELDS = "id", "t", "sensor", "at", "std"
 
 
-def build_model(config: Config) -> NamedModel:
-    named = _build(config, Build({}))
+def build_model(config: Config, like: NamedModel | None = None) -> NamedModel:
+    """It takes the user's compiled functions from `like`, if that has the same model."""
+    named = _build(
+        config, Build({}, functions=dict(like.functions) if like and like.config.has_model_of(config) else {})
+    )
     for value, owner in zip(named.values, named.owners, strict=True):
         if value.name in _FIELDS:
             raise ConfigError(f"sensors.{owner}: a value cannot be named {value.name}, which every observation uses")

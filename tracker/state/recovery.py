@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from tracker.config.named import NamedModel
 from tracker.config.schema import Config
 from tracker.errors import ConfigError
 from tracker.pipeline import Pipeline
@@ -44,12 +45,15 @@ def recover(directory: Directory, config: Config, incidents: Counter[str]) -> St
     return State(recovery.build(Settings.of(config)), Deliveries(), incidents)
 
 
-def rebuild(stored: Settings, present: Settings) -> Pipeline:
+def rebuild(stored: Settings, present: Settings, like: NamedModel | None = None) -> Pipeline:
+    def build(document: dict[str, Any]) -> Pipeline:
+        return pipeline_of(Config.model_validate(document), refits_inline=False, like=like)
+
     try:
-        return pipeline_of(Config.model_validate(stored.config), refits_inline=False)
+        return build(stored.config)
     except ConfigError:
         # The user's own functions may have moved since, and the present config says where to.
-        return pipeline_of(Config.model_validate(_relocated(stored.config, present.config)), refits_inline=False)
+        return build(_relocated(stored.config, present.config))
 
 
 class _Recovery:
