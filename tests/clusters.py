@@ -157,7 +157,7 @@ async def eventually(running, topic, complaints, seconds=60):
     deadline = time.monotonic() + seconds
     while (left := complaints(await running.retained(topic))) and time.monotonic() < deadline:
         pass
-    assert not left
+    assert not left, left
 
 
 @asynccontextmanager

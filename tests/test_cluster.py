@@ -98,8 +98,8 @@ async def test_through_every_fault_the_posteriors_are_those_of_one_process(tmp_p
     async with cluster(folder, variant(tmp_path, "plane", SERVICE)) as running:
         workers, fleet, takeovers = [running.worker("--no-learning") for _ in range(3)], Fleet(), []
         await running.settled(workers, 180)
-        feeding = asyncio.create_task(fleet.feed(running))
         async with running.hearing("posterior/+") as heard, running.hearing("event/+", 1) as events:
+            feeding = asyncio.create_task(fleet.feed(running))
             await seconds_until_all_go_on(fleet, heard)
             for _ in range(ROUNDS):
                 await asyncio.sleep(2)
