@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.jit import entry, inline, kernel, shared
-from engine.lanes import count_numbers, forward, scatter
-from engine.random import mix
+from engine.numerics.lanes import count_numbers, forward, scatter
+from engine.numerics.random import mix
 from engine.readings import TIME, reading_size
 from engine.structs import Flags, Integers, Matrix, Struct, Vector
 

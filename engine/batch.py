@@ -8,7 +8,7 @@ from engine.bank import EVICTED, NO_SLOT, Bank, admit, establish, likely_slot, n
 from engine.filter import Filter
 from engine.guard import Guard, review
 from engine.jit import entry, kernel, shared
-from engine.lanes import forward
+from engine.numerics.lanes import forward
 from engine.readings import Outcome
 from engine.reporting import FixedLag, report, report_smoothed
 from engine.screening import Limits, new_stream, screen

@@ -3,12 +3,12 @@
 import numpy as np
 
 from engine.jit import kernel
-from engine.ladder import ticks_before
-from engine.lanes import copy, count_numbers
 from engine.model import Model, Sensor
+from engine.numerics.ladder import ticks_before
+from engine.numerics.lanes import copy, count_numbers
+from engine.numerics.triangular import detach_unobserved
 from engine.readings import SENSOR, TIME, VALUES, blank_readings
 from engine.structs import Codes, Cube, Flags, Integers, Matrix, Struct, Vector, present
-from engine.triangular import detach_unobserved
 
 NO_SOURCE = NO_SENSOR = -1
 

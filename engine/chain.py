@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from engine.elementary import exp, log
+from engine.cpu.threads import one_thread
+from engine.cpu.tiles import multiply
 from engine.jit import inline, kernel
-from engine.ladder import ANY_GAP, FINE_TICK, RADIX, build_ladder, lowest_rung
-from engine.lanes import copy
+from engine.numerics.elementary import exp, log
+from engine.numerics.ladder import ANY_GAP, FINE_TICK, RADIX, build_ladder, lowest_rung
+from engine.numerics.lanes import copy
 from engine.parameter import Values
 from engine.structs import Cube, Matrix, Struct, Vector
-from engine.threads import one_thread
-from engine.tiles import multiply
 
 _TRUSTED = 1e-290
 """A sum this large has lost nothing to the terms that underflowed."""

@@ -11,7 +11,7 @@ from engine.block import NO_SOURCE
 from engine.filter import Filter
 from engine.gate import NO_GATE, Gate, limit_for
 from engine.jit import inline, kernel
-from engine.lanes import copy, fill
+from engine.numerics.lanes import copy, fill
 from engine.readings import TIME, VALUES, Outcome, digest, rank
 from engine.structs import Matrix, Struct, Vector
 from engine.timeline import begin_anew, remember

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from engine.bank import RINGS, WATCH, Bank
 from engine.filters.discrete import Discrete
-from engine.filters.gaussian import Gaussian
-from engine.filters.moments import DIFFUSE, moments_size
-from engine.filters.particle import Particles, resized
+from engine.filters.kalman.gaussian import Gaussian
+from engine.filters.kalman.moments import DIFFUSE, moments_size
+from engine.filters.particles.filter import Particles, resized
 from engine.readings import VALUES, reading_size
 from engine.structs import Integers, Matrix, Struct
 

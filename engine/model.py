@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from engine.jit import kernel, shared
-from engine.lanes import copy, fill, set_product
 from engine.models.signatures import Convert, Discretise, LaneMap
+from engine.numerics.lanes import copy, fill, set_product
 from engine.parameter import Kind, Values
 from engine.structs import Cube, Flags, Indices, Integers, Matrix, Struct, Vector
 

@@ -10,7 +10,7 @@ from enum import IntEnum
 import numpy as np
 
 from engine.jit import entry, inline
-from engine.random import mix_number
+from engine.numerics.random import mix_number
 from engine.structs import Integers, Matrix, Vector
 
 TIME, SENSOR, AT, VALUES = 0, 1, 2, 5

@@ -10,7 +10,7 @@ from engine import summary
 from engine.bank import NO_SLOT, Bank, ring_row, slot_of, state_time, was_absorbed
 from engine.filter import Filter
 from engine.jit import entry, inline, kernel
-from engine.lanes import copy
+from engine.numerics.lanes import copy
 from engine.readings import TIME
 from engine.structs import Integers, Matrix, Struct, Vector, present
 from engine.zones.geometry import Survey

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from engine.jit import entry, inline, kernel, one_lane
-from engine.lanes import count_numbers
 from engine.models.declarations import LARGEST_VALUE, Value
-from engine.random import mix_number, uniform
+from engine.numerics.lanes import count_numbers
+from engine.numerics.random import mix_number, uniform
 from engine.readings import AT, TIME, VALUES, Outcome
 from engine.structs import Codes, Flags, Integers, Matrix, Struct, Vector
 

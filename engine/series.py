@@ -8,7 +8,7 @@ from engine import summary
 from engine.block import NO_SOURCE
 from engine.filter import Filter
 from engine.jit import entry, kernel
-from engine.lanes import copy, count_numbers, fill, total
+from engine.numerics.lanes import copy, count_numbers, fill, total
 from engine.readings import TIME, VALUES, Outcome
 from engine.structs import Codes, Matrix, Vector, present
 

@@ -22,7 +22,7 @@ from engine.block import NO_SOURCE, Block
 from engine.filter import Filter
 from engine.gate import Gate, limit_for
 from engine.jit import inline, kernel, one_lane
-from engine.lanes import copy, forward, pick
+from engine.numerics.lanes import copy, forward, pick
 from engine.readings import TIME, Outcome, rank
 from engine.structs import Codes, Integers, Matrix, Struct, Vector
 

@@ -11,8 +11,9 @@ import numba
 import numpy as np
 import pytest
 
-from engine import crew, threads
-from engine.filters.chunks import CHUNK
+from engine.cpu import threads
+from engine.cpu import workers as crew
+from engine.filters.particles.chunks import CHUNK
 from engine.jit import kernel
 from engine.learning import kalman_pass
 from tests.support import ROOT, config, tracker, vector

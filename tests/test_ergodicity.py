@@ -7,7 +7,7 @@ from numpy.linalg import matrix_power
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
-from engine.ergodicity import (
+from engine.markov.ergodicity import (
     atar_zeitouni,
     dobrushin,
     doeblin,
@@ -16,7 +16,7 @@ from engine.ergodicity import (
     measured_forgetting,
     observed_forgetting_bound,
 )
-from engine.wide import Wide
+from engine.markov.wide import Wide
 
 
 def ring(states):

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog, minimize
 from scipy.special import logsumexp
 
-from engine.learning.start_law import most_likely_mixture
+from engine.markov.start_law import most_likely_mixture
 from tests.support import ROOT, TRACKERD, strict_json, trackerd
 from tracker import ConfigError, ObservationError, TrackerError, initial_state
 from tracker.start_state import initial_state_from_file
@@ -58,7 +58,7 @@ def test_stdin_is_read_and_an_error_is_one_line():
 
 
 def test_numba_is_not_loaded():
-    code = "import sys, engine.ergodicity; from tracker import initial_state; assert 'numba' not in sys.modules"
+    code = "import sys, engine.markov.ergodicity; from tracker import initial_state; assert 'numba' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 
 

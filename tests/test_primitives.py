@@ -7,15 +7,15 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
-from engine import elementary
 from engine.chain import multiply_in_logs
-from engine.filters.chunks import CHUNK, join, tally
+from engine.cpu.tiles import multiply
+from engine.filters.kalman.mixture_radius import Mixture, mixture_radius, set_part
+from engine.filters.particles.chunks import CHUNK, join, tally
+from engine.filters.radius import cloud_radius, gaussian_radius, gaussian_radius_table
 from engine.filters.weights import Resampling, resample, reweigh
-from engine.mixture_radius import Mixture, mixture_radius, set_part
-from engine.radius import cloud_radius, gaussian_radius, gaussian_radius_table
-from engine.random import fill_normal
+from engine.numerics import elementary
+from engine.numerics.random import fill_normal
 from engine.structs import Matrix, Struct
-from engine.tiles import multiply
 
 
 def callable_from_python(kernel):

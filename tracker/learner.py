@@ -79,7 +79,7 @@ def _serve(config: Config, pipe: Connection) -> None:
     # Collecting while modules load would only delay the start.
     gc.set_threshold(100_000)
 
-    from engine.threads import LIMIT
+    from engine.cpu.threads import LIMIT
     from tracker.config.build import build_model
     from tracker.learning.refit import prepare, refit
     from tracker.learning.scenes import SceneJob, prepare_scene, refit_scene

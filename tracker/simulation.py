@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engine.chain import Chain
-from engine.ladder import RADIX, ticks_before
 from engine.model import DRIFT, DRIFT_SECONDS, Model, chance_to_enter, noise_factor, reflect
 from engine.models.motions import BOX
+from engine.numerics.ladder import RADIX, ticks_before
 from engine.structs import Cube, Flags, Integers, Matrix, Vector
 from tracker.config.named import NamedModel
 from tracker.errors import TrackerError

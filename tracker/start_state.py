@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from engine.learning.sightings import Evidence, Guess, ImpossibleSighting, Sightings
+from engine.markov.sightings import Evidence, Guess, ImpossibleSighting, Sightings
+from engine.markov.state_graph import recurrent_classes
 from engine.parameter import Numbers
-from engine.state_graph import recurrent_classes
 from tracker.config.load import describe
 from tracker.config.options import normalised
 from tracker.config.schema import Density

@@ -11,7 +11,7 @@ import numpy as np
 from engine.bank import Bank
 from engine.batch import Intake, absorb, summarise_slots
 from engine.filter import Filter
-from engine.filters.gaussian import Gaussian
+from engine.filters.kalman.gaussian import Gaussian
 from engine.learning.windows import record
 from engine.readings import reading_size
 from engine.reporting import FixedLag, mean_reader

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.jit import inline, kernel
-from engine.random import mix, mix_number
+from engine.numerics.random import mix, mix_number
 from engine.structs import Struct, Vector
 
 _CELL = np.dtype([("key", np.int64), ("count", np.float64), ("first", np.int64), ("last", np.int64)])

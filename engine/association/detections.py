@@ -8,8 +8,8 @@ from engine.association.scene import Scanner, describe, read_estimate
 from engine.association.views import SECTION
 from engine.block import NO_SOURCE
 from engine.jit import entry, inline, kernel
-from engine.lanes import copy, count_numbers, fill, wrap
-from engine.random import mix
+from engine.numerics.lanes import copy, count_numbers, fill, wrap
+from engine.numerics.random import mix
 from engine.readings import AT, VALUES, Outcome, digest
 from engine.screening import Limits, check, screen
 from engine.structs import Codes, Integers, Matrix, Struct, Vector

@@ -10,7 +10,7 @@ from engine.association.tree import build, put, search
 from engine.association.views import SECTION, chance_in_view
 from engine.gate import limit_for
 from engine.jit import inline, kernel
-from engine.lanes import copy
+from engine.numerics.lanes import copy
 from engine.readings import TIME, Outcome
 from engine.structs import Matrix, Vector, local_vector
 

@@ -14,7 +14,7 @@ from engine.association.scene import Life, Scanner, existence, is_moving
 from engine.association.tree import Tree, build, put, search, squared_distance
 from engine.bank import NO_SLOT, Bank, admit, establish, slot_of, vacate
 from engine.jit import entry, inline, kernel
-from engine.lanes import copy
+from engine.numerics.lanes import copy
 from engine.readings import TIME
 from engine.structs import Integers, Matrix, Struct, Vector
 from engine.timeline import begin_anew

@@ -12,8 +12,8 @@ from engine.association.scene import Scanner
 from engine.association.update import update
 from engine.association.views import SECTION
 from engine.jit import entry, kernel
-from engine.lanes import copy
-from engine.random import mix_number
+from engine.numerics.lanes import copy
+from engine.numerics.random import mix_number
 from engine.readings import SENSOR, TIME
 from engine.structs import Matrix, Vector
 

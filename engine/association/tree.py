@@ -3,8 +3,8 @@
 import numpy as np
 
 from engine.jit import inline, kernel
-from engine.lanes import copy
-from engine.random import mix
+from engine.numerics.lanes import copy
+from engine.numerics.random import mix
 from engine.structs import Indices, Integers, Matrix, Struct, Vector
 
 NEAREST = 16

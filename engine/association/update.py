@@ -14,7 +14,7 @@ from engine.association.scene import Scanner, describe, existence, is_moving, re
 from engine.association.tree import squared_distance
 from engine.association.views import SECTION
 from engine.jit import inline, kernel
-from engine.lanes import copy, fill
+from engine.numerics.lanes import copy, fill
 from engine.readings import TIME, VALUES, Outcome
 from engine.structs import Matrix, Vector, present
 

@@ -3,7 +3,7 @@
 import math
 
 from engine.jit import entry, inline
-from engine.lanes import wrap
+from engine.numerics.lanes import wrap
 from engine.readings import AT, VALUES
 from engine.structs import Cube, Struct, Vector
 

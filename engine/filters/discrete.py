@@ -7,14 +7,14 @@ import numpy as np
 
 from engine.block import NO_SOURCE, Block
 from engine.chain import Chain, climb, climb_in_logs
-from engine.elementary import exp, log
+from engine.cpu.prefetch import prefetch
 from engine.filters.weights import outcome_of, reweigh
 from engine.jit import entry, inline, kernel
-from engine.ladder import ticks_at, ticks_before
-from engine.lanes import copy, fill, set_product, set_scaled, total
 from engine.model import place_sensor
 from engine.models.signatures import Emit
-from engine.prefetch import prefetch
+from engine.numerics.elementary import exp, log
+from engine.numerics.ladder import ticks_at, ticks_before
+from engine.numerics.lanes import copy, fill, set_product, set_scaled, total
 from engine.readings import AT, TIME, VALUES, Outcome
 from engine.structs import LOCAL_SIZE, Cube, Integers, Matrix, Struct, Vector, local_vector
 from engine.summary import Layout

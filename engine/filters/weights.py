@@ -5,13 +5,13 @@ from enum import IntEnum
 
 import numpy as np
 
-from engine.crew import spread
-from engine.elementary import exp, from_bits, in_order, log, to_bits
-from engine.filters.chunks import chunks_in, span
+from engine.cpu.prefetch import prefetch
+from engine.cpu.workers import spread
+from engine.filters.particles.chunks import chunks_in, span
 from engine.jit import inline, kernel
-from engine.lanes import dot, total
-from engine.prefetch import prefetch
-from engine.random import mix, uniform
+from engine.numerics.elementary import exp, from_bits, in_order, log, to_bits
+from engine.numerics.lanes import dot, total
+from engine.numerics.random import mix, uniform
 from engine.readings import Outcome
 from engine.structs import Integers, Matrix, Vector
 

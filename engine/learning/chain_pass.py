@@ -9,18 +9,18 @@ import numpy as np
 
 from engine.block import NO_SOURCE
 from engine.chain import Chain, multiply_in_logs
-from engine.elementary import exp
+from engine.cpu.tiles import multiply
 from engine.filter import Filter
 from engine.filters.discrete import Discrete
 from engine.jit import inline, unlocked
-from engine.ladder import PLACES, RADIX, lowest_rung, ticks_before
-from engine.lanes import add_scaled, copy, dot, total
 from engine.learning.pool import Pool
 from engine.models.declarations import EmissionModel
+from engine.numerics.elementary import exp
+from engine.numerics.ladder import PLACES, RADIX, lowest_rung, ticks_before
+from engine.numerics.lanes import add_scaled, copy, dot, total
 from engine.parameter import Slope, Values
 from engine.readings import AT, TIME, VALUES, Outcome
 from engine.structs import Cube, Flags, Integers, Matrix, Vector, present
-from engine.tiles import multiply
 
 
 class ChainPass:

@@ -14,15 +14,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from engine import earth
-from engine.crew import hire, spread
-from engine.filters.conditioning import GAIN, PRECISION, RESIDUAL
-from engine.filters.gaussian import Gaussian, advance
-from engine.filters.moments import Sparse, cell, moments_size, transform, turn
+from engine.cpu.workers import hire, spread
+from engine.filters.kalman.conditioning import GAIN, PRECISION, RESIDUAL
+from engine.filters.kalman.gaussian import Gaussian, advance
+from engine.filters.kalman.moments import Sparse, cell, moments_size, transform, turn
 from engine.jit import kernel, unlocked
-from engine.lanes import LANES, add_product, copy, dot, fill, set_product, total
 from engine.learning.pool import Pool
 from engine.model import Model, Slots
+from engine.numerics import earth
+from engine.numerics.lanes import LANES, add_product, copy, dot, fill, set_product, total
 from engine.parameter import Kind, Slope, Values
 from engine.readings import TIME
 from engine.structs import Cube, Flags, Indices, Matrix, Struct, Vector

@@ -7,10 +7,10 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from engine.cpu.threads import side_by_side
 from engine.learning.coordinates import Mask
 from engine.learning.space import Space
 from engine.parameter import Numbers, Slope, Values
-from engine.threads import side_by_side
 
 EStep = Callable[[Values], tuple[float, dict[str, Slope]]]
 Predict = Callable[[Values], Numbers]

@@ -13,17 +13,17 @@ import numpy as np
 
 from engine.block import NO_SOURCE, interpret
 from engine.filter import Filter
-from engine.filters.cloud import Cloud, keep_all, move, take_moments
-from engine.filters.importance import Importance, add_likelihood
-from engine.filters.moments import Sparse, cell, moments_size, transform
-from engine.filters.particle import Particles, carry_to
+from engine.filters.kalman.moments import Sparse, cell, moments_size, transform
+from engine.filters.particles.cloud import Cloud, keep_all, move, take_moments
+from engine.filters.particles.filter import Particles, carry_to
+from engine.filters.particles.importance import Importance, add_likelihood
 from engine.jit import entry, kernel
-from engine.lanes import add_scaled, copy, dot, fill, set_product, total
 from engine.learning.pool import Pool
 from engine.model import Model
+from engine.numerics.lanes import add_scaled, copy, dot, fill, set_product, total
+from engine.numerics.triangular import factor, solve_lower, solve_upper
 from engine.readings import TIME, Outcome
 from engine.structs import Cube, Matrix, Struct, Vector
-from engine.triangular import factor, solve_lower, solve_upper
 
 
 class Variant(Struct):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from engine.block import NO_SOURCE
 from engine.filter import Filter
 from engine.jit import kernel, unlocked
-from engine.lanes import copy
+from engine.numerics.lanes import copy
 from engine.readings import TIME, Outcome
 from engine.structs import Cube, Flags, Indices, Integers, Matrix, Struct, Vector
 

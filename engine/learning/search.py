@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from engine.cpu.threads import one_thread
 from engine.learning.objectives import Objective, Point
 from engine.learning.space import Space
 from engine.parameter import Numbers
-from engine.threads import one_thread
 
 Progress = Callable[[float], None]
 

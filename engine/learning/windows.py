@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from engine.bank import NO_SLOT, Bank, slot_of
 from engine.jit import entry, inline, kernel
-from engine.lanes import copy
-from engine.random import mix
+from engine.numerics.lanes import copy
+from engine.numerics.random import mix
 from engine.readings import TIME, Outcome
 from engine.structs import Codes, Integers, Matrix, Struct
 

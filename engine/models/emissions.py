@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 import scipy
 
-from engine.elementary import LOG_TWO_PI, log
 from engine.jit import entry, reduction, unlocked
-from engine.lanes import fill
 from engine.models.declarations import EmissionModel, Value
 from engine.models.signatures import Emit
+from engine.numerics.elementary import LOG_TWO_PI, log
+from engine.numerics.lanes import fill
+from engine.numerics.triangular import detach_unobserved, factor, solve_lower
 from engine.parameter import Slope
 from engine.readings import by_pattern
 from engine.structs import Cube, Matrix, Vector
-from engine.triangular import detach_unobserved, factor, solve_lower
 
 
 @entry

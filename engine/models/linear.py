@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from engine.cpu.threads import one_thread
 from engine.jit import entry, kernel
-from engine.ladder import FINE_TICK, build_ladder, lowest_rung, ticks_at
-from engine.lanes import add_scaled, fill
 from engine.models.declarations import MotionModel, SensorModel, Value
+from engine.numerics.ladder import FINE_TICK, build_ladder, lowest_rung, ticks_at
+from engine.numerics.lanes import add_scaled, fill
 from engine.structs import Cube, Matrix, Vector
-from engine.threads import one_thread
 
 
 def discrete_motion(states: tuple[str, ...], transition: Matrix, covariance: Matrix, step: float) -> MotionModel:

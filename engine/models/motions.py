@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from engine.elementary import polynomial, sin_cos
 from engine.jit import entry, inline, kernel, one_lane
-from engine.lanes import copy, fill, set_product
 from engine.models.declarations import MotionModel, need_a_plane
+from engine.numerics.elementary import polynomial, sin_cos
+from engine.numerics.lanes import copy, fill, set_product
 from engine.structs import Cube, Matrix, Vector
 
 BOX = "x", "y", "vx", "vy", "w", "h"

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.elementary import atan2, exp, log, sin_cos
 from engine.jit import entry, inline
-from engine.lanes import copy
 from engine.models.declarations import LARGEST_VALUE, SensorModel, Value, need_a_plane
 from engine.models.linear import linear_sensor
 from engine.models.signatures import LIFTED_PARAMETERS, LaneMap, Parameters, Triple, lifted
+from engine.numerics.elementary import atan2, exp, log, sin_cos
+from engine.numerics.lanes import copy
 from engine.structs import Matrix, Vector
 
 LATITUDE = Value("lat", "m", -90, 90)
@@ -40,7 +40,7 @@ def position(axes: int) -> SensorModel:
 
 
 def lat_lon(axes: int) -> SensorModel:
-    """A fix on the Earth. `engine.earth` turns it into metres east and north before a filter sees it."""
+    """A fix on the Earth. `engine.numerics.earth` turns it into metres east and north before a filter sees it."""
     need_a_plane(axes)
     return _fix((LATITUDE, Value("lon", "m", -180, 360)))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.filter import Filter
 from engine.jit import entry, inline, kernel, shared
-from engine.lanes import fill, set_scaled
+from engine.numerics.lanes import fill, set_scaled
 from engine.structs import Matrix, Vector, present
 from engine.summary import EAST, NORTH, WEIGHT, XX, XY, YY
 from engine.zones.geometry import Frame, Zones, find_near, frame_of

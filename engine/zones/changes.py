@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from engine.bank import NO_SLOT
 from engine.batch import taken
 from engine.jit import entry, inline, kernel
-from engine.lanes import copy, fill, wrap
+from engine.numerics.lanes import copy, fill, wrap
 from engine.readings import Outcome
 from engine.structs import Codes, Integers, Matrix, Struct, Vector
 from engine.summary import COUNT, HEADER, TIME, Layout

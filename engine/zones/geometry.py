@@ -6,10 +6,10 @@ from typing import Annotated
 
 import numpy as np
 
-from engine import earth
 from engine.filter import Filter
 from engine.jit import inline, kernel
-from engine.lanes import wrap
+from engine.numerics import earth
+from engine.numerics.lanes import wrap
 from engine.structs import Integers, Matrix, Struct, Vector, pointer
 from engine.summary import MEAN, ORIGIN
 

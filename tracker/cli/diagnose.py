@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from engine.ladder import FINE_TICK
 from engine.learning.pool import Pool
+from engine.numerics.ladder import FINE_TICK
 from tracker.config.schema import Config
 from tracker.diagnosis.memory import measure_memory
 from tracker.diagnosis.residuals import measure_agreement

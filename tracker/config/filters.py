@@ -4,9 +4,9 @@ import numpy as np
 
 from engine.filter import Filter
 from engine.filters.discrete import Discrete, Emission
-from engine.filters.gaussian import Gaussian
-from engine.filters.imm import Imm
-from engine.filters.particle import Particles, Sampling
+from engine.filters.kalman.gaussian import Gaussian
+from engine.filters.kalman.imm import Imm
+from engine.filters.particles.filter import Particles, Sampling
 from engine.filters.weights import Resampling
 from engine.model import DRIFT
 from engine.models.motions import MOTIONS

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from engine.ergodicity import forgetting_bound, measured_forgetting, observed_forgetting_bound
 from engine.filters.discrete import Discrete, log_likelihoods
-from engine.ladder import ticks_at
 from engine.learning.cleaning import forgetting, forgetting_time
 from engine.learning.pool import Pool
+from engine.markov.ergodicity import forgetting_bound, measured_forgetting, observed_forgetting_bound
+from engine.numerics.ladder import ticks_at
 from engine.readings import TIME
 from engine.structs import Vector
 from tracker.config.named import NamedModel

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from engine.filters.drift import with_drift
-from engine.filters.particle import Particles
-from engine.innovations import FARTHEST, scores_of_clouds, scores_of_emissions, scores_of_states
+from engine.filters.kalman.drift import with_drift
+from engine.filters.particles.filter import Particles
+from engine.learning.innovations import FARTHEST, scores_of_clouds, scores_of_emissions, scores_of_states
 from engine.learning.pool import Pool, follow
 from engine.readings import values_of
 from engine.structs import Integers, Matrix, Vector

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from engine.cpu.threads import one_thread
 from engine.learning.coordinates import ON_BOUND, Mask, Unknown
-from engine.learning.errors import standard_errors
 from engine.learning.objectives import Objective
 from engine.learning.pool import Pool, predict
 from engine.learning.search import Climb, Effort, Progress, maximise
 from engine.learning.space import Space
+from engine.learning.standard_errors import standard_errors
 from engine.parameter import Kind, Numbers, Values
-from engine.threads import one_thread
 from tracker.config.build import revise
 from tracker.config.named import NamedModel
 from tracker.learning.devices import centre_biases, find_gauges, uninformed

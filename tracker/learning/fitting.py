@@ -13,13 +13,13 @@ from typing import Any, Literal
 import numpy as np
 
 from engine.association.history import Scan
+from engine.cpu.threads import side_by_side
 from engine.learning.pool import Pool, predict
 from engine.learning.scene_pass import Scans, crop
 from engine.learning.search import Effort
 from engine.parameter import Kind
 from engine.readings import TIME, Outcome, values_of
 from engine.structs import Integers
-from engine.threads import side_by_side
 from tracker.config.build import revise
 from tracker.config.named import NamedModel
 from tracker.config.write import write_config

@@ -7,7 +7,7 @@ import numpy as np
 
 from engine import summary
 from engine.filter import Filter
-from engine.filters.moments import DIFFUSE
+from engine.filters.kalman.moments import DIFFUSE
 from engine.learning.pool import Pool, forecast
 from engine.readings import TIME
 from engine.structs import Integers, Matrix, Vector

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from engine.cpu.threads import reentrant
 from engine.filter import Filter
 from engine.filters.discrete import Discrete
-from engine.filters.particle import Particles
-from engine.ladder import ANY_GAP
+from engine.filters.particles.filter import Particles
 from engine.learning.chain_pass import ChainPass
 from engine.learning.kalman_pass import KalmanPass
 from engine.learning.objectives import Differenced, EStep, Expected, Objective, Predict, Sampled, given_heads
@@ -16,9 +16,9 @@ from engine.learning.particle_pass import sample
 from engine.learning.pool import Pool, predict
 from engine.learning.space import Space
 from engine.model import Model, Slots
+from engine.numerics.ladder import ANY_GAP
 from engine.parameter import Numbers, Values
 from engine.readings import TIME
-from engine.threads import reentrant
 from tracker.config.build import revise
 from tracker.config.filters import build_own, choose_kind
 from tracker.config.named import NamedModel

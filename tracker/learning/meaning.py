@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from engine.ladder import ticks_at
 from engine.learning.coordinates import Mask
 from engine.learning.pool import Pool
+from engine.numerics.ladder import ticks_at
 from engine.parameter import Numbers
 from tracker.config.named import NamedModel
 

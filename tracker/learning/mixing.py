@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from engine.ergodicity import atar_zeitouni, dobrushin, doeblin, invariant_laws
-from engine.ladder import FINE_TICK
+from engine.markov.ergodicity import atar_zeitouni, dobrushin, doeblin, invariant_laws
+from engine.numerics.ladder import FINE_TICK
 from tracker.config.named import NamedModel
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from engine.cpu.threads import one_thread
 from engine.learning.cleaning import cut_at_gaps
 from engine.learning.coordinates import Mask
 from engine.learning.pool import Pool, predict
@@ -13,7 +14,6 @@ from engine.learning.search import Effort
 from engine.parameter import Kind, Numbers
 from engine.readings import TIME, blank_readings, values_of
 from engine.structs import Flags, Matrix
-from engine.threads import one_thread
 from tracker.config.build import revise
 from tracker.config.named import NamedModel
 from tracker.learning.devices import admit_devices

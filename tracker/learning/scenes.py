@@ -11,6 +11,7 @@ from engine.association.history import MOST_LEARNED, Scan
 from engine.association.scan import NOTES
 from engine.association.scene import Scene
 from engine.association.views import LOOK_SIZE, SECTION, Views
+from engine.cpu.threads import one_thread
 from engine.filter import Filter
 from engine.learning.objectives import Gated, Objective
 from engine.learning.pool import Pool
@@ -20,7 +21,6 @@ from engine.learning.space import Space
 from engine.parameter import Numbers, Values
 from engine.readings import reading_size
 from engine.structs import Matrix, Vector
-from engine.threads import one_thread
 from tracker.config.build import revise
 from tracker.config.filters import choose_kind
 from tracker.config.named import NamedModel

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.filters.particle import Particles
+from engine.filters.particles.filter import Particles
 from engine.readings import TIME, values_of
 from engine.structs import Matrix
 from engine.summary import MEAN, ORIGIN

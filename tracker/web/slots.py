@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from engine.bank import USED, Bank
-from engine.filters.particle import Particles
+from engine.filters.particles.filter import Particles
 from engine.reporting import summarise_states
 from engine.structs import Integers, Matrix
 from tracker.pipeline import Pipeline

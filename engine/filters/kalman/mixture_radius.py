@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial, legendre
 
-from engine.elementary import exp, polynomial
 from engine.jit import inline, kernel
-from engine.lanes import add_product, add_scaled, dot, fill, set_scaled
+from engine.numerics.elementary import exp, polynomial
+from engine.numerics.lanes import add_product, add_scaled, dot, fill, set_scaled
 from engine.structs import Matrix, Struct, Vector
 from engine.summary import COVERAGE
 

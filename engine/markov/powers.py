@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from engine.markov.wide import Integers, Wide
 from engine.parameter import Numbers
-from engine.wide import Integers, Wide
 
 
 class Powers:

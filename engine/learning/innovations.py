@@ -7,13 +7,13 @@ import numpy as np
 from scipy import special
 
 from engine.block import NO_SOURCE
-from engine.filters.conditioning import PRECISION, RESIDUAL
-from engine.filters.gaussian import Gaussian
-from engine.filters.moments import DIFFUSE
-from engine.filters.particle import Particles
-from engine.lanes import LANES
+from engine.filters.kalman.conditioning import PRECISION, RESIDUAL
+from engine.filters.kalman.gaussian import Gaussian
+from engine.filters.kalman.moments import DIFFUSE
+from engine.filters.particles.filter import Particles
 from engine.model import Model
 from engine.models.declarations import EmissionModel
+from engine.numerics.lanes import LANES
 from engine.readings import TIME, Outcome
 from engine.structs import Matrix
 from engine.summary import MEAN, ORIGIN, Layout

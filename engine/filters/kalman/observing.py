@@ -6,15 +6,15 @@ from typing import Annotated
 import numpy as np
 
 from engine.block import NO_SENSOR, NO_SOURCE, Block, count_observed, find_locator
-from engine.filters.conditioning import Evidence
-from engine.filters.linearisation import Linearisation, choose_directions, fit_line, set_point
-from engine.filters.moments import Belief, times_mean
+from engine.filters.kalman.conditioning import Evidence
+from engine.filters.kalman.linearisation import Linearisation, choose_directions, fit_line, set_point
+from engine.filters.kalman.moments import Belief, times_mean
 from engine.jit import entry, kernel
-from engine.lanes import LANES, fill, wrap
 from engine.model import Model, place_sensor
+from engine.numerics.lanes import LANES, fill, wrap
+from engine.numerics.triangular import detach_unobserved
 from engine.readings import AT, VALUES, Outcome
 from engine.structs import Cube, Flags, Matrix, Struct, pointer, present
-from engine.triangular import detach_unobserved
 
 
 class Observer(Struct):

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from engine import earth
 from engine.block import NO_SOURCE, Block, fill_noise, interpret, round_steps
-from engine.filters.conditioning import Evidence, condition
-from engine.filters.drift import with_drift
-from engine.filters.dynamics import Dynamics, predict, retrodict
-from engine.filters.moments import DIFFUSE, Belief, blend_moments, cell, load, moments_size, store, turn
-from engine.filters.observing import Linearise, Observer, linearise_sensors
+from engine.filters.kalman.conditioning import Evidence, condition
+from engine.filters.kalman.drift import with_drift
+from engine.filters.kalman.dynamics import Dynamics, predict, retrodict
+from engine.filters.kalman.moments import DIFFUSE, Belief, blend_moments, cell, load, moments_size, store, turn
+from engine.filters.kalman.observing import Linearise, Observer, linearise_sensors
+from engine.filters.radius import gaussian_radius, gaussian_radius_table
 from engine.jit import entry, inline, kernel, one_lane
-from engine.lanes import LANES, add_scaled, copy, fill, set_product, set_scaled, total
 from engine.model import Model
-from engine.radius import gaussian_radius, gaussian_radius_table
+from engine.numerics import earth
+from engine.numerics.lanes import LANES, add_scaled, copy, fill, set_product, set_scaled, total
 from engine.readings import Outcome
 from engine.structs import Matrix, Struct, Vector, present
 from engine.summary import EAST, MEAN, NORTH, ORIGIN, RADIUS, WEIGHT, XX, XY, YY, Layout

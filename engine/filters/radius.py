@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import chebyshev, legendre, polynomial
 
 from engine.jit import kernel, reduction
-from engine.lanes import dot
+from engine.numerics.lanes import dot
 from engine.structs import Matrix, Vector
 from engine.summary import COVERAGE
 

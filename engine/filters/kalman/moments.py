@@ -7,7 +7,7 @@ Holding one triangle keeps it symmetric by construction.
 import numpy as np
 
 from engine.jit import inline, kernel, shared
-from engine.lanes import LANES, add_product, copy, fill, forward, rotate, set_product, total
+from engine.numerics.lanes import LANES, add_product, copy, fill, forward, rotate, set_product, total
 from engine.structs import Cube, Indices, Matrix, Pattern, Struct, Vector
 
 DIFFUSE = 1e16

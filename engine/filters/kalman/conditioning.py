@@ -5,12 +5,12 @@ from functools import cache
 
 import numpy as np
 
-from engine.elementary import LOG_TWO_PI, exp, log
-from engine.filters.moments import DIFFUSE, Belief, Sparse, cell, times_covariance, times_mean
+from engine.filters.kalman.moments import DIFFUSE, Belief, Sparse, cell, times_covariance, times_mean
 from engine.jit import inline, kernel
-from engine.lanes import LANES, add_product, add_scaled, count_numbers, fill, set_product, set_scaled
+from engine.numerics.elementary import LOG_TWO_PI, exp, log
+from engine.numerics.lanes import LANES, add_product, add_scaled, count_numbers, fill, set_product, set_scaled
+from engine.numerics.triangular import factor, solve_lower, solve_lower_columns
 from engine.structs import Cube, Flags, Matrix, Struct, Vector
-from engine.triangular import factor, solve_lower, solve_lower_columns
 
 # Rows of an update's record, which smoothing and the E-step read back. The gain's components follow.
 RESIDUAL, PRECISION, GAIN = range(3)

@@ -7,19 +7,19 @@ import numpy as np
 
 from engine.block import NO_SOURCE, Block
 from engine.chain import Chain, climb
-from engine.filters.dynamics import predict
-from engine.filters.gaussian import Gaussian, advance, gather, known_axes, revise, write_moments
-from engine.filters.moments import DIFFUSE, blend_moments, cell, store
+from engine.filters.kalman.dynamics import predict
+from engine.filters.kalman.gaussian import Gaussian, advance, gather, known_axes, revise, write_moments
+from engine.filters.kalman.mixture_radius import Mixture, mixture_radius, set_part
+from engine.filters.kalman.moments import DIFFUSE, blend_moments, cell, store
 from engine.filters.weights import reweigh
 from engine.jit import entry, kernel
-from engine.ladder import ticks_at, ticks_before
-from engine.lanes import LANES, add_product, add_scaled, copy, fill, set_scaled
-from engine.mixture_radius import Mixture, mixture_radius, set_part
 from engine.model import Model, chance_to_enter
+from engine.numerics.ladder import ticks_at, ticks_before
+from engine.numerics.lanes import LANES, add_product, add_scaled, copy, fill, set_scaled
+from engine.numerics.triangular import factor
 from engine.readings import TIME, Outcome
 from engine.structs import Cube, Matrix, Struct, Vector, local_vector
 from engine.summary import EAST, MEAN, NORTH, RADIUS, WEIGHT, XX, XY, YY, Layout
-from engine.triangular import factor
 
 
 class Imm(Struct):

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from engine.crew import spread
-from engine.filters.chunks import chunks_in, span, tally
-from engine.filters.cloud import MOST_GROUPS, Cloud, set_moments
+from engine.cpu.workers import spread
+from engine.filters.particles.chunks import chunks_in, span, tally
+from engine.filters.particles.cloud import MOST_GROUPS, Cloud, set_moments
 from engine.jit import kernel
-from engine.lanes import copy, total
+from engine.numerics.lanes import copy, total
+from engine.numerics.triangular import factor
 from engine.structs import Vector
-from engine.triangular import factor
 
 _LEAST_GAIN = 0.03
 """In nats a particle. Halving a Gaussian loses 0.19, and halving a ring gains 0.14."""

@@ -3,8 +3,8 @@
 import numpy as np
 import scipy
 
+from engine.markov.wide import Integers
 from engine.parameter import Numbers
-from engine.wide import Integers
 
 
 def recurrent_classes(transition: Numbers) -> list[Integers]:

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from engine.elementary import sin_cos
 from engine.jit import inline, kernel
+from engine.numerics.elementary import sin_cos
 from engine.structs import Matrix
 
 Triple = tuple[float, float, float]

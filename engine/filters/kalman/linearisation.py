@@ -10,11 +10,11 @@ import math
 
 import numpy as np
 
-from engine.filters.moments import Belief, cell
+from engine.filters.kalman.moments import Belief, cell
 from engine.jit import kernel
-from engine.lanes import LANES, add_product, add_scaled, copy, fill, set_product, wrap
+from engine.numerics.lanes import LANES, add_product, add_scaled, copy, fill, set_product, wrap
+from engine.numerics.triangular import factor, solve_upper
 from engine.structs import Cube, Matrix, Struct, Vector
-from engine.triangular import factor, solve_upper
 
 _DIFFUSE_VARIANCE = 1e-4
 """The scale on which to take slopes along a component that is still diffuse."""

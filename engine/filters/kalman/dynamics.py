@@ -5,15 +5,15 @@ from typing import Annotated
 
 import numpy as np
 
-from engine.filters.conditioning import GAIN, Evidence, condition
-from engine.filters.drift import discretise_drift
-from engine.filters.linearisation import Linearisation, choose_directions, fit_line, set_point
-from engine.filters.moments import Belief, Sparse, cell, moments_size, times_mean, transform_belief
+from engine.filters.kalman.conditioning import GAIN, Evidence, condition
+from engine.filters.kalman.drift import discretise_drift
+from engine.filters.kalman.linearisation import Linearisation, choose_directions, fit_line, set_point
+from engine.filters.kalman.moments import Belief, Sparse, cell, moments_size, times_mean, transform_belief
 from engine.jit import entry, kernel
-from engine.lanes import LANES, add_product, add_scaled, copy, fill, subtract_product
 from engine.model import Model, noise_factor, scale_with_speed
+from engine.numerics.lanes import LANES, add_product, add_scaled, copy, fill, subtract_product
+from engine.numerics.triangular import solve_lower_columns
 from engine.structs import Cube, Matrix, Struct, Vector, pointer, present
-from engine.triangular import solve_lower_columns
 
 # Variances are raised by a few units in the last place, so that rounding cannot make a covariance indefinite.
 _ROUNDING = 2.0**-49

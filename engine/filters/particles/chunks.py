@@ -3,9 +3,9 @@
 Chunks depend only on the number of particles, and their sums are joined in order. So no result depends on the cores.
 """
 
-from engine.crew import hire
+from engine.cpu.workers import hire
 from engine.jit import kernel, shared
-from engine.lanes import dot, total
+from engine.numerics.lanes import dot, total
 from engine.structs import Cube, Matrix, Vector
 
 CHUNK = 1008

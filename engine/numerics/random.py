@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from engine.elementary import from_bits, log, sin_cos, to_bits
+from engine.cpu.prefetch import prefetch
 from engine.jit import inline, kernel
-from engine.prefetch import prefetch
+from engine.numerics.elementary import from_bits, log, sin_cos, to_bits
 from engine.structs import Matrix, Vector
 
 _ONE_BITS = 1023 << 52

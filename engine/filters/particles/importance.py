@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from engine.block import Block, count_observed, fill_noise
-from engine.elementary import LOG_TWO_PI, log
-from engine.filters.chunks import CHUNK, join, tally
-from engine.filters.cloud import Cloud
+from engine.filters.particles.chunks import CHUNK, join, tally
+from engine.filters.particles.cloud import Cloud
 from engine.jit import inline, kernel
-from engine.lanes import add_product, add_scaled, fill, set_product, wrap
 from engine.model import Model, Sensor, place_sensor
+from engine.numerics.elementary import LOG_TWO_PI, log
+from engine.numerics.lanes import add_product, add_scaled, fill, set_product, wrap
+from engine.numerics.triangular import detach_unobserved, factor, solve_lower, solve_upper
 from engine.readings import AT, VALUES
 from engine.structs import Cube, Matrix, Struct, Vector
-from engine.triangular import detach_unobserved, factor, solve_lower, solve_upper
 
 _NUDGE = 1e-3
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine import earth
-from engine.crew import spread
-from engine.filters.chunks import CHUNK, chunks_in, join, span, tally
+from engine.cpu.workers import spread
+from engine.filters.particles.chunks import CHUNK, chunks_in, join, span, tally
 from engine.jit import kernel
-from engine.lanes import add_scaled, copy, fill, set_scaled
 from engine.model import Model, noise_factor, reflect, scale_with_speed
+from engine.numerics import earth
+from engine.numerics.lanes import add_scaled, copy, fill, set_scaled
+from engine.numerics.triangular import factor
 from engine.structs import Cube, Integers, Matrix, Struct, Vector, present
-from engine.triangular import factor
 
 MOST_GROUPS = 64
 

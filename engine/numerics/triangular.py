@@ -7,7 +7,7 @@ zeros in D and in the matching columns of L.
 import numpy as np
 
 from engine.jit import kernel
-from engine.lanes import subtract_product
+from engine.numerics.lanes import subtract_product
 from engine.structs import Cube, Matrix
 
 _CANCELLED = 1e-15

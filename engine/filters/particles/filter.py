@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine.block import NO_SOURCE, Block, interpret, round_steps
-from engine.crew import spread
-from engine.filters.backward import simulate_backward
-from engine.filters.chunks import span, workers_for
-from engine.filters.cloud import (
+from engine.cpu.workers import spread
+from engine.filters.particles.backward import simulate_backward
+from engine.filters.particles.chunks import span, workers_for
+from engine.filters.particles.cloud import (
     Cloud,
     copy_rows,
     discretise,
@@ -24,16 +24,16 @@ from engine.filters.cloud import (
     take_root,
     whiten,
 )
-from engine.filters.grouping import group
-from engine.filters.importance import Importance, add_likelihood, guide, surprise, tally_residuals
-from engine.filters.lasting import Lasting, commit, expect, follow_kernel, lasting_errors
-from engine.filters.starting import draw_start
+from engine.filters.particles.grouping import group
+from engine.filters.particles.importance import Importance, add_likelihood, guide, surprise, tally_residuals
+from engine.filters.particles.lasting import Lasting, commit, expect, follow_kernel, lasting_errors
+from engine.filters.particles.starting import draw_start
+from engine.filters.radius import cloud_radius
 from engine.filters.weights import Resampling, effective_size, outcome_of, resample, reweigh
 from engine.jit import entry, kernel
-from engine.lanes import add_product, add_scaled, copy, dot, fill, set_scaled
 from engine.model import Model
-from engine.radius import cloud_radius
-from engine.random import fill_normal, mix, mix_number, uniform
+from engine.numerics.lanes import add_product, add_scaled, copy, dot, fill, set_scaled
+from engine.numerics.random import fill_normal, mix, mix_number, uniform
 from engine.readings import TIME, Outcome, digest
 from engine.structs import Matrix, Struct, Vector
 from engine.summary import EAST, EFFECTIVE_SIZE, MEAN, NORTH, ORIGIN, RADIUS, WEIGHT, Layout

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.learning.start_law import TIE, Mixture, most_likely_mixture
+from engine.markov.powers import Powers
+from engine.markov.start_law import TIE, Mixture, most_likely_mixture
+from engine.markov.state_graph import states_reaching
+from engine.markov.wide import Integers, Wide
 from engine.parameter import Numbers
-from engine.powers import Powers
-from engine.state_graph import states_reaching
-from engine.wide import Integers, Wide
 
 
 class ImpossibleSighting(ValueError):

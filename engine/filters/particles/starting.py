@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from engine.block import NO_SENSOR, find_locator
-from engine.filters.cloud import Cloud, discretise, scatter, take_root
-from engine.filters.importance import Importance, fill_variances
+from engine.filters.particles.cloud import Cloud, discretise, scatter, take_root
+from engine.filters.particles.importance import Importance, fill_variances
 from engine.jit import kernel
-from engine.lanes import add_scaled, fill
 from engine.model import Sensor, place_sensor
-from engine.random import fill_normal, mix, uniform
+from engine.numerics.lanes import add_scaled, fill
+from engine.numerics.random import fill_normal, mix, uniform
 from engine.readings import AT, VALUES
 from engine.structs import present
 

@@ -2,11 +2,11 @@
 
 import math
 
-from engine.filters.cloud import Cloud, pick, whiten
+from engine.filters.particles.cloud import Cloud, pick, whiten
 from engine.filters.weights import Resampling, resample
 from engine.jit import inline, kernel
-from engine.lanes import fill
-from engine.random import mix, uniform
+from engine.numerics.lanes import fill
+from engine.numerics.random import mix, uniform
 from engine.structs import Vector
 
 _ROUNDS = 4

@@ -9,14 +9,14 @@ import math
 
 import numpy as np
 
-from engine.crew import spread
-from engine.filters.chunks import span
-from engine.filters.cloud import Cloud
-from engine.filters.importance import Importance, on_its_side
+from engine.cpu.workers import spread
+from engine.filters.particles.chunks import span
+from engine.filters.particles.cloud import Cloud
+from engine.filters.particles.importance import Importance, on_its_side
 from engine.jit import kernel
-from engine.lanes import add_scaled, copy, dot, fill, set_product, total
 from engine.model import DEVICE_BIAS, DRIFT, DRIFT_SECONDS, TARGET_BIAS, Model
-from engine.random import mix_number, uniform
+from engine.numerics.lanes import add_scaled, copy, dot, fill, set_product, total
+from engine.numerics.random import mix_number, uniform
 from engine.readings import AT, SENSOR, TIME, VALUES
 from engine.structs import Integers, Matrix, Struct, Vector
 

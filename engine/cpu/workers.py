@@ -15,9 +15,9 @@ from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 
+from engine.cpu.threads import cores
 from engine.jit import inline, kernel, unlocked
 from engine.structs import Integers
-from engine.threads import cores
 
 Arguments = TypeVarTuple("Arguments")
 

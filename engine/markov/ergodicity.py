@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from engine.markov.powers import Powers
+from engine.markov.state_graph import period, recurrent_classes
+from engine.markov.wide import Wide
 from engine.parameter import Numbers
-from engine.powers import Powers
-from engine.state_graph import period, recurrent_classes
-from engine.wide import Wide
 
 
 class Doeblin(NamedTuple):

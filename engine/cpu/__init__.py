@@ -1,0 +1,1 @@
+"""Using the processor well: its cores, its registers and its cache."""

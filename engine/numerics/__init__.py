@@ -1,0 +1,1 @@
+"""Arithmetic that kernels are built from. It knows nothing of models or targets."""
