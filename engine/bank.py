@@ -3,22 +3,23 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from engine.jit import entry, inline, kernel, shared
-from engine.numerics.lanes import count_numbers, forward, scatter
+from engine.numerics.lanes import count_numbers, nonnegative, scatter
 from engine.numerics.random import mix
 from engine.readings import TIME, reading_size
 from engine.structs import Flags, Integers, Matrix, Struct, Vector
 
+Slot = TypeVar("Slot", int, Integers)
+
 NO_SLOT = -1
-# An odd number of cache lines, as for `LANES`.
 _TIES, _REMEMBERED = 24, 272
-RINGS = "since", "readings", "states"
+"""Places in a row of `Bank.seen`, without a guard and with one. An odd number of cache lines, as for `LANES`."""
 USED, VACANT, NEWCOMERS, EVICTED = range(4)
 """How many slots were ever used, are free again, and hold a target seen once; and how many such gave way."""
 
@@ -67,6 +68,7 @@ class Bank(Struct):
     depth: int
     late_observations: int
     lateness: float
+    """A late reading is replayed if it is at most that many readings, and this many seconds, behind the newest."""
     tally: Integers
     """By USED, VACANT, NEWCOMERS and EVICTED."""
     spare: Annotated[NDArray[np.int32], numba.int32[::1]]
@@ -93,6 +95,7 @@ class Bank(Struct):
     reading: Vector
     """Scratch."""
     states: Matrix
+    """(row, field)."""
 
     @staticmethod
     def create(
@@ -140,9 +143,7 @@ class Bank(Struct):
         for name, array in self._by_slot().items():
             array[slots] = exported[name]
         for field, numbers in enumerate(np.moveaxis(exported["readings"], -1, 0)):
-            if not (self.given[field] or np.isnan(numbers).all()):
-                _open_field(self, field)
-            if self.given[field]:
+            if _keeps(self, field, not np.isnan(numbers).all()):
                 self.readings[field, self._ring_rows(slots)] = numbers
         return slots
 
@@ -181,12 +182,12 @@ class Bank(Struct):
 @inline
 def ring_row(bank: Bank, slot: int, number: int) -> int:
     """The row of `readings` and `states` for a target's observation of this number."""
-    return forward(int(np.int64(np.uint64(number) % np.uint64(bank.depth))) * len(bank.tracks) + slot)
+    return nonnegative(int(np.int64(np.uint64(number) % np.uint64(bank.depth))) * len(bank.tracks) + slot)
 
 
 @inline
 def row_before(bank: Bank, row: int) -> int:
-    return forward(row - len(bank.tracks) + len(bank.since) * (row < len(bank.tracks)))
+    return nonnegative(row - len(bank.tracks) + len(bank.since) * (row < len(bank.tracks)))
 
 
 @shared
@@ -196,8 +197,9 @@ def _open_field(bank: Bank, field: int) -> None:
         bank.readings[field][first : first + bank.tally[USED]] = np.nan
 
 
-@inline
+@shared
 def _keeps(bank: Bank, field: int, has_numbers: bool) -> bool:
+    """Whether the rings hold this field, which they begin to when it first has numbers."""
     if has_numbers and not bank.given[field]:
         _open_field(bank, field)
     return bool(bank.given[field])
@@ -257,7 +259,7 @@ def slot_of(bank: Bank, key: int) -> int:
 @inline
 def likely_slot(bank: Bank, key: int) -> int:
     """The key's, unless another has its place in the index. Having no branch, many of these wait for memory at once."""
-    return int(bank.index[forward(mix(key, 0) & (len(bank.index) - 1))]) - 1
+    return int(bank.index[nonnegative(mix(key, 0) & (len(bank.index) - 1))]) - 1
 
 
 @entry
@@ -284,8 +286,15 @@ def admit(bank: Bank, key: int) -> int:
     return slot
 
 
+@shared
+def taken(slot: Slot) -> Slot:
+    """Marks a slot that has just become a target's. It is below NO_SLOT, and its own inverse."""
+    return NO_SLOT - 1 - slot
+
+
 @inline
 def establish(bank: Bank, slot: int) -> None:
+    """Take a target off the list of newcomers, so that it cannot be evicted."""
     if bank.place[slot]:
         bank.tally[NEWCOMERS] -= 1
         last = bank.spare[bank.tally[NEWCOMERS]]

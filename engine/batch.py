@@ -1,14 +1,12 @@
 """The engine's front door: absorb a batch of readings."""
 
-from typing import TypeVar
-
 import numpy as np
 
-from engine.bank import EVICTED, NO_SLOT, Bank, admit, establish, likely_slot, next_to_go, slot_of, vacate
+from engine.bank import EVICTED, NO_SLOT, Bank, admit, establish, likely_slot, next_to_go, slot_of, taken, vacate
 from engine.filter import Filter
 from engine.guard import Guard, review
-from engine.jit import entry, kernel, shared
-from engine.numerics.lanes import forward
+from engine.jit import entry, kernel
+from engine.numerics.lanes import nonnegative
 from engine.readings import Outcome
 from engine.reporting import FixedLag, report, report_smoothed
 from engine.screening import Limits, new_stream, screen
@@ -17,9 +15,8 @@ from engine.summary import HEADER
 from engine.timeline import Insertions, insert
 from engine.zones.geometry import Survey
 
-Slot = TypeVar("Slot", int, Integers)
-
 _PART = 4096
+"""Rows that are sorted into waves at once."""
 
 
 class Intake(Struct):
@@ -87,10 +84,10 @@ def absorb(
             while first < intake.wave_ends[wave]:
                 chosen = intake.order[first : min(first + width, intake.wave_ends[wave])]
                 for lane in range(len(chosen)):
-                    pending.row[lane], pending.slot[lane] = base + chosen[lane], intake.slots[forward(chosen[lane])]
+                    pending.row[lane], pending.slot[lane] = base + chosen[lane], intake.slots[nonnegative(chosen[lane])]
                 insert(intake.bank, filter, intake.guard.gate, pending, readings, outcomes, len(chosen))
                 for lane in range(len(chosen) if len(intake.bank.watches) else 0):
-                    row, slot = forward(base + chosen[lane]), forward(intake.slots[forward(chosen[lane])])
+                    row, slot = nonnegative(base + chosen[lane]), nonnegative(intake.slots[nonnegative(chosen[lane])])
                     if review(intake.guard, intake.bank, filter, slot, readings[:, row], outcomes[row], latest):
                         outcomes[row] = Outcome.RESTARTED
                 lanes = _keep_changed(intake, chosen, base, outcomes) if len(summaries) else 0
@@ -108,12 +105,6 @@ def summarise_slots(intake: Intake, filter: Filter, slots: Integers, summaries: 
         for lane in range(lanes):
             pending.slot[lane], pending.row[lane] = slots[first + lane], first + lane
         _report(intake, filter, summaries, lanes)
-
-
-@shared
-def taken(slot: Slot) -> Slot:
-    """Below NO_SLOT, and its own inverse."""
-    return NO_SLOT - 1 - slot
 
 
 @kernel
@@ -139,11 +130,11 @@ def _schedule(intake: Intake, keys: Integers, outcomes: Codes, given: Integers) 
     for row in range(len(keys)):
         slot, slots[row] = slots[row], NO_SLOT
         if outcomes[row] == Outcome.APPLIED:
-            if slot == NO_SLOT or tracks[forward(slot)]["key"] != keys[row]:
+            if slot == NO_SLOT or tracks[nonnegative(slot)]["key"] != keys[row]:
                 slot = slot_of(bank, keys[row])
             new = slot == NO_SLOT
             if not new:
-                establish(bank, forward(slot))
+                establish(bank, nonnegative(slot))
             else:
                 slot = admit(bank, keys[row])
                 leaving = next_to_go(bank) if slot == NO_SLOT else NO_SLOT
@@ -159,8 +150,8 @@ def _schedule(intake: Intake, keys: Integers, outcomes: Codes, given: Integers) 
                     continue
             if len(given):
                 given[row] = taken(slot) if new else slot
-            track, slots[row] = tracks[forward(slot)], slot
-            wave = waves[row] = forward(track["waves"])
+            track, slots[row] = tracks[nonnegative(slot)], slot
+            wave = waves[row] = nonnegative(track["waves"])
             track["waves"] += 1
             if wave == count:
                 ends[wave] = 0
@@ -171,8 +162,8 @@ def _schedule(intake: Intake, keys: Integers, outcomes: Codes, given: Integers) 
         begin, ends[wave] = begin + ends[wave], begin
     for row in range(rows):
         if slots[row] != NO_SLOT:
-            tracks[forward(slots[row])]["waves"], wave = 0, forward(waves[row])
-            place = forward(ends[wave])
+            tracks[nonnegative(slots[row])]["waves"], wave = 0, nonnegative(waves[row])
+            place = nonnegative(ends[wave])
             intake.order[place], ends[wave] = row, place + 1
     return count, rows
 

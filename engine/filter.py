@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from engine.block import Block
-from engine.structs import Matrix, Struct, Vector, pointer
+from engine.structs import ANY_STRUCT, Matrix, Struct, Vector, pointer
 from engine.summary import Layout
 
 # (own, states, n). Absorbs each lane's reading, and sets its outcome. Writes its destination only if that is APPLIED.
@@ -26,23 +26,52 @@ Blend = Annotated[Callable[..., None], pointer(Struct, Vector, Vector, float)]
 Decompose = Annotated[Callable[..., None], pointer(Struct, Vector, int, Matrix)]
 
 
-class Filter(Struct):
-    """To the rest of the engine a target's state is an opaque row of floats."""
+ConvertStates = Callable[[Matrix], Matrix]
+"""From one filter's states to another's, both (target, field)."""
 
-    own: Struct
-    """The particular filter, which its methods take first."""
+
+class Estimator(Struct):
+    """The base of each family of filter, which adds the verbs above as `@entry` methods.
+
+    Only `step` and `summarise` are always needed. `smooth` serves smoothing, `blend` scans, and `decompose` zones.
+    """
+
+    block: Block
+    state_size: int
+    """Floats in a target's state, which to the rest of the engine is an opaque row."""
+    layout: Layout
+    exact: bool
+    """Whether observations of one instant give the same posterior in any order."""
+    sequential: bool
+    """Whether a lane may read what the lane before it writes, so that a block can be a stretch of one series."""
+
+    @property
+    def parts(self) -> tuple[int, int]:
+        """The shape of what `decompose` writes: (field, part of the mixture)."""
+        return 0, 0
+
+    def converter(self, old: "Estimator") -> ConvertStates | None:
+        """For the states of a filter whose components mean the same. None if they cannot be taken over."""
+        same = type(old) is type(self) and old.state_size == self.state_size
+        return (lambda states: states) if same else None
+
+
+class Filter(Struct):
+    """An estimator of any family, with pointers to its verbs, so that compiled code need not know its class."""
+
+    own: Annotated[Estimator, ANY_STRUCT]
+    """The particular filter, which the verbs take first."""
     step: Step
     smooth: Smooth | None
     summarise: Summarise
     blend: Blend | None
     decompose: Decompose | None
+    # The estimator's own, where compiled code can reach them.
     block: Block
     state_size: int
     layout: Layout
     exact: bool
-    """Whether observations of one instant give the same posterior in any order."""
-    chains: bool
-    """Whether a lane may read what the lane before it writes."""
+    sequential: bool
 
     @staticmethod
     def of(own: Any, *, smoothing: bool, blending: bool = False, decomposing: bool = False) -> "Filter":
@@ -54,5 +83,5 @@ class Filter(Struct):
             summarise=own.summarise,
             blend=own.blend if blending else None,
             decompose=own.decompose if decomposing else None,
-            **{name: getattr(own, name) for name in ("block", "state_size", "layout", "exact", "chains")},
+            **{name: getattr(own, name) for name in Estimator._layout},
         )

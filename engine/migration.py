@@ -1,51 +1,24 @@
 """Targets' states and histories, carried into a bank of another shape."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.bank import RINGS, WATCH, Bank
-from engine.filters.discrete import Discrete
-from engine.filters.kalman.gaussian import Gaussian
-from engine.filters.kalman.moments import DIFFUSE, moments_size
-from engine.filters.particles.filter import Particles, resized
+from engine.bank import WATCH, Bank
+from engine.filter import ConvertStates
 from engine.readings import VALUES, reading_size
-from engine.structs import Integers, Matrix, Struct
-
-Convert = Callable[[Matrix], Matrix]
+from engine.structs import Integers
 
 _FLOATS_AT_ONCE = 2**21
+_RINGS = "since", "readings", "states"
+"""Those of a bank's exported arrays that are (target, place in the ring, field)."""
 
 
-def converter(old: Struct, new: Struct) -> Convert | None:
-    """Of states (target, field) whose components mean the same in both filters. None between two families."""
-    if isinstance(old, Gaussian) and isinstance(new, Gaussian):
-        return partial(_gaussian, old, new) if old.model.size == new.model.size else None
-    if isinstance(old, Particles) and isinstance(new, Particles):
-        return partial(resized, old, new)
-    if isinstance(old, Discrete) and isinstance(new, Discrete) and old.in_logs != new.in_logs:
-        return np.exp if old.in_logs else lambda states: np.log(states.clip(1e-300))
-    same = type(old) is type(new) and vars(old)["state_size"] == vars(new)["state_size"]
-    return (lambda states: states) if same else None
-
-
-def _gaussian(old: Gaussian, new: Gaussian, states: Matrix) -> Matrix:
-    out, moments = np.tile(new.start, (len(states), 1)), moments_size(new.model.size)
-    out[:, : new.assumed] = 0.0
-    out[:, :moments], out[:, new.origin :] = states[:, :moments], states[:, old.origin :]
-    if old.belief.diffuse:
-        out[:, new.belief.diffuse :][:, :moments] += states[:, moments : old.assumed] * (
-            1.0 if new.belief.diffuse else DIFFUSE
-        )
-    if new.origin - new.assumed == old.origin - old.assumed:
-        out[:, new.assumed : new.origin] = states[:, old.assumed : old.origin]
-    return out
-
-
-def move_targets(old: Bank, new: Bank, slots: Integers, convert: Convert, values: Sequence[int | None]) -> Integers:
+def move_targets(
+    old: Bank, new: Bank, slots: Integers, convert: ConvertStates, values: Sequence[int | None]
+) -> Integers:
     """Returns their new slots. `values` has the old index of each new value; as much history is kept as both hold."""
     before, fields = len(old.precedence), np.arange(reading_size(len(values)))
     # A value that is new is read from a column of NaN after the last.
@@ -61,13 +34,13 @@ def move_targets(old: Bank, new: Bank, slots: Integers, convert: Convert, values
 
 
 def _reshaped(
-    exported: dict[str, NDArray[Any]], old_depth: int, new: Bank, convert: Convert, fields: Integers
+    exported: dict[str, NDArray[Any]], old_depth: int, new: Bank, convert: ConvertStates, fields: Integers
 ) -> dict[str, NDArray[Any]]:
     tracks, depth = exported["tracks"], new.depth
     count = tracks["count"][:, None]
     tracks["oldest"] = np.maximum(tracks["oldest"], tracks["count"] - depth)
     numbers = count - 1 - (count - 1 - np.arange(depth)) % depth
-    rings = {name: np.take_along_axis(exported[name], (numbers % old_depth)[..., None], axis=1) for name in RINGS}
+    rings = {name: np.take_along_axis(exported[name], (numbers % old_depth)[..., None], axis=1) for name in _RINGS}
     rings["readings"] = np.pad(rings["readings"], ((0, 0), (0, 0), (0, 1)), constant_values=np.nan)[..., fields]
     with np.errstate(all="ignore"):
         rings["states"] = convert(rings["states"].reshape(len(tracks) * depth, -1)).reshape(len(tracks), depth, -1)

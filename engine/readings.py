@@ -49,12 +49,14 @@ def reading_size(values: int) -> int:
 
 
 def blank_readings(values: int, count: int) -> Matrix:
+    """(field, row), with nothing given."""
     readings = np.empty((reading_size(values), count))
     readings.fill(np.nan)
     return readings
 
 
 def values_of(readings: Matrix) -> Matrix:
+    """A view of (field, row) readings as (value, row)."""
     return readings[VALUES : (len(readings) + VALUES) // 2]
 
 

@@ -53,13 +53,15 @@ def smooth_series(filter: Filter, readings: Matrix, outcomes: Codes) -> tuple[fl
 
 @kernel
 def _width(filter: Filter) -> int:
-    return len(filter.block.dt) if filter.chains else 1
+    """How many steps of one series the filter takes at a call."""
+    return len(filter.block.dt) if filter.sequential else 1
 
 
 @entry
 def _forward(
     filter: Filter, readings: Matrix, outcomes: Codes, states: Matrix, start: int, stop: int, first: int
 ) -> tuple[float, int]:
+    """The log-likelihood of steps `start` to `stop`, and `first` anew: the step at which the track begins."""
     block, times, loglik, step = filter.block, readings[TIME], 0.0, max(start, first)
     values = readings[VALUES : (len(readings) + VALUES) // 2]
     while step < stop:
@@ -67,11 +69,8 @@ def _forward(
         for field in range(len(readings)):
             copy(block.reading[field], readings[field][step:], lanes)
         for lane in range(lanes):
-            block.key[lane], block.source[lane], block.destination[lane] = (
-                0,
-                step + lane - start,
-                step + lane - start + 1,
-            )
+            row = step + lane - start
+            block.key[lane], block.source[lane], block.destination[lane] = 0, row, row + 1
         block.dt[0] = times[step] - times[max(step - 1, first)]
         for lane in range(1, lanes):
             block.dt[lane] = block.reading[TIME, lane] - block.reading[TIME, lane - 1]

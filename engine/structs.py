@@ -44,7 +44,8 @@ class _StructType(types.Type):
     """Known by its name alone, so that it compares equal when read back from numba's cache."""
 
 
-_ANY = _StructType("any struct")
+ANY_STRUCT = _StructType("any struct")
+"""Of a field that holds structs of several classes, which compiled code only passes on."""
 
 
 @dataclass_transform(frozen_default=True)
@@ -82,7 +83,7 @@ def _numba_type(annotation: Any) -> Any:
         return types.Optional(_numba_type(get_args(annotation)[0]))
     if get_origin(annotation) is tuple:
         return types.Array(get_args(annotation)[0]._numba_type_, 1, "C")
-    return _SCALARS.get(annotation) or (_ANY if annotation is Struct else annotation._numba_type_)
+    return _SCALARS.get(annotation) or (ANY_STRUCT if annotation is Struct else annotation._numba_type_)
 
 
 def pointer(*arguments: Any) -> Any:

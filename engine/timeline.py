@@ -22,7 +22,7 @@ from engine.block import NO_SOURCE, Block
 from engine.filter import Filter
 from engine.gate import Gate, limit_for
 from engine.jit import inline, kernel, one_lane
-from engine.numerics.lanes import copy, forward, pick
+from engine.numerics.lanes import copy, nonnegative, pick
 from engine.readings import TIME, Outcome, rank
 from engine.structs import Codes, Integers, Matrix, Struct, Vector
 
@@ -51,7 +51,7 @@ def insert(
     """Absorb the rows of `n` different targets and set their outcomes. Uses up `pending`."""
     block, lanes = filter.block, 0
     for candidate in range(n):
-        row, slot = forward(pending.row[candidate]), forward(pending.slot[candidate])
+        row, slot = nonnegative(pending.row[candidate]), nonnegative(pending.slot[candidate])
         track = bank.tracks[slot]
         outcome, number = Outcome.APPLIED, track["count"]
         if number and readings[TIME, row] <= track["newest"]:
@@ -76,9 +76,9 @@ def insert(
         filter.step(filter.own, bank.states, lanes)
         stepped, lanes = lanes, 0
         for lane in range(stepped):
-            row, slot = pending.row[lane], forward(pending.slot[lane])
+            row, slot = pending.row[lane], nonnegative(pending.slot[lane])
             number, absorbed = pending.number[lane], pending.absorbed[lane]
-            track, t, destination = bank.tracks[slot], block.reading[TIME, lane], forward(block.destination[lane])
+            track, t, destination = bank.tracks[slot], block.reading[TIME, lane], nonnegative(block.destination[lane])
             if block.outcome[lane] == Outcome.APPLIED:
                 absorbed += 1
                 bank.since[destination], track["loglik"], track["coasts"] = abs(t), block.loglik[lane], False
@@ -173,7 +173,7 @@ def _load(
     t: float,
 ) -> None:
     """Set a lane to step from observation `number - 1` to `number`."""
-    block, lane = filter.block, forward(lane)
+    block, lane = filter.block, nonnegative(lane)
     pending.row[lane], pending.slot[lane], pending.number[lane] = row, slot, number
     pending.absorbed[lane] = absorbed
     block.key[lane], block.destination[lane] = bank.tracks[slot]["key"], ring_row(bank, slot, number)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from engine.cpu import threads
-from engine.cpu import workers as crew
+from engine.cpu.workers import _DONE, _read, _yield, parallel_for, start_workers
 from engine.filters.particles.chunks import CHUNK
 from engine.jit import kernel
 from engine.learning import kalman_pass
@@ -41,18 +41,18 @@ def note(task, worker, turns, workers, patience):
     turns[task] += 1
     workers[task] = worker
     for _ in range(0 if task else patience):
-        if not crew._read(crew._DONE):
-            crew._yield()
+        if not _read(_DONE):
+            _yield()
 
 
 @numba.njit(nogil=True)
 def note_all(turns, workers, most, patience):
-    crew.spread(note, len(turns), most, turns, workers, patience)
+    parallel_for(note, len(turns), most, turns, workers, patience)
 
 
 def test_each_task_is_done_once_and_helpers_take_part(allow):
     allow(4)
-    assert crew.hire(9) == 4
+    assert start_workers(9) == 4
     for most in 2, 4:
         turns, workers = np.zeros((2, 1000), np.int64)
         note_all(turns, workers, most, 10**7)
@@ -62,7 +62,7 @@ def test_each_task_is_done_once_and_helpers_take_part(allow):
 
 def test_callers_on_several_threads_do_not_mix_their_tasks(allow):
     allow(4)
-    most = crew.hire(4)
+    most = start_workers(4)
 
     def call(tasks):
         turns, workers = np.zeros((2, tasks), np.int64)
@@ -131,7 +131,9 @@ def test_a_small_cloud_wants_no_helper(allow):
 def test_idle_helpers_sleep(allow):
     allow(3)
     follow("radar", **ONE_TARGET)
-    clocks = [time.pthread_getcpuclockid(each.ident) for each in threading.enumerate() if each.name == "trackerd-crew"]
+    clocks = [
+        time.pthread_getcpuclockid(each.ident) for each in threading.enumerate() if each.name == "trackerd-worker"
+    ]
     before = sum(map(time.clock_gettime, clocks))
     time.sleep(0.5)
     assert clocks

@@ -11,8 +11,9 @@ from engine.chain import multiply_in_logs
 from engine.cpu.tiles import multiply
 from engine.filters.kalman.mixture_radius import Mixture, mixture_radius, set_part
 from engine.filters.particles.chunks import CHUNK, join, tally
+from engine.filters.particles.resampling import Resampling, resample
 from engine.filters.radius import cloud_radius, gaussian_radius, gaussian_radius_table
-from engine.filters.weights import Resampling, resample, reweigh
+from engine.filters.weights import reweigh
 from engine.numerics import elementary
 from engine.numerics.random import fill_normal
 from engine.structs import Matrix, Struct

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.bank import NEWCOMERS, NO_SLOT, USED, Bank, vacate_all
-from engine.batch import taken
+from engine.bank import NEWCOMERS, NO_SLOT, USED, Bank, taken, vacate_all
 from engine.readings import LAST_ABSORBED, Outcome
 from engine.structs import Codes, Flags, Integers, Vector
 from tracker.config.schema import Targets

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.association.naming import UNPLACED
-from engine.batch import taken
+from engine.bank import taken
 from engine.readings import LAST_ABSORBED, TIME, Outcome
 from engine.structs import Flags, Matrix
 from tracker.config.schema import Config

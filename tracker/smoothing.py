@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.filter import Filter
-from engine.filters.discrete import Discrete, most_likely_path
+from engine.filters.discrete import Discrete
+from engine.filters.viterbi import most_likely_path
 from engine.readings import TIME, VALUES, Outcome
 from engine.screening import check
 from engine.series import filter_series, smooth_series

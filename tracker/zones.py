@@ -38,7 +38,7 @@ def build_zones(shapes: Sequence[Shape], named: NamedModel, filter: Filter, hori
         bounds=np.cumsum([0, *map(len, edges)]),
         edges=np.vstack(edges),
         stretch=np.ones((horizons, max(len(named.labels), 1))),
-        parts=np.zeros(filter.own.parts),  # type: ignore[attr-defined]
+        parts=np.zeros(filter.own.parts),
         near=np.zeros(len(shapes), np.int64),
     )
 

@@ -35,7 +35,7 @@ _WORD = ir.IntType(64)
 _TASK = ir.FunctionType(ir.VoidType(), [_WORD] * 3)
 _board = np.zeros(_LOCKS + _MOST_WORKERS, np.int64)
 _helpers: list[threading.Thread] = []
-_hiring = threading.Lock()
+_starting = threading.Lock()
 binding.add_symbol("trackerd_board", _board.ctypes.data)
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -47,14 +47,14 @@ _enter_interpreter = types.ExternalFunction("PyEval_RestoreThread", types.void(t
 _yield = types.ExternalFunction("sched_yield", types.intc())
 
 
-def hire(wanted: int) -> int:
+def start_workers(wanted: int) -> int:
     """How many workers may share a job, the caller included. Starts the helpers that are lacking."""
     workers = min(wanted, cores(), _MOST_WORKERS) if wanted > 1 else 1
-    with _hiring:
+    with _starting:
         for worker in range(len(_helpers) + 1, workers):
             _board[_ASLEEP + worker], _board[_LOCKS + worker] = 0, _new_lock()
             _help.compile((types.int64[::1], types.int64))  # type: ignore[attr-defined]
-            helper = threading.Thread(target=_help, args=(_board, worker), name="trackerd-crew", daemon=True)
+            helper = threading.Thread(target=_help, args=(_board, worker), name="trackerd-worker", daemon=True)
             helper.start()
             _helpers.append(helper)
     return workers
@@ -63,14 +63,16 @@ def hire(wanted: int) -> int:
 def _forget_helpers() -> None:
     _helpers.clear()
     _board[:] = 0
-    _hiring.release()
+    _starting.release()
 
 
-os.register_at_fork(before=_hiring.acquire, after_in_parent=_hiring.release, after_in_child=_forget_helpers)
+os.register_at_fork(before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_forget_helpers)
 
 
 @inline
-def spread(function: Callable[[int, int, *Arguments], None], tasks: int, workers: int, *arguments: *Arguments) -> None:
+def parallel_for(
+    function: Callable[[int, int, *Arguments], None], tasks: int, workers: int, *arguments: *Arguments
+) -> None:
     """Call the kernel `function(task, worker, *arguments)` for each task, in any order, and wait for them all.
 
     No two calls with the same `worker` overlap, so it may choose their scratch. Nothing else may depend on it.

@@ -8,6 +8,7 @@ import numpy as np
 from engine.block import NO_SOURCE, Block
 from engine.chain import Chain, climb, climb_in_logs
 from engine.cpu.prefetch import prefetch
+from engine.filter import ConvertStates, Estimator
 from engine.filters.weights import outcome_of, reweigh
 from engine.jit import entry, inline, kernel
 from engine.model import place_sensor
@@ -16,7 +17,7 @@ from engine.numerics.elementary import exp, log
 from engine.numerics.ladder import ticks_at, ticks_before
 from engine.numerics.lanes import copy, fill, set_product, set_scaled, total
 from engine.readings import AT, TIME, VALUES, Outcome
-from engine.structs import LOCAL_SIZE, Cube, Integers, Matrix, Struct, Vector, local_vector
+from engine.structs import LOCAL_SIZE, Cube, Matrix, Struct, Vector, local_vector
 from engine.summary import Layout
 
 _TINY, _LARGEST_SCALE = 1e-200, 1e20
@@ -40,7 +41,7 @@ class Emission(Struct):
     """Each state's mean and variance of each value, for the gate. Empty where the values are not numbers on a scale."""
 
 
-class Discrete(Struct):
+class Discrete(Estimator):
     """A state is the probabilities after its observation, then those before it.
 
     A chain that mixes forgets a probability too small for a float at its next tick. One with zeros may have to
@@ -51,19 +52,16 @@ class Discrete(Struct):
     emissions: tuple[Emission, ...]
     count: int
     in_logs: bool
-    block: Block
-    state_size: int
-    layout: Layout
     log_likelihood: Matrix
     """(state, lane), as is the likelihood, which is scaled to a largest of 1."""
     likelihood: Matrix
     peak: Vector
+    """The logarithm of that scale."""
     ticks: Vector
+    """Of the chain, in each lane's step."""
     at: Matrix
     scratch: Cube
     vectors: Matrix
-
-    exact, chains = True, True
 
     @staticmethod
     def create(chain: Chain, emissions: tuple[Emission, ...], *, in_logs: bool) -> "Discrete":
@@ -76,6 +74,8 @@ class Discrete(Struct):
             block=Block.create(emissions[-1].stop, _LANES),
             state_size=2 * count,
             layout=Layout.create(0, count),
+            exact=True,
+            sequential=True,
             log_likelihood=np.zeros((count, _LANES)),
             likelihood=np.zeros((count, _LANES)),
             peak=np.zeros(_LANES),
@@ -85,11 +85,16 @@ class Discrete(Struct):
             vectors=np.zeros((4, count)),
         )
 
+    def converter(self, old: Estimator) -> ConvertStates | None:
+        if isinstance(old, Discrete) and old.in_logs != self.in_logs:
+            return np.exp if old.in_logs else lambda states: np.log(states.clip(1e-300))
+        return super().converter(old)
+
     @entry
     def step(self, states: Matrix, n: int) -> None:
         _emit(self, n)
         _count_ticks(self, n)
-        block, outliers = self.block, _shut_out(self, n)
+        block, outliers = self.block, _exclude_outliers(self, n)
         if self.in_logs:
             _forward_in_logs(self, states, n)
         else:
@@ -143,7 +148,7 @@ def _unrolled(run: Callable[..., None], hmm: Discrete, states: Matrix, out: Matr
 
 
 @kernel
-def _shut_out(hmm: Discrete, n: int) -> bool:
+def _exclude_outliers(hmm: Discrete, n: int) -> bool:
     """Give outliers no chance in any state. Returns whether there are any."""
     gated, found = 0, False
     for lane in range(n):
@@ -202,7 +207,7 @@ def _forward(
         evidence = mass * scale
         if not evidence > _TINY:
             copy(hmm.vectors[2], spare, count)
-            mass, evidence, outcome = 1.0, 1.0, _weigh_with_care(hmm, lane)
+            mass, evidence, outcome = 1.0, 1.0, _weigh_in_logs(hmm, lane)
             copy(weights, hmm.vectors[2], count)
         block.loglik[lane], block.outcome[lane], scale = evidence, outcome, 1 / mass
         if outcome == Outcome.APPLIED:
@@ -304,7 +309,7 @@ def _scale(hmm: Discrete, n: int) -> None:
 
 
 @kernel
-def _weigh_with_care(hmm: Discrete, lane: int) -> Outcome:
+def _weigh_in_logs(hmm: Discrete, lane: int) -> Outcome:
     """For an observation that only states of no probability explain well: scale by the best of the others.
 
     The third scratch vector brings the prior, and takes back the posterior.
@@ -313,38 +318,3 @@ def _weigh_with_care(hmm: Discrete, lane: int) -> Outcome:
     copy(logs, hmm.log_likelihood[:, lane], hmm.count)
     evidence = hmm.peak[lane] = reweigh(weights, logs)
     return outcome_of(evidence)
-
-
-@entry
-def most_likely_path(hmm: Discrete, times: Vector, states: Matrix, into: Matrix, path: Integers) -> None:
-    """Viterbi's algorithm on a series of filtered states, which it overwrites. `into` is a square of scratch.
-
-    A state's two halves differ by the likelihood, up to a factor that no path depends on.
-    """
-    count, chain, best, unit, known = hmm.count, hmm.chain, hmm.vectors[0], hmm.vectors[1], -1
-    for k in range(0 if hmm.in_logs else len(times)):
-        for i in range(2 * count):
-            states[k, i] = math.log(states[k, i])
-    copy(best, states[0], count)
-    for k in range(1, len(times)):
-        state, ticks = states[k], int(ticks_before(times[k], times[k] - times[k - 1], chain.tick))
-        if ticks != known:
-            known = ticks
-            for j in range(count):
-                fill(unit, 0.0, count)
-                unit[j] = 1.0
-                climb(chain.backward, ticks, unit, into[j], chain.spare, count)
-                for i in range(count):
-                    into[j, i] = math.log(into[j, i])
-        for j in range(count):
-            before = 0
-            for i in range(count):
-                before = i if best[i] + into[j, i] > best[before] + into[j, before] else before
-            fit = state[j] - state[count + j] if state[j] > -np.inf else -np.inf
-            state[j], state[count + j] = best[before] + into[j, before] + fit, before
-        copy(best, state, count)
-    path[-1] = 0
-    for i in range(count):
-        path[-1] = i if best[i] > best[path[-1]] else path[-1]
-    for k in range(len(times) - 1, 0, -1):
-        path[k - 1] = int(states[k, count + path[k]])

@@ -15,8 +15,9 @@ from engine.block import NO_SOURCE, interpret
 from engine.filter import Filter
 from engine.filters.kalman.moments import Sparse, cell, moments_size, transform
 from engine.filters.particles.cloud import Cloud, keep_all, move, take_moments
-from engine.filters.particles.filter import Particles, carry_to
+from engine.filters.particles.filter import Particles
 from engine.filters.particles.importance import Importance, add_likelihood
+from engine.filters.particles.states import carry_to
 from engine.jit import entry, kernel
 from engine.learning.pool import Pool
 from engine.model import Model

@@ -10,7 +10,7 @@ LANES = 80
 
 
 @inline
-def forward(index: int) -> int:
+def nonnegative(index: int) -> int:
     """Tells the compiler that an index does not count from the end, which it would check at each use."""
     return index & (2**62 - 1)
 
@@ -30,13 +30,13 @@ def copy(out: Vector, a: Vector, n: int) -> None:
 @inline
 def pick(out: Vector, a: Vector, places: Integers, n: int) -> None:
     for lane in range(n):
-        out[lane] = a[forward(places[lane])]
+        out[lane] = a[np.uint64(places[lane])]
 
 
 @inline
 def scatter(out: Vector, places: Integers, a: Vector, n: int) -> None:
     for lane in range(n):
-        out[forward(places[lane])] = a[lane]
+        out[nonnegative(places[lane])] = a[lane]
 
 
 @inline

@@ -7,8 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.bank import NO_SLOT
-from engine.batch import taken
+from engine.bank import NO_SLOT, taken
 from engine.jit import entry, inline, kernel
 from engine.numerics.lanes import copy, fill, wrap
 from engine.readings import Outcome

@@ -7,7 +7,7 @@ from engine.filters.discrete import Discrete, Emission
 from engine.filters.kalman.gaussian import Gaussian
 from engine.filters.kalman.imm import Imm
 from engine.filters.particles.filter import Particles, Sampling
-from engine.filters.weights import Resampling
+from engine.filters.particles.resampling import Resampling
 from engine.model import DRIFT
 from engine.models.motions import MOTIONS
 from engine.structs import Struct

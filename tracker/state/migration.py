@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from engine.bank import USED
-from engine.migration import converter, move_targets
+from engine.migration import move_targets
 from engine.structs import Integers
 from tracker.config.build import revise
 from tracker.learning.estimates import Parameters, reported
@@ -80,7 +80,7 @@ def _keep_targets(old: Pipeline, new: Pipeline) -> list[str]:
     slots = np.flatnonzero(np.isfinite(roster.heard[: before.bank.tally[USED]]))
     slots = slots[np.lexsort((-roster.heard[slots], before.bank.place[slots] > 0))]
     meanings = [(each.named.states, each.named.labels, each.named.geodetic, type(each)) for each in (before, after)]
-    convert = converter(before.filter.own, after.filter.own) if meanings[0] == meanings[1] else None
+    convert = after.filter.own.converter(before.filter.own) if meanings[0] == meanings[1] else None
     kept, leaving = np.split(slots, [after.bank.room if convert else 0])
     moved = kept
     if convert:

@@ -12,8 +12,8 @@ from engine.association.scan import NOTES
 from engine.association.scene import existence
 from engine.association.views import LOOK_SIZE
 from engine.bank import USED
+from engine.filter import ConvertStates
 from engine.learning.scene_pass import Scans
-from engine.migration import Convert
 from engine.structs import Integers
 from tracker.learning.scene_schedule import SceneSchedule
 from tracker.scanning import Scanning
@@ -65,7 +65,7 @@ class StoredScene:
         scanning.spell_ids(np.arange(scanning.bank.tally[USED]))
 
 
-def keep_scene(old: Scanning, new: Scanning, kept: Integers, moved: Integers, convert: Convert | None) -> None:
+def keep_scene(old: Scanning, new: Scanning, kept: Integers, moved: Integers, convert: ConvertStates | None) -> None:
     """After the reported tracks have moved from the `kept` slots. No scan from before can then be late."""
     before, after = old.history, new.history
     new.names.tally[NAMED], after.keys = old.names.tally[NAMED], before.keys

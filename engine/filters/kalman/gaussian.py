@@ -1,8 +1,11 @@
 """The Kalman filter, the EKF and the UKF, with a target in each lane and a time step of its own for each."""
 
+from functools import partial
+
 import numpy as np
 
 from engine.block import NO_SOURCE, Block, fill_noise, interpret, round_steps
+from engine.filter import ConvertStates, Estimator
 from engine.filters.kalman.conditioning import Evidence, condition
 from engine.filters.kalman.drift import with_drift
 from engine.filters.kalman.dynamics import Dynamics, predict, retrodict
@@ -14,30 +17,28 @@ from engine.model import Model
 from engine.numerics import earth
 from engine.numerics.lanes import LANES, add_scaled, copy, fill, set_product, set_scaled, total
 from engine.readings import Outcome
-from engine.structs import Matrix, Struct, Vector, present
+from engine.structs import Matrix, Vector, present
 from engine.summary import EAST, MEAN, NORTH, ORIGIN, RADIUS, WEIGHT, XX, XY, YY, Layout
 
 
-class Gaussian(Struct):
+class Gaussian(Estimator):
     """A state is its moments, then, where needed, its infinite moments, the noise that it assumed, its origin."""
 
     model: Model
-    block: Block
-    state_size: int
-    layout: Layout
-    exact: bool
     start: Vector
+    """The state before a target's first reading."""
     assumed: int
+    """Where in a state the noise that it assumed begins."""
     origin: int
+    """Where the latitude and longitude of its frame begin."""
     belief: Belief
     dynamics: Dynamics
     observer: Observer
     linearise: Linearise | None
     evidence: Evidence
     shift: Matrix
+    """How each lane's frame last moved, in the rows of `earth.recentre`."""
     radius_table: Matrix
-
-    chains, parts = False, (YY + 1, 1)
 
     @staticmethod
     def create(
@@ -67,6 +68,7 @@ class Gaussian(Struct):
             state_size=len(start),
             layout=layout,
             exact=model.linear_sensors and model.plain_noise and not model.geodetic,
+            sequential=False,
             start=start,
             assumed=assumed,
             origin=origin,
@@ -78,6 +80,15 @@ class Gaussian(Struct):
             shift=np.zeros((4, LANES)),
             radius_table=gaussian_radius_table(),
         )
+
+    @property
+    def parts(self) -> tuple[int, int]:
+        return YY + 1, 1
+
+    def converter(self, old: Estimator) -> ConvertStates | None:
+        if isinstance(old, Gaussian) and old.model.size == self.model.size:
+            return partial(_converted, old, self)
+        return None
 
     @entry
     def step(self, states: Matrix, n: int) -> None:
@@ -117,6 +128,20 @@ class Gaussian(Struct):
         part[XX], part[XY], part[YY] = cov[0], cov[1], cov[self.layout.cov - MEAN + 1]
 
 
+def _converted(old: Gaussian, new: Gaussian, states: Matrix) -> Matrix:
+    """Between two filters of one size, of which either may keep a diffuse start apart, and have other noises."""
+    out, moments = np.tile(new.start, (len(states), 1)), moments_size(new.model.size)
+    out[:, : new.assumed] = 0.0
+    out[:, :moments], out[:, new.origin :] = states[:, :moments], states[:, old.origin :]
+    if old.belief.diffuse:
+        out[:, new.belief.diffuse :][:, :moments] += states[:, moments : old.assumed] * (
+            1.0 if new.belief.diffuse else DIFFUSE
+        )
+    if new.origin - new.assumed == old.origin - old.assumed:
+        out[:, new.assumed : new.origin] = states[:, old.assumed : old.origin]
+    return out
+
+
 @kernel
 def _step(gaussian: Gaussian, states: Matrix, n: int) -> None:
     block = gaussian.block
@@ -132,6 +157,7 @@ def _step(gaussian: Gaussian, states: Matrix, n: int) -> None:
 
 @kernel
 def gather(gaussian: Gaussian, states: Matrix, column: int, n: int) -> None:
+    """Load each lane's belief from its source row, whose part for this filter begins at `column`."""
     for lane in range(n):
         row = gaussian.block.source[lane]
         load(gaussian.belief.state, lane, gaussian.start if row == NO_SOURCE else states[row][column:])

@@ -7,6 +7,7 @@ import numpy as np
 
 from engine.block import NO_SOURCE, Block
 from engine.chain import Chain, climb
+from engine.filter import Estimator
 from engine.filters.kalman.dynamics import predict
 from engine.filters.kalman.gaussian import Gaussian, advance, gather, known_axes, revise, write_moments
 from engine.filters.kalman.mixture_radius import Mixture, mixture_radius, set_part
@@ -18,29 +19,27 @@ from engine.numerics.ladder import ticks_at, ticks_before
 from engine.numerics.lanes import LANES, add_product, add_scaled, copy, fill, set_scaled
 from engine.numerics.triangular import factor
 from engine.readings import TIME, Outcome
-from engine.structs import Cube, Matrix, Struct, Vector, local_vector
+from engine.structs import Cube, Matrix, Vector, local_vector
 from engine.summary import EAST, MEAN, NORTH, RADIUS, WEIGHT, XX, XY, YY, Layout
 
 
-class Imm(Struct):
+class Imm(Estimator):
     """A state is each mode's Gaussian state, then the modes' probabilities."""
 
     modes: tuple[Gaussian, ...]
     chain: Chain
-    block: Block
-    state_size: int
-    layout: Layout
     probs: Matrix
     """(lane, mode), as are the log-likelihoods."""
     logliks: Matrix
     weights: Cube
     """(into mode, from mode, lane)."""
     held: Cube
+    """(mode, row of its state, lane), as they were before mixing."""
     unit: Matrix
+    """The identity, and a spare row."""
     root: Cube
+    """Three rows for each mode: the L D Lᵀ factors of its position's covariance."""
     mixture: Mixture
-
-    exact, chains = False, False
 
     @staticmethod
     def create(models: Sequence[Model], chain: Chain, *, unscented: bool) -> "Imm":
@@ -52,6 +51,8 @@ class Imm(Struct):
             block=block,
             state_size=count * (modes[0].state_size + 1),
             layout=Layout.create(models[0].size, count),
+            exact=False,
+            sequential=False,
             probs=np.zeros((LANES, count)),
             logliks=np.zeros((LANES, count)),
             weights=np.zeros((count, count, LANES)),

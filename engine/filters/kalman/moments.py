@@ -7,7 +7,7 @@ Holding one triangle keeps it symmetric by construction.
 import numpy as np
 
 from engine.jit import inline, kernel, shared
-from engine.numerics.lanes import LANES, add_product, copy, fill, forward, rotate, set_product, total
+from engine.numerics.lanes import LANES, add_product, copy, fill, nonnegative, rotate, set_product, total
 from engine.structs import Cube, Indices, Matrix, Pattern, Struct, Vector
 
 DIFFUSE = 1e16
@@ -23,7 +23,7 @@ def moments_size(size: int) -> int:
 def cell(size: int, i: int, j: int) -> int:
     """The row of the moments that holds covariance (i, j)."""
     high, low = max(i, j), min(i, j)
-    return forward(size + ((high * (high + 1)) >> 1) + low)
+    return nonnegative(size + ((high * (high + 1)) >> 1) + low)
 
 
 class Belief(Struct):
@@ -64,7 +64,7 @@ def times_mean(out: Vector, A: Sparse, row: int, vectors: Matrix, n: int) -> Non
     """out = A[row] · v, where v is the leading rows of `vectors`."""
     columns = A.columns[row]
     for place in range(columns[0]):
-        k = forward(columns[place + 1])
+        k = nonnegative(columns[place + 1])
         _accumulate(out, A.entries[row, k], vectors[k], place == 0, n)
     if not columns[0]:
         fill(out, 0.0, n)
@@ -75,7 +75,7 @@ def times_covariance(out: Matrix, A: Sparse, row: int, moments: Matrix, n: int) 
     """out = A[row] · P."""
     size, columns = A.pattern.shape[1], A.columns[row]
     for place in range(columns[0]):
-        k = forward(columns[place + 1])
+        k = nonnegative(columns[place + 1])
         for j in range(size):
             _accumulate(out[j], A.entries[row, k], moments[cell(size, k, j)], place == 0, n)
     for j in range(0 if columns[0] else size):

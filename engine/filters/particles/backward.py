@@ -2,10 +2,10 @@
 
 import math
 
-from engine.filters.particles.cloud import Cloud, pick, whiten
-from engine.filters.weights import Resampling, resample
+from engine.filters.particles.cloud import Cloud, whiten
+from engine.filters.particles.resampling import Resampling, resample
 from engine.jit import inline, kernel
-from engine.numerics.lanes import fill
+from engine.numerics.lanes import fill, pick
 from engine.numerics.random import mix, uniform
 from engine.structs import Vector
 

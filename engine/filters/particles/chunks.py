@@ -3,7 +3,7 @@
 Chunks depend only on the number of particles, and their sums are joined in order. So no result depends on the cores.
 """
 
-from engine.cpu.workers import hire
+from engine.cpu.workers import start_workers
 from engine.jit import kernel, shared
 from engine.numerics.lanes import dot, total
 from engine.structs import Cube, Matrix, Vector
@@ -26,7 +26,7 @@ def span(chunk: int, count: int) -> tuple[int, int]:
 
 
 def workers_for(count: int) -> int:
-    return hire(chunks_in(count) // _LEAST_SHARE)
+    return start_workers(chunks_in(count) // _LEAST_SHARE)
 
 
 @kernel

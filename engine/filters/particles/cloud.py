@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.cpu.workers import spread
+from engine.cpu.workers import parallel_for
 from engine.filters.particles.chunks import CHUNK, chunks_in, join, span, tally
 from engine.jit import kernel
 from engine.model import Model, noise_factor, reflect, scale_with_speed
 from engine.numerics import earth
-from engine.numerics.lanes import add_scaled, copy, fill, set_scaled
+from engine.numerics.lanes import add_scaled, copy, fill, pick, set_scaled
 from engine.numerics.triangular import factor
 from engine.structs import Cube, Integers, Matrix, Struct, Vector, present
 
@@ -88,7 +88,7 @@ class Cloud(Struct):
 @kernel
 def keep_all(cloud: Cloud, state: Vector) -> None:
     """Make each particle of a stored cloud its own ancestor, with its weight."""
-    spread(_keep, len(cloud.tallies), cloud.workers, cloud, state)
+    parallel_for(_keep, len(cloud.tallies), cloud.workers, cloud, state)
 
 
 @kernel
@@ -103,19 +103,13 @@ def _keep(chunk: int, _: int, cloud: Cloud, state: Vector) -> None:
 @kernel
 def copy_rows(cloud: Cloud, out: Vector, rows: Vector, n: int) -> None:
     """`copy`, shared among the cloud's workers."""
-    spread(_copy, chunks_in(n), cloud.workers, out, rows, n)
+    parallel_for(_copy, chunks_in(n), cloud.workers, out, rows, n)
 
 
 @kernel
 def _copy(chunk: int, _: int, out: Vector, rows: Vector, count: int) -> None:
     first, n = span(chunk, count)
     copy(out[first:], rows[first:], n)
-
-
-@kernel
-def pick(out: Vector, row: Vector, ancestors: Integers, count: int) -> None:
-    for i in range(count):
-        out[i] = row[np.uint64(ancestors[i])]
 
 
 @kernel
@@ -131,7 +125,7 @@ def move(cloud: Cloud, state: Vector, dt: float) -> None:
         scale_with_speed(model, cloud.Q, cloud.dt[0], 1)
     if model.move is not None:
         fill(cloud.dt[0], dt, cloud.dt.shape[1])
-    spread(_move, len(cloud.tallies), cloud.workers, cloud, state)
+    parallel_for(_move, len(cloud.tallies), cloud.workers, cloud, state)
 
 
 @kernel
@@ -164,7 +158,7 @@ def discretise(cloud: Cloud, dt: float) -> None:
 def recentre(cloud: Cloud, origin: Matrix, fix: Matrix) -> None:
     """Carry the moved particles from the frame of `origin` into that of `fix`, which becomes the origin."""
     earth.recentre(origin, fix, cloud.shift, 1)
-    spread(_carry, len(cloud.tallies), cloud.workers, cloud)
+    parallel_for(_carry, len(cloud.tallies), cloud.workers, cloud)
 
 
 @kernel
@@ -183,7 +177,7 @@ def _carry(chunk: int, _: int, cloud: Cloud) -> None:
 def take_moments(cloud: Cloud, points: Matrix, weights: Vector) -> None:
     """Sets the mean and covariance of these points, and leaves their offsets in `centres`."""
     _weigh_points(cloud, points, weights, 0, cloud.count)
-    spread(_take_offsets, len(cloud.tallies), cloud.workers, cloud, points)
+    parallel_for(_take_offsets, len(cloud.tallies), cloud.workers, cloud, points)
 
 
 @kernel
@@ -197,7 +191,7 @@ def _take_offsets(chunk: int, _: int, cloud: Cloud, points: Matrix) -> None:
 
 @kernel
 def _weigh_points(cloud: Cloud, points: Matrix, weights: Vector, start: int, stop: int) -> None:
-    spread(_tally, chunks_in(stop - start), cloud.workers, cloud, points, weights, start, stop)
+    parallel_for(_tally, chunks_in(stop - start), cloud.workers, cloud, points, weights, start, stop)
     set_moments(cloud, chunks_in(stop - start))
 
 
@@ -270,7 +264,7 @@ def whiten(cloud: Cloud, points: Matrix) -> None:
 
 
 @kernel
-def scatter(cloud: Cloud, out: Matrix, n: int) -> None:
+def draw_points(cloud: Cloud, out: Matrix, n: int) -> None:
     """out = centres + root · normal, bounced off the floor's edges."""
     for number in range(cloud.groups[0]):
         first, stop, root = cloud.bounds[number], cloud.bounds[number + 1], cloud.roots[number]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from engine.cpu.workers import spread
+from engine.cpu.workers import parallel_for
 from engine.filters.particles.chunks import chunks_in, span, tally
 from engine.filters.particles.cloud import MOST_GROUPS, Cloud, set_moments
 from engine.jit import kernel
@@ -49,7 +49,7 @@ def _entropy(cloud: Cloud, first: int, stop: int, axis: int, low: float, high: f
     Akaike's penalty counts copies of one particle once. A band with too few to show a covariance costs infinity.
     """
     size, n, distinct = cloud.model.size, stop - first, 0.0
-    spread(_tally_band, chunks_in(n), cloud.workers, cloud, first, n, axis, low, high)
+    parallel_for(_tally_band, chunks_in(n), cloud.workers, cloud, first, n, axis, low, high)
     for chunk in range(chunks_in(n)):
         distinct += cloud.tallies[chunk, 0, size]
     if distinct < 3 * (size + 1):

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from engine.cpu.workers import spread
+from engine.cpu.workers import parallel_for
 from engine.filters.particles.chunks import span
 from engine.filters.particles.cloud import Cloud
 from engine.filters.particles.importance import Importance, on_its_side
@@ -88,7 +88,7 @@ def expect(lasting: Lasting, importance: Importance, cloud: Cloud, source: Vecto
         for error in _TARGET, 1 + 2 * seat, 2 + 2 * seat:
             add_scaled(lasting.Ph, 1.0, P[error], len(P))
         importance.doubts[lasting.value] = lasting.Ph[_TARGET] + lasting.Ph[1 + 2 * seat] + lasting.Ph[2 + 2 * seat]
-    spread(_add_up, len(cloud.tallies), cloud.workers, lasting, source)
+    parallel_for(_add_up, len(cloud.tallies), cloud.workers, lasting, source)
 
 
 @kernel
@@ -145,7 +145,9 @@ def commit(
     """Correct the particles' errors by their residuals, and write them to `out`, which must not be `source`."""
     # The reading that placed a first cloud is used up.
     observed = lasting.seat[0] != _UNHEARD and not np.isnan(importance.block.value[lasting.value, 0])
-    spread(_correct, len(cloud.tallies), cloud.workers, lasting, importance, cloud, weights, source, out, observed)
+    parallel_for(
+        _correct, len(cloud.tallies), cloud.workers, lasting, importance, cloud, weights, source, out, observed
+    )
     used, information = int(lasting.head[_USED]), total(cloud.tallies[:, 0, 0], len(cloud.tallies))
     for error in range(used if observed else 0):
         add_scaled(lasting.P[error], -information * lasting.Ph[error], lasting.Ph, used)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from engine.block import NO_SENSOR, find_locator
-from engine.filters.particles.cloud import Cloud, discretise, scatter, take_root
+from engine.filters.particles.cloud import Cloud, discretise, draw_points, take_root
 from engine.filters.particles.importance import Importance, fill_variances
 from engine.jit import kernel
 from engine.model import Sensor, place_sensor
@@ -28,7 +28,7 @@ def draw_start(importance: Importance, cloud: Cloud, stream: int) -> bool:
             cloud.noise[i, j, 0] = model.start_covariance[i, j] + (i == j and model.diffuse[i])
     take_root(cloud.noise, cloud.roots[0], model.size)
     fill_normal(cloud.normal, model.size, mix(stream, 0), 0, count)
-    scatter(cloud, cloud.moved, count)
+    draw_points(cloud, cloud.moved, count)
     fill(cloud.weights, 1 / count, count)
     if not model.diffuse[0]:
         return True
