@@ -20,11 +20,14 @@ class Block(Struct):
     source: Integers
     """The row of the states to step from, or NO_SOURCE to start a track."""
     later: Integers
+    """For smoothing, the row of the next state, which is smoothed already."""
     destination: Integers
     device: Integers
     """The reading's row in the model's calibration."""
     dt: Vector
+    """Seconds from the source state to the reading."""
     loglik: Vector
+    """The reading's log predictive density, which a step writes."""
     gate: Vector
     """A reading is an outlier if its squared distance from the forecast, in standard deviations, is beyond this."""
     brief: Flags
@@ -32,6 +35,7 @@ class Block(Struct):
     reading: Matrix
     outcome: Codes
     value: Matrix
+    """(value, lane), less any bias and in the terms of the sensor's function. So are the variances."""
     variance: Matrix
     own_variance: Matrix
     """The part of `variance` that is the sensor's learned noise: zero where the reading states its own."""

@@ -23,7 +23,9 @@ _ARRAYS = "start", "forward", "backward", "spare", "scaled"
 
 class Chain(Struct):
     start: Vector
+    """Each state's probability at a target's first reading."""
     tick: float
+    """Seconds."""
     forward: Cube
     """The ladder of transition matrices, (rung, from, to)."""
     backward: Cube

@@ -26,6 +26,7 @@ class Sensor(Struct):
     first: int
     stop: int
     at: Vector
+    """Its usual place, in metres on three axes."""
     p: Vector
     observe: LaneMap
     convert: Convert | None
@@ -37,12 +38,14 @@ class Model(Struct):
     """The values of all sensors stand in one list; a reading leaves out those that it lacks."""
 
     size: int
+    """Components of the state."""
     axes: int
     """How many leading components of the state are its position."""
     discretise: Discretise
     move: LaneMap | None
     motion_p: Vector
     step: float
+    """Seconds, for a motion in discrete time; otherwise 0."""
     noise_speed: float
     """Above this speed the motion's first density grows in proportion to the speed; infinite if it never does."""
     enter_below: float
@@ -58,9 +61,11 @@ class Model(Struct):
     span: int
     """How many leading components the sensors see."""
     period: Vector
+    """For each value, 360 for an angle and otherwise 0."""
     latitude: int
     """Where `lat` and then `lon` stand among the values; -1 for a model on a flat frame."""
     correlation: Matrix
+    """(value, value), of the noise."""
     correlated: bool
     dof: Vector
     """For each value, the degrees of freedom of its Student's t noise; 0 for Gaussian noise."""
@@ -75,12 +80,15 @@ class Model(Struct):
     drifting: Integers
     """The values whose drifts are the state's last components, inside a Gaussian filter."""
     gated: Flags
+    """The values by which a reading can be an outlier."""
     noise: Vector
     """The process noise densities, then the sensors' variances; after these `shared_noises`, what calibrates."""
     shared_noises: int
     noise_of_state: Integers
     noise_of_value: Integers
+    """For each component and each value, its entry of `noise`."""
     calibrated: bool
+    """Whether there is any bias, or any device with a noise of its own."""
     devices: Vector
     """The `sensor` numbers of the devices that have a calibration of their own."""
     device_noise: Indices
@@ -128,6 +136,7 @@ class Model(Struct):
 
 @shared
 def noise_factor(noise_speed: float, east: Lanes, north: Lanes) -> Lanes:
+    """√(1 + (speed / noise_speed)²), by which a noise grows at this velocity."""
     return np.sqrt(1 + (east * east + north * north) / noise_speed**2)  # type: ignore[no-any-return]
 
 

@@ -14,6 +14,7 @@ from engine.structs import Codes, Flags, Integers, Matrix, Struct, Vector
 LARGEST_TIME = 1e11
 """The year 5138 in seconds, but 1973 in milliseconds."""
 LEAP = 60 * 86400.0
+"""Seconds past the stream's newest stamp, beyond which a lone stamp is refused where no clock is read."""
 
 # What is remembered of the stream: its newest stamp, and a digest of the row just before if that one leapt.
 _NEWEST, _LEAPT = range(2)

@@ -65,6 +65,10 @@ geodetic | noise = 0.01 | noise = 1; floor = [[0, 1]] | motion.floor: is in metr
 plane | noise = 0.05 | noise = 1; enter_below = 1 | motion.enter_below: does not apply here
 rooms | [chain] | receivers.hall = "hall"; [chain] | rooms.receivers: expected only rooms among
 rooms | "lounge" | "kitchen" | chain.states: expected each name once
+plane | [output] | [filter]; kind = "kf"; [output] | filter.kind: expected one of hmm, kalman, .* got 'kf'
+vehicle | [motion] | [motion]; time_konstant = 1 | motion.time_konstant: unknown key; expected one of .*time_constant
+boxes | [motion] | [motion]; floor = [[0, 9], [0, 9]] | motion.floor: does not apply to box
+boxes | std = 4.0 | std = 4; [sensors.b]; model = "tdoa"; reference = [0]; std = 1 | no reading tells it where to start
 vehicle | [output] | [filter]; kind = "particle"; [output] | particle cannot serve this model, since it has modes
 """
 

@@ -2,21 +2,26 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 
 from engine.jit import entry, inline, kernel, one_lane
-from engine.models.declarations import MotionModel, need_a_plane
+from engine.models.declarations import MotionModel, Positive, Prior, component_names, need_a_plane
 from engine.numerics.elementary import polynomial, sin_cos
 from engine.numerics.lanes import copy, fill, set_product
+from engine.parameter import Kind
 from engine.structs import Cube, Matrix, Vector
 
 BOX = "x", "y", "vx", "vy", "w", "h"
 _FACTORIALS = 1.0, 1.0, 2.0
+_DERIVATIVES = Prior("velocity_variance", 100.0), Prior("acceleration_variance", 1.0)
+_BOX_SIDE = 100.0
+"""In pixels, before any has been seen."""
 
-
-def _names(axes: int, *prefixes: str) -> tuple[str, ...]:
-    return tuple(prefix + axis for prefix in prefixes for axis in "xyz"[:axes])
+TimeConstant = Annotated[Positive, Kind.RATE]
+"""In seconds."""
 
 
 @inline
@@ -53,28 +58,31 @@ def _integrate_white_noise(dt: Vector, axes: int, order: int, F: Cube, Q: Cube, 
 
 
 @entry
-def kinematic(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
+def _kinematic(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
     if n == 1:
         _integrate_white_noise(dt, int(p[0]), int(p[1]), F, Q, one_lane())
     else:
         _integrate_white_noise(dt, int(p[0]), int(p[1]), F, Q, n)
 
 
-def _kinematic_model(axes: int, *prefixes: str) -> MotionModel:
-    states = _names(axes, *prefixes)
-    return MotionModel(states, kinematic, np.array([axes, len(prefixes) - 1.0]), ("noise",) * len(states))
+def _kinematic_model(axes: int, order: int) -> MotionModel:
+    """The position and so many of its derivatives."""
+    states = component_names(axes, *("", "v", "a")[: order + 1])
+    priors = tuple(prior for prior in _DERIVATIVES[:order] for _ in range(axes))
+    p = np.array([axes, order], float)
+    return MotionModel(states, _kinematic, p, ("noise",) * len(states), priors=priors, vectors=True)
 
 
 def random_walk(axes: int) -> MotionModel:
-    return _kinematic_model(axes, "")
+    return _kinematic_model(axes, 0)
 
 
 def constant_velocity(axes: int) -> MotionModel:
-    return _kinematic_model(axes, "", "v")
+    return _kinematic_model(axes, 1)
 
 
 def constant_acceleration(axes: int) -> MotionModel:
-    return _kinematic_model(axes, "", "v", "a")
+    return _kinematic_model(axes, 2)
 
 
 @entry
@@ -94,9 +102,9 @@ def _damped(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
     _repeat_on_each_axis(F, Q, v, 2, n)
 
 
-def damped_velocity(axes: int, time_constant: float) -> MotionModel:
+def damped_velocity(axes: int, time_constant: TimeConstant) -> MotionModel:
     """The velocity is an Ornstein-Uhlenbeck process."""
-    return MotionModel(_names(axes, "", "v"), _damped, np.array([axes, time_constant], float), ("noise",) * 2 * axes)
+    return replace(constant_velocity(axes), discretise=_damped, p=np.array([axes, time_constant], float))
 
 
 def _series(first: int, second: int) -> tuple[float, ...]:
@@ -132,10 +140,9 @@ def _singer(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
     _repeat_on_each_axis(F, Q, v, 3, n)
 
 
-def damped_acceleration(axes: int, time_constant: float) -> MotionModel:
+def damped_acceleration(axes: int, time_constant: TimeConstant) -> MotionModel:
     """Singer's model: the acceleration is an Ornstein-Uhlenbeck process."""
-    states = _names(axes, "", "v", "a")
-    return MotionModel(states, _singer, np.array([axes, time_constant], float), ("noise",) * len(states))
+    return replace(constant_acceleration(axes), discretise=_singer, p=np.array([axes, time_constant], float))
 
 
 @entry
@@ -167,11 +174,20 @@ def _turn(x: Matrix, dt: Matrix, p: Vector, out: Matrix, n: int) -> None:
             out[2, lane] += dt[0, lane] * x[5, lane]
 
 
-def coordinated_turn(axes: int) -> MotionModel:
+def coordinated_turn(axes: int, turn_noise: Positive = 1.0) -> MotionModel:
     """A level turn at `turn` degrees a second, clockwise; the height moves at constant velocity."""
     need_a_plane(axes)
-    noises = ("noise",) * 2 * axes + ("turn_noise",)
-    return MotionModel((*_names(axes, "", "v"), "turn"), _turning_noise, np.array([float(axes)]), noises, _turn)
+    straight = constant_velocity(axes)
+    return MotionModel(
+        states=(*straight.states, "turn"),
+        discretise=_turning_noise,
+        p=np.array([float(axes)]),
+        noise_of_state=(*straight.noise_of_state, "turn_noise"),
+        move=_turn,
+        densities={"turn_noise": turn_noise},
+        priors=(*straight.priors, Prior("turn_variance", 25.0)),
+        vectors=True,
+    )
 
 
 @entry
@@ -182,11 +198,19 @@ def _box_noise(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
         copy(Q[side, side], dt, n)
 
 
-def box(axes: int) -> MotionModel:
+def box(axes: int, size_noise: Positive = 100.0) -> MotionModel:
     """In an image: the centre moves at constant velocity, and the width and height are random walks."""
     if axes != 2:
         raise ValueError("needs 2 dimensions")
-    return MotionModel(BOX, _box_noise, np.zeros(1), ("noise",) * 4 + ("size_noise",) * 2)
+    centre, side = constant_velocity(axes), Prior("size_variance", _BOX_SIDE**2, _BOX_SIDE)
+    return MotionModel(
+        states=BOX,
+        discretise=_box_noise,
+        p=np.zeros(1),
+        noise_of_state=(*centre.noise_of_state, "size_noise", "size_noise"),
+        densities={"size_noise": size_noise},
+        priors=(*centre.priors, side, side),
+    )
 
 
 @entry
@@ -196,7 +220,6 @@ def independent_noise(dt: Vector, p: Vector, F: Cube, Q: Cube, n: int) -> None:
         copy(Q[i, i], dt, n)
 
 
-# Each takes the number of axes; its other arguments are keys of the config.
 MOTIONS: dict[str, Callable[..., MotionModel]] = {
     "random_walk": random_walk,
     "constant_velocity": constant_velocity,

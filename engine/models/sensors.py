@@ -7,18 +7,32 @@ of fewer than three moves.
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 
 from engine.jit import entry, inline
-from engine.models.declarations import LARGEST_VALUE, SensorModel, Value, need_a_plane
+from engine.models.declarations import (
+    LARGEST_VALUE,
+    Needs,
+    Place,
+    Positive,
+    SensorModel,
+    Value,
+    component_names,
+    need_a_plane,
+)
 from engine.models.linear import linear_sensor
+from engine.models.motions import BOX
 from engine.models.signatures import LIFTED_PARAMETERS, LaneMap, Parameters, Triple, lifted
 from engine.numerics.elementary import atan2, exp, log, sin_cos
 from engine.numerics.lanes import copy
+from engine.parameter import Kind
 from engine.structs import Matrix, Vector
 
 LATITUDE = Value("lat", "m", -90, 90)
+
+Real = Annotated[float, Kind.REAL]
 
 _DECIBEL = 10 / math.log(10)
 _NEAREST = 0.1
@@ -32,28 +46,34 @@ def _leading_rows(values: Matrix, at: Matrix, p: Vector, out: Matrix, n: int) ->
 
 
 def _fix(values: tuple[Value, ...]) -> SensorModel:
-    return replace(linear_sensor(values, np.eye(len(values))), locate=_leading_rows, fixes_position=True)
+    return replace(linear_sensor(values, np.eye(len(values))), locate=_leading_rows, fixes_position=True, direct=True)
 
 
 def position(axes: int) -> SensorModel:
-    return _fix(tuple(Value(name, "m") for name in "xyz"[:axes]))
+    return _fix(tuple(Value(name, "m") for name in component_names(axes, "")))
 
 
 def lat_lon(axes: int) -> SensorModel:
     """A fix on the Earth. `engine.numerics.earth` turns it into metres east and north before a filter sees it."""
     need_a_plane(axes)
-    return _fix((LATITUDE, Value("lon", "m", -180, 360)))
+    return replace(_fix((LATITUDE, Value("lon", "m", -180, 360))), converted=("east", "north"), on_earth=True)
 
 
 def altitude(axes: int) -> SensorModel:
     if axes != 3:
         raise ValueError("needs 3 dimensions")
     # Its unit differs from a fix's in name, so that an accuracy stated for the one is not taken for the other.
-    return linear_sensor((Value("alt", "m of height"),), np.eye(1, 3, 2))
+    return replace(linear_sensor((Value("alt", "m of height"),), np.eye(1, 3, 2)), direct=True, on_earth=True)
+
+
+def with_velocity(axes: int) -> Needs:
+    return Needs(component_names(axes, "", "v"), "a motion with a velocity")
 
 
 def velocity(axes: int) -> SensorModel:
-    return linear_sensor(tuple(Value(f"v{name}", "m/s") for name in "xyz"[:axes]), np.eye(axes, 2 * axes, axes))
+    values = tuple(Value(name, "m/s") for name in component_names(axes, "v"))
+    model = linear_sensor(values, np.eye(axes, 2 * axes, axes))
+    return replace(model, needs=with_velocity(axes), direct=True, on_earth=True, always_gated=False)
 
 
 @entry
@@ -83,7 +103,13 @@ def speed_and_course(velocity: Matrix) -> Matrix:
 def speed_course(axes: int) -> SensorModel:
     need_a_plane(axes)
     values = Value("speed", "m/s", lowest=0), Value("course", "degrees"), Value("climb", "m/s")
-    return replace(velocity(axes), values=values[:axes], convert=_velocity_from_speed_course, report=speed_and_course)
+    return replace(
+        velocity(axes),
+        values=values[:axes],
+        convert=_velocity_from_speed_course,
+        converted=("east velocity", "north velocity", "climb")[:axes],
+        report=speed_and_course,
+    )
 
 
 def _box(names: str, first: tuple[float, float], second: tuple[float, float]) -> Callable[[int], SensorModel]:
@@ -93,10 +119,10 @@ def _box(names: str, first: tuple[float, float], second: tuple[float, float]) ->
         tuple(Value(name, "px", 0 if name[0] in "wh" else -LARGEST_VALUE) for name in names.split()),
         np.asarray(matrix, float),
     )
-    return lambda axes: replace(model, fixes_position=True)
+    return lambda axes: replace(model, fixes_position=True, needs=Needs(BOX, 'motion.model = "box"'))
 
 
-def _looking(values: tuple[Value, ...], observe: LaneMap, locate: LaneMap | None, *p: float) -> SensorModel:
+def _from_a_place(values: tuple[Value, ...], observe: LaneMap, locate: LaneMap | None, *p: float) -> SensorModel:
     def report(rows: Matrix) -> Matrix:
         return np.array([row % value.period if value.period else row for value, row in zip(values, rows, strict=True)])
 
@@ -137,8 +163,8 @@ def _somewhere_at_range(values: Matrix, at: Matrix, p: Vector, out: Matrix, n: i
         _place_on_sphere(values[0, lane], at[:, lane], p, out[:, lane])
 
 
-def range_only(axes: int, height: float = 0.0) -> SensorModel:
-    return _looking((Value("range", "m"),), _range, _somewhere_at_range, axes, height)
+def range_only(axes: int, height: Real = 0.0) -> SensorModel:
+    return _from_a_place((Value("range", "m"),), _range, _somewhere_at_range, axes, height)
 
 
 @lifted
@@ -157,10 +183,10 @@ def _somewhere_on_bearing(values: Matrix, at: Matrix, p: Vector, out: Matrix, n:
 _BEARING = Value("bearing", "degrees", period=360)
 
 
-def bearing(axes: int, reach: float = 0.0) -> SensorModel:
+def bearing(axes: int, reach: Positive = 0.0) -> SensorModel:
     """With a `reach`, on a plane, a track can start anywhere up to that far along its first bearing."""
     need_a_plane(axes)
-    return _looking((_BEARING,), _bearing, _somewhere_on_bearing if reach and axes == 2 else None, axes, 0, reach)
+    return _from_a_place((_BEARING,), _bearing, _somewhere_on_bearing if reach and axes == 2 else None, axes, 0, reach)
 
 
 @lifted
@@ -188,11 +214,11 @@ def _from_spherical(values: Triple, at: Triple, p: Parameters) -> Triple:
     return at[0] + values[0] * level * sine, at[1] + values[0] * level * cosine, at[2] + values[0] * up
 
 
-def range_bearing(axes: int, height: float = 0.0) -> SensorModel:
+def range_bearing(axes: int, height: Real = 0.0) -> SensorModel:
     need_a_plane(axes)
     values = Value("range", "m"), _BEARING, Value("elevation", "degrees")
     functions = (_polar, _from_polar) if axes == 2 else (_spherical, _from_spherical)
-    return replace(_looking(values[:axes], *functions, axes, height), fixes_position=True)
+    return replace(_from_a_place(values[:axes], *functions, axes, height), fixes_position=True)
 
 
 @lifted
@@ -200,9 +226,9 @@ def _time_difference(x: Triple, at: Triple, p: Parameters) -> tuple[float]:
     return ((_length(_offset(x, at, p)) - _length(_offset(x, (p[3], p[4], p[5]), p))) / p[2],)
 
 
-def tdoa(axes: int, reference: list[float], wave_speed: float = 299_792_458.0, height: float = 0.0) -> SensorModel:
+def tdoa(axes: int, reference: Place, wave_speed: Positive = 299_792_458.0, height: Real = 0.0) -> SensorModel:
     """Seconds by which a signal reaches the sensor after it reaches the reference receiver."""
-    return _looking((Value("tdoa", "s"),), _time_difference, None, axes, height, wave_speed, *reference)
+    return _from_a_place((Value("tdoa", "s"),), _time_difference, None, axes, height, wave_speed, *reference)
 
 
 @lifted
@@ -216,12 +242,13 @@ def _somewhere_at_strength(values: Matrix, at: Matrix, p: Vector, out: Matrix, n
         _place_on_sphere(exp(min((p[2] - values[0, lane]) / (p[3] * _DECIBEL), 300.0)), at[:, lane], p, out[:, lane])
 
 
-def rssi(axes: int, power: float, exponent: float = 2.0, height: float = 0.0) -> SensorModel:
+def rssi(axes: int, power: Real, exponent: Annotated[Positive, Kind.RATE] = 2.0, height: Real = 0.0) -> SensorModel:
     """The log-distance law: `power` dBm at 1 m, less 10 times `exponent` dB for each tenfold distance."""
-    return _looking((Value("rssi", "dB"),), _signal_strength, _somewhere_at_strength, axes, height, power, exponent)
+    return _from_a_place(
+        (Value("rssi", "dB"),), _signal_strength, _somewhere_at_strength, axes, height, power, exponent
+    )
 
 
-# Each takes the number of axes; its other arguments are keys of the config.
 SENSORS: dict[str, Callable[..., SensorModel]] = {
     "position": position,
     "lat_lon": lat_lon,
@@ -237,5 +264,3 @@ SENSORS: dict[str, Callable[..., SensorModel]] = {
     "box_corners": _box("x1 y1 x2 y2", (1, -0.5), (1, 0.5)),
     "box_centre": _box("x y w h", (1, 0), (0, 1)),
 }
-NEED_A_BOX = "box", "box_corners", "box_centre"
-NEED_VELOCITY = "velocity", "speed_course"

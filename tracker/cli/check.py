@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tracker.cli.check_sample import explain_feed, explain_sample, explain_scans
-from tracker.config.filters import choose_kind
+from tracker.config.filters import filter_title
 from tracker.config.schema import Config
 from tracker.learning.unknowns import find_unknowns
 from tracker.pipeline import inbox_of
@@ -11,7 +11,6 @@ from tracker.scanning import Scanning, tracking_of
 from tracker.state.store import MOST_JOURNAL_BYTES
 from tracker.tracking import Tracking
 
-_FILTERS = {"kalman": "a Kalman filter", "ekf": "an EKF", "ukf": "a UKF", "hmm": "an HMM"}
 _MEGABYTE = 1e6
 _PROGRAM = 230e6
 """Python, numba and the compiled filters, in each of the daemon's processes."""
@@ -34,9 +33,8 @@ def run_check(config: Config, sample: Path | None, rows: int) -> None:
 
 
 def _describe(config: Config, tracking: Tracking) -> None:
-    named, bank, kind = tracking.named, tracking.bank, choose_kind(tracking.named)
+    named, bank, filter = tracking.named, tracking.bank, filter_title(tracking.named)
     capacity = len(bank.tracks)
-    filter = _FILTERS.get(kind, f"{config.filter.particles:,} particles") + " in each mode" * bool(config.modes)
     learned = [key for key, each in find_unknowns(named, named, {}).items() if each.free.any() and tracking.learns]
     held = bank.nbytes + (tracking.scene.nbytes if isinstance(tracking, Scanning) else 0)
     each = held / capacity + _ID

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from engine.model import Model, Sensor
+from engine.models.declarations import Domain
 from engine.models.motions import MOTIONS
-from engine.models.sensors import LATITUDE, NEED_VELOCITY
+from engine.models.sensors import LATITUDE, SENSORS
 from engine.parameter import Values
 from engine.structs import Flags, Matrix, Vector
+from tracker.config.catalogue import check_further_keys, domains_in
 from tracker.config.chains import build_chain, build_hmm
 from tracker.config.motions import Motion, build_motion, build_start, count_axes
 from tracker.config.named import NamedModel
@@ -19,11 +21,11 @@ from tracker.config.schema import Config
 from tracker.config.sensors import Sensing, build_sensor
 from tracker.errors import ConfigError
 
-_BESIDE_A_FIX = "altitude", *NEED_VELOCITY
 _FIELDS = "id", "t", "sensor", "at", "std"
 
 
 def build_model(config: Config) -> NamedModel:
+    _check_catalogue_keys(config)
     named = _build(config, Build({}))
     for value, owner in zip(named.values, named.owners, strict=True):
         if value.name in _FIELDS:
@@ -39,6 +41,15 @@ def revise(named: NamedModel, values: Values) -> NamedModel:
     return replace(_build(named.config, build), in_logs=named.in_logs)
 
 
+def _check_catalogue_keys(config: Config) -> None:
+    motions = {"motion": config.motion} | {f"modes.{name}": mode for name, mode in config.modes.items()}
+    for table, motion in motions.items():
+        if motion:
+            check_further_keys(table, motion, domains_in(MOTIONS))
+    for name, sensor in config.sensors.items():
+        check_further_keys(f"sensors.{name}", sensor, domains_in(SENSORS))
+
+
 def _build(config: Config, build: Build) -> NamedModel:
     if config.scans and not config.motion:
         raise ConfigError("scans: expected a [motion], since detections are told apart by where they are")
@@ -48,9 +59,8 @@ def _build(config: Config, build: Build) -> NamedModel:
 def _build_state_space(config: Config, build: Build) -> NamedModel:
     assert config.motion
     sections = [Options(build, f"modes.{name}", mode, config.motion) for name, mode in config.modes.items()]
-    motions = [
-        build_motion(each, config.motion.dimensions) for each in sections or [Options(build, "motion", config.motion)]
-    ]
+    sections = sections or [Options(build, "motion", config.motion)]
+    motions = [build_motion(each, config.motion.dimensions) for each in sections]
     fullest = max(motions, key=lambda motion: len(motion.model.states))
     states = fullest.model.states
     for motion, name in zip(motions, config.modes, strict=False):
@@ -68,6 +78,7 @@ def _build_state_space(config: Config, build: Build) -> NamedModel:
         build_sensor(Options(build, f"sensors.{name}", each), states, each if config.scans else None)
         for name, each in config.sensors.items()
     ]
+    check_further_keys("start", config.start, {prior.key: Domain.POSITIVE for prior in fullest.model.priors})
     start = build_start(
         Options(build, "start", config.start), fullest, config.scans.top_speed if config.scans else None
     )
@@ -75,7 +86,8 @@ def _build_state_space(config: Config, build: Build) -> NamedModel:
     models = tuple(
         _assemble(motion, states, sensors, layout, *start) for motion, layout in zip(motions, layouts, strict=True)
     )
-    _check_frame(config, models[0])
+    if models[0].geodetic:
+        _check_on_earth(config, models[0], dict(zip(sections, motions, strict=True)), sensors)
     if config.chain.model_fields_set and not config.modes:
         raise ConfigError("chain: with a motion, it describes the switching between [modes], and there are none")
     chain = build_chain(Options(build, "chain", config.chain), len(models), hidden=False) if config.modes else None
@@ -84,11 +96,10 @@ def _build_state_space(config: Config, build: Build) -> NamedModel:
         learned=build.learned,
         parameters=build.parameters,
         functions=build.functions,
-        values=tuple(value for sensor in sensors for value in sensor.model.values),
-        owners=tuple(name for name, sensor in zip(config.sensors, sensors, strict=True) for _ in sensor.model.values),
         states=states,
         models=models,
         slots=tuple(layout.slots for layout in layouts),
+        catalogued=all(motion.catalogued for motion in motions),
         sensors=tuple(sensor.model for sensor in sensors),
         labels=tuple(config.modes),
         resting=tuple("vx" not in motion.model.states for motion in motions if config.modes),
@@ -159,26 +170,22 @@ def _assemble(
     )
 
 
-def _check_frame(config: Config, model: Model) -> None:
-    if not model.geodetic:
-        return
-    kinds = [sensor.model for sensor in config.sensors.values()]
-    for name, kind in zip(config.sensors, kinds, strict=True):
-        if kind not in ("lat_lon", *_BESIDE_A_FIX):
+def _check_on_earth(config: Config, model: Model, motions: dict[Options, Motion], sensors: list[Sensing]) -> None:
+    for sensor in sensors:
+        if not sensor.model.on_earth:
+            kind = config.sensors[sensor.name].model
             raise ConfigError(
-                f"sensors.{name}.model: beside lat_lon, expected {' or '.join(_BESIDE_A_FIX)}, got {kind!r}"
+                f"sensors.{sensor.name}.model: beside lat_lon, expected a sensor of altitude or velocity, got {kind!r}"
             )
     if len(model.floor):
         raise ConfigError("motion.floor: is in metres, and applies only to a model that is not geodetic")
-    if kinds.count("lat_lon") > 1:
+    if sum(LATITUDE in sensor.model.values for sensor in sensors) > 1:
         raise ConfigError(
             "sensors: expected one lat_lon section; it serves all devices, and a fix may state its own std"
         )
-    if any(motion and motion.model == "box" for motion in (config.motion, *config.modes.values())):
-        raise ConfigError("motion.model: a box is in an image, and this model is on the Earth")
+    for section, motion in motions.items():
+        if not motion.model.vectors:
+            wanted = "a motion through space from the catalogue, such as constant_velocity"
+            raise section.error("model", f"on the Earth, expected {wanted}, got {section.take('model')!r}")
     if not model.diffuse[:2].all():
         raise ConfigError("start: a geodetic track starts at its first fix; expected no prior for the position")
-    if any(
-        motion and motion.model and motion.model not in MOTIONS for motion in (config.motion, *config.modes.values())
-    ):
-        raise ConfigError(f"motion.model: on the Earth, expected one of {', '.join(MOTIONS)}")

@@ -62,8 +62,6 @@ def build_hmm(config: Config, build: Build) -> NamedModel:
         learned=build.learned,
         parameters=build.parameters,
         functions=build.functions,
-        values=tuple(value for model in models for value in model.values),
-        owners=tuple(name for name, model in zip(config.sensors, models, strict=True) for _ in model.values),
         labels=labels,
         chain=chain,
         in_logs=not chain.mixes,

@@ -50,7 +50,8 @@ def _spelled_as(annotation: Any, given: Any) -> Any:
                 # A key that stands twice in different cases stays as it is, and is refused as unknown.
                 field = None if key.lower() in table or key.lower() in given.keys() - {key} else key.lower()
                 known = kind.model_fields.get(field or "")
-                table[field if known else key] = _spelled_as(known.annotation, each) if known else each
+                allowed = known or (field and kind.model_config.get("extra") == "allow")
+                table[field if allowed else key] = _spelled_as(known.annotation, each) if known else each
             return table
     return given
 

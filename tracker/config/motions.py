@@ -1,28 +1,18 @@
 """`[motion]`, `[modes]` and `[start]`."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from engine.models.declarations import MotionModel
+from engine.models.declarations import MotionModel, component_names
 from engine.models.linear import continuous_motion, discrete_motion
 from engine.models.motions import MOTIONS
 from engine.parameter import Kind, Numbers
 from engine.structs import Flags, Matrix, Vector
+from tracker.config.catalogue import from_catalogue
 from tracker.config.options import Options, magnitude
 from tracker.plugins.compiling import own_motion
-
-_FURTHER_NOISES = {"turn_noise": 1.0, "size_noise": 100.0}
-_USUAL_SIZE = 100.0
-"""Of a box, in pixels."""
-# For each group of the catalogue's components: the key of its starting variance, and the usual one.
-_START_VARIANCES = {
-    "v": ("velocity_variance", 100.0),
-    "a": ("acceleration_variance", 1.0),
-    "t": ("turn_variance", 25.0),
-    "w": ("size_variance", _USUAL_SIZE**2),
-    "h": ("size_variance", _USUAL_SIZE**2),
-}
 
 
 @dataclass(frozen=True)
@@ -35,37 +25,49 @@ class Motion:
     enter_below: float
     std_factors: dict[str, float]
     floor: Matrix
+    """These four are as `Model` has them, but that the factors are by sensor, and of standard deviations."""
 
 
 def build_motion(options: Options, dimensions: int | None) -> Motion:
     name = options.take("model")
+    catalogued = name in MOTIONS
+    given: dict[str, Any]
     if ":" in name:
         model, density = own_motion(options)
+        given = {"noise": density}
     elif name == "linear":
-        model, density = _linear(options), options.array("noise", (), 1.0)
+        model, given = _linear(options), {"noise": options.array("noise", (), 1.0)}
     else:
-        options.take("dimensions", None)
-        model, density = options.from_catalogue(MOTIONS, dimensions or 2, "linear"), options.array("noise", ())
-    given = {"noise": density}
-    if name in MOTIONS and dimensions == 3 and "climb_noise" in options:
+        model, given = _catalogued(options, dimensions or 2)
+    noise_speed = options.take("noise_speed", np.inf) if catalogued and "vy" in model.states else np.inf
+    is_mode = options.key != "motion"
+    enter_below, std_factors = (
+        (options.take("enter_below", np.inf), options.take("std_factors", {})) if is_mode else (np.inf, {})
+    )
+    floor = _floor(options, model) if catalogued and "floor" in options else np.zeros((0, 2))
+    options.finish()
+    noise = {f"{options.key}.{key}": options.parameter(key, Kind.DENSITY, value) for key, value in given.items()}
+    return Motion(model, noise, catalogued, noise_speed, enter_below, std_factors, floor)
+
+
+def _catalogued(options: Options, axes: int) -> tuple[MotionModel, dict[str, Any]]:
+    """The model, and its densities in the order in which the state first uses them."""
+    options.take("dimensions", None)
+    model = from_catalogue(options, MOTIONS, axes)
+    given = {"noise": options.array("noise", ()), **model.densities}
+    if axes == 3 and "climb_noise" in options:
         given["climb_noise"] = options.take("climb_noise")
         groups = zip(model.states, model.noise_of_state, strict=True)
         model = replace(
             model, noise_of_state=tuple("climb_noise" if state[-1] == "z" else own for state, own in groups)
         )
-    given |= {key: options.take(key, usual) for key, usual in _FURTHER_NOISES.items() if key in model.noise_of_state}
-    noise_speed = options.take("noise_speed", np.inf) if name in MOTIONS and "vy" in model.states else np.inf
-    is_mode = options.key != "motion"
-    enter_below, std_factors = (
-        (options.take("enter_below", np.inf), options.take("std_factors", {})) if is_mode else (np.inf, {})
-    )
-    floor = _floor(options, count_axes(model.states)) if name in MOTIONS and "floor" in options else np.zeros((0, 2))
-    options.finish()
-    noise = {f"{options.key}.{key}": options.parameter(key, Kind.DENSITY, value) for key, value in given.items()}
-    return Motion(model, noise, name in MOTIONS, noise_speed, enter_below, std_factors, floor)
+    return model, {key: given[key] for key in model.noise_of_state}
 
 
-def _floor(options: Options, axes: int) -> Matrix:
+def _floor(options: Options, model: MotionModel) -> Matrix:
+    if not model.vectors:
+        raise options.error("floor", f"does not apply to {options.take('model')}, whose state cannot be reflected")
+    axes = count_axes(model.states)
     floor = options.array("floor", (min(len(options.take("floor")), axes), 2))
     if (floor[:, 0] >= floor[:, 1]).any():
         raise options.error("floor", f"expected the lowest and then the highest on each axis, got {floor.tolist()}")
@@ -86,7 +88,7 @@ def _linear(options: Options) -> MotionModel:
 
 def count_axes(states: tuple[str, ...]) -> int:
     """The position is the leading components named x, y and z, or else the only one."""
-    return max(next(axes for axes in (3, 2, 1, 0) if states[:axes] == tuple("xyz"[:axes])), int(len(states) == 1))
+    return max(next(axes for axes in (3, 2, 1, 0) if states[:axes] == component_names(axes, "")), int(len(states) == 1))
 
 
 def build_start(options: Options, motion: Motion, top_speed: float | None) -> tuple[Vector, Matrix, Flags]:
@@ -94,10 +96,11 @@ def build_start(options: Options, motion: Motion, top_speed: float | None) -> tu
     states = motion.model.states
     size, axes = len(states), count_axes(states)
     if motion.catalogued and not any(name in options for name in ("mean", "variance", "covariance")):
-        mean, variance = np.array([_USUAL_SIZE * (state in "wh") for state in states]), np.full(size, np.inf)
+        mean, variance = np.zeros(size), np.full(size, np.inf)
         # That of a velocity which is equally likely anywhere up to the top speed.
-        usual = _START_VARIANCES | ({"v": ("velocity_variance", top_speed**2 / (axes + 2))} if top_speed else {})
-        variance[axes:] = [options.take(*usual[state[0]]) for state in states[axes:]]
+        usual = {"velocity_variance": top_speed**2 / (axes + 2)} if top_speed else {}
+        for index, prior in zip(range(axes, size), motion.model.priors, strict=True):
+            mean[index], variance[index] = prior.mean, options.take(prior.key, usual.get(prior.key, prior.variance))
         if "position" in options or "position_variance" in options:
             mean[:axes], variance[:axes] = options.array("position", (axes,)), options.take("position_variance")
         covariance = np.diag(variance)

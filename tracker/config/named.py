@@ -24,14 +24,13 @@ class NamedModel:
     """All that could be learned, by config key."""
     functions: dict[str, Compiled]
     """The user's own, by section."""
-    values: tuple[Value, ...]
-    owners: tuple[str, ...]
-    """For each value, the name of its sensor's section."""
     states: tuple[str, ...] = ()
     models: tuple[Model, ...] = ()
     """One for each mode; an HMM has none."""
     slots: tuple[Slots, ...] = ()
     """Where the parameters that are densities, standard deviations and biases stand in each model's noise."""
+    catalogued: bool = False
+    """Whether it has motions, and all are from the catalogue."""
     sensors: tuple[SensorModel, ...] = ()
     labels: tuple[str, ...] = ()
     """The chain's states."""
@@ -47,6 +46,16 @@ class NamedModel:
     @property
     def model(self) -> Model:
         return self.models[0]
+
+    @cached_property
+    def values(self) -> tuple[Value, ...]:
+        return tuple(value for each in self.sensors or self.emissions for value in each.values)
+
+    @cached_property
+    def owners(self) -> tuple[str, ...]:
+        """For each value, the name of its sensor's section."""
+        counts = [len(each.values) for each in self.sensors or self.emissions]
+        return tuple(name for name, count in zip(self.config.sensors, counts, strict=True) for _ in range(count))
 
     @cached_property
     def geodetic(self) -> bool:

@@ -1,9 +1,8 @@
 """Reading the keys of one section, where which keys apply, and what shape they have, depends on its model."""
 
 import inspect
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +10,6 @@ from engine.parameter import Kind, Numbers, Parameter, Values
 from tracker.config.section import Section
 from tracker.errors import ConfigError
 
-Built = TypeVar("Built")
-
-_LEARNABLE = {"time_constant": Kind.RATE, "exponent": Kind.RATE, "power": Kind.REAL, "height": Kind.REAL}
 _REQUIRED: Any = inspect.Parameter.empty
 _SUM_TOLERANCE = 1e-3
 """Enough for probabilities written to four places."""
@@ -59,26 +55,9 @@ class Options:
         return value
 
     def finish(self) -> None:
-        for name in self._own.keys() - self._taken.keys():
-            raise self.error(
-                name, "does not apply here" + f"; expected only {', '.join(self._taken)}" * bool(self._taken)
-            )
-
-    def from_catalogue(self, catalogue: Mapping[str, Callable[..., Built]], axes: int, others: str) -> Built:
-        """Call the catalogue's entry for this section's model, with the keys that its arguments name."""
-        name = self.take("model")
-        if name not in catalogue:
-            raise self.error(
-                "model", f"expected one of {', '.join(catalogue)}, {others} or FILE.py:FUNCTION, got {name!r}"
-            )
-        arguments = list(inspect.signature(catalogue[name]).parameters.values())[1:]
-        keys = {argument.name: self.take(argument.name, argument.default) for argument in arguments}
-        for key in filter(_LEARNABLE.__contains__, keys):
-            keys[key] = float(self.parameter(key, _LEARNABLE[key], keys[key], usual=False))
-        try:
-            return catalogue[name](axes, **keys)
-        except ValueError as error:
-            raise self.error("model", f"{name} {error}, and motion.dimensions is {axes}") from None
+        if strays := self._own.keys() - self._taken.keys():
+            expected = f"; expected only {', '.join(self._taken)}" if self._taken else ""
+            raise self.error(min(strays), f"does not apply here{expected}")
 
     def names(self, name: str, default: Any = _REQUIRED) -> tuple[str, ...]:
         names = tuple(map(str, self.take(name, default)))

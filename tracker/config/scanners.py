@@ -6,6 +6,7 @@ from engine.association.scene import Life, Scanner, Scene
 from engine.association.views import Views
 from engine.filter import Filter
 from engine.gate import Gate
+from engine.models.sensors import with_velocity
 from tracker.config.named import NamedModel
 
 _USUAL_GATE = 1 - 1e-5
@@ -26,5 +27,5 @@ def build_scanner(named: NamedModel, filter: Filter, scene: Scene, views: Views,
         end_seconds=config.targets.end_seconds,
     )
     gate = Gate.create(model.gated, config.outliers.probability or _USUAL_GATE, 0.0)
-    has_velocity = named.states[model.axes : 2 * model.axes] == ("vx", "vy", "vz")[: model.axes]
+    has_velocity = with_velocity(model.axes).met_by(named.states)
     return Scanner(scene, filter, model, views, life, gate, has_velocity, hard)

@@ -6,6 +6,7 @@ import numpy as np
 
 from engine.association.views import LIMITS, Views
 from engine.model import Model
+from engine.models.declarations import SensorModel
 from engine.parameter import Kind
 from engine.structs import Matrix
 from tracker.config.options import Options
@@ -31,7 +32,7 @@ def resolution(section: Sensor) -> float:
     return float(np.ravel(section.std)[0] if section.std else np.sqrt(np.ravel(section.covariance or 1.0)[0]))
 
 
-def take_sight(options: Options, section: Sensor, axes: int) -> Sight:
+def take_sight(options: Options, section: Sensor, model: SensorModel, axes: int) -> Sight:
     view, limits = options.take("view", {}), np.tile([-np.inf, np.inf], (len(LIMITS), 1))
     for stray in view.keys() & {*"xyz"[axes:], *["bearing"] * (axes < 2)}:
         raise options.error(f"view.{stray}", f"needs more than {axes} dimensions")
@@ -41,7 +42,7 @@ def take_sight(options: Options, section: Sensor, axes: int) -> Sight:
             -np.inf if name == "range" and lowest <= 0 else lowest,
             highest + 360 * (name == "bearing" and highest <= lowest),
         )
-    if section.model in ("position", "range_bearing"):
+    if model.locate:
         options.take("relative", False)
     chance = min(options.take("detection", _USUAL_DETECTION), _SUREST)
     density = options.take("clutter", _USUAL_CLUTTER / resolution(section) ** axes)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, cast
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 from pydantic_core import PydanticCustomError
 
 from tracker.config.feed import Feed
@@ -42,6 +42,8 @@ def _rising(bounds: list[float]) -> list[float]:
 
 
 MOST_DEVICES = 256
+_OPEN = ConfigDict(extra="allow")
+"""For a table whose further keys `catalogue.py` checks as the model is built. Reading a config loads no engine."""
 _WITH_SCANS = {"targets": {"lost_seconds": 30.0, "end_seconds": 30.0}, "time": {"late_observations": 32}}
 """Scans come more often than most targets report."""
 
@@ -57,17 +59,16 @@ Bounds = Annotated[
 
 
 class Mode(Section):
-    """Which keys apply depends on the model."""
+    """Which keys apply depends on the model, and one from the catalogue may have keys of its own."""
+
+    model_config = _OPEN
 
     model: ModelName | None = None
     noise: Noise | list[Density] | None = None
     climb_noise: Noise | None = None
-    turn_noise: Noise | None = None
-    size_noise: Noise | None = None
     noise_speed: Positive | None = None
     std_factors: dict[str, Positive] | None = None
     enter_below: Positive | None = None
-    time_constant: Positive | None = None
     states: Names | None = None
     transition: Rows | None = None
     covariance: Rows | None = None
@@ -94,12 +95,12 @@ class Chain(Section):
 
 
 class Start(Section):
+    """The motion adds keys for the variances of its other components."""
+
+    model_config = _OPEN
+
     position: list[float] | None = None
     position_variance: Positive | None = None
-    velocity_variance: Positive | None = None
-    acceleration_variance: Positive | None = None
-    turn_variance: Positive | None = None
-    size_variance: Positive | None = None
     mean: list[float] | None = None
     variance: list[Annotated[float, Field(ge=0, allow_inf_nan=True)]] | None = None
     covariance: Rows | None = None
@@ -119,7 +120,9 @@ class View(Section):
 
 
 class Sensor(Section):
-    """Which keys apply depends on the model."""
+    """Which keys apply depends on the model, and one from the catalogue may have keys of its own."""
+
+    model_config = _OPEN
 
     model: ModelName
     std: Noise | list[Noise] | list[list[Noise]] | None = None
@@ -134,12 +137,6 @@ class Sensor(Section):
     drift_seconds: Positive | None = None
     devices: dict[str, Device] | None = Field(default=None, max_length=MOST_DEVICES)
     at: Place | None = None
-    height: float | None = None
-    reach: Positive | None = None
-    reference: Place | None = None
-    wave_speed: Positive | None = None
-    power: float | None = None
-    exponent: Positive | None = None
     values: Names | None = None
     matrix: Rows | None = None
     mean: float | list[float] | Rows | None = None
@@ -166,7 +163,7 @@ class Scans(Section):
 
 
 class Filter(Section):
-    kind: Annotated[Literal["kalman", "ekf", "ukf", "particle", "hmm"], AnyCase] | None = None
+    kind: Annotated[str, AnyCase] | None = None
     particles: int = Field(default=1000, ge=2, le=10_000_000)
     seed: int = Field(default=0, ge=0, lt=2**63)
     proposal: Annotated[Literal["guided", "bootstrap"], AnyCase] = "guided"

@@ -10,7 +10,6 @@ from engine.parameter import Kind
 from engine.readings import values_of
 from engine.structs import Flags, Vector
 from tracker.config.named import NamedModel
-from tracker.config.sensors import CONVERTED
 from tracker.learning.likelihoods import Likelihood
 
 _WILD, _WILD_FOR_A_CHAIN = 100.0, 1e4
@@ -66,7 +65,7 @@ def find_burn_in(likelihood: Likelihood, pool: Pool) -> int:
 def _stds(named: NamedModel) -> Vector:
     """Of each value, in its own unit; 0 for one that may well repeat, such as a count."""
     if named.models:
-        converted = [named.config.sensors[owner].model in CONVERTED for owner in named.owners]
+        converted = [sensor.converted for sensor in named.sensors for _ in sensor.values]
         scales = [
             _PER_METRE.get(value.name, 1.0) if each else 1.0
             for value, each in zip(named.values, converted, strict=True)

@@ -101,6 +101,7 @@ def _add_noise(dynamics: Dynamics, out: Vector, i: int, j: int, n: int) -> None:
 
 @kernel
 def predict(dynamics: Dynamics, belief: Belief, dt: Vector, n: int) -> None:
+    """Carry each lane's belief its `dt` seconds on: m ← F m and P ← F P Fᵀ + Q."""
     state, size = belief.state, belief.size
     _linearise(dynamics, belief, dt, n)
     transform_belief(belief, dynamics.F, n)

@@ -114,6 +114,7 @@ def _copy(chunk: int, _: int, out: Vector, rows: Vector, count: int) -> None:
 
 @kernel
 def move(cloud: Cloud, state: Vector, dt: float) -> None:
+    """Take the cloud's ancestors, which are particles of this state, `dt` seconds on and into `moved`."""
     model, count = cloud.model, cloud.count
     discretise(cloud, dt)
     if model.noise_speed < np.inf:

@@ -6,9 +6,7 @@ import numpy as np
 
 from engine.cpu.workers import parallel_for
 from engine.filters.particles.chunks import span
-from engine.filters.particles.cloud import (
-    Cloud,
-)
+from engine.filters.particles.cloud import Cloud
 from engine.filters.particles.sampler import LABELS
 from engine.filters.radius import cloud_radius
 from engine.jit import kernel

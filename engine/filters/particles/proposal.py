@@ -2,14 +2,7 @@
 
 from engine.cpu.workers import parallel_for
 from engine.filters.particles.chunks import span
-from engine.filters.particles.cloud import (
-    Cloud,
-    discretise,
-    draw_points,
-    keep_all,
-    set_centres,
-    set_kernel,
-)
+from engine.filters.particles.cloud import Cloud, discretise, draw_points, keep_all, set_centres, set_kernel
 from engine.filters.particles.grouping import group
 from engine.filters.particles.importance import add_likelihood, guide, surprise, tally_residuals
 from engine.filters.particles.resampling import effective_size, resample

@@ -2,13 +2,7 @@
 
 import math
 
-from engine.filters.particles.cloud import (
-    discretise,
-    draw_points,
-    take_moments,
-    take_root,
-    whiten,
-)
+from engine.filters.particles.cloud import discretise, draw_points, take_moments, take_root, whiten
 from engine.filters.particles.grouping import group
 from engine.filters.particles.lasting import follow_kernel
 from engine.filters.particles.sampler import Sampler

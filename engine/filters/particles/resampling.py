@@ -23,6 +23,7 @@ class Resampling(IntEnum):
 
 @kernel
 def effective_size(weights: Vector) -> float:
+    """Of weights that sum to 1, in particles."""
     return 1 / dot(weights, weights, len(weights))
 
 

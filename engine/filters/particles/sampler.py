@@ -5,9 +5,7 @@ smoothing, ANCESTORS. The sensors' lasting errors follow, and last come TAIL flo
 """
 
 from engine.filter import Estimator
-from engine.filters.particles.cloud import (
-    Cloud,
-)
+from engine.filters.particles.cloud import Cloud
 from engine.filters.particles.importance import Importance
 from engine.filters.particles.lasting import Lasting
 from engine.model import Model
@@ -28,6 +26,8 @@ class Workspace(Struct):
 
 
 class Sampler(Estimator):
+    """The fields of `Particles`, apart from its verbs, which import the kernels that take these."""
+
     model: Model
     seed: int
     scheme: int

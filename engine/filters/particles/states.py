@@ -4,9 +4,7 @@ import numpy as np
 
 from engine.cpu.workers import parallel_for
 from engine.filters.particles.chunks import span
-from engine.filters.particles.cloud import (
-    recentre,
-)
+from engine.filters.particles.cloud import recentre
 from engine.filters.particles.lasting import commit
 from engine.filters.particles.sampler import AGE, ANCESTORS, FAMILIES, FRAME, LABELS, TAIL, WEIGHTS, Sampler
 from engine.jit import kernel
@@ -19,6 +17,7 @@ _RENAME_EVERY = 10
 
 @kernel
 def store(particles: Sampler, source: Vector, out: Vector, starting: bool, resampled: bool) -> None:
+    """Write the cloud that was drawn from the state `source` as the state `out`."""
     cloud, tail = particles.cloud, particles.state_size - TAIL
     for number in range(len(particles.lasting)):
         commit(particles.lasting[number], particles.importance, cloud, particles.weights, source, out)
