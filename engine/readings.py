@@ -10,7 +10,7 @@ from enum import IntEnum
 import numpy as np
 
 from engine.jit import entry, inline
-from engine.random import mix_number
+from engine.numerics.random import mix_number
 from engine.structs import Integers, Matrix, Vector
 
 TIME, SENSOR, AT, VALUES = 0, 1, 2, 5
@@ -49,12 +49,14 @@ def reading_size(values: int) -> int:
 
 
 def blank_readings(values: int, count: int) -> Matrix:
+    """(field, row), with nothing given."""
     readings = np.empty((reading_size(values), count))
     readings.fill(np.nan)
     return readings
 
 
 def values_of(readings: Matrix) -> Matrix:
+    """A view of (field, row) readings as (value, row)."""
     return readings[VALUES : (len(readings) + VALUES) // 2]
 
 
