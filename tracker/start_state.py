@@ -74,7 +74,7 @@ class TwoStage:
 
 @dataclass(frozen=True)
 class InitialState:
-    """The fields of the command's output, which `docs/initial-state.md` explains."""
+    """The fields of the command's output, which `docs/commands.md` explains."""
 
     initial: list[float]
     likelihood: float

@@ -1,4 +1,4 @@
-"""`[home_assistant]`. `docs/subscribing.md` explains it."""
+"""`[home_assistant]`. `docs/config.md` explains it."""
 
 import re
 from typing import Annotated

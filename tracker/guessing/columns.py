@@ -50,7 +50,7 @@ class Guesser:
         labels = sample.labels(ids)
         if sample.each and not ids:
             proposal.notes.append(
-                f"If {sample.each} lists several targets without ids, it is a scan: see docs/scans.md."
+                f"If {sample.each} lists several targets without ids, it is a scan: see docs/choosing-a-model.md."
             )
         alone = "the topic stands for it" if sample.topics else "nothing tells targets apart, so the file is one"
         proposal.set("id", ids or "", f"{labels.max() + 1:,} in the sample" if ids else alone)
