@@ -18,7 +18,7 @@ from tests.support import ROOT
 from tracker import Outcome, messages
 from tracker.cli.main import trackerd
 from tracker.config.presets import preset_names
-from tracker.config.schema import Config
+from tracker.config.schema import Config, Mode
 
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 
@@ -105,7 +105,7 @@ def test_commands_in_the_prose_exist(page):
             assert flags_in(text) <= any_flag | _FOREIGN_OPTIONS, text
         elif program in ONLY_CHECKED and rest:
             check_without_running(text)
-        elif program == "python" and "…" not in text:
+        elif program == "python" and rest and "…" not in text:
             assert rest[0] == "-m", text
             assert find_spec(rest[1]), text
 
@@ -138,13 +138,10 @@ def test_the_config_reference_has_every_key_with_its_default():
     for section in PAGES["config"].sections:
         table = f"{section.title.strip('`[]')}." if section.title.startswith("`[") else ""
         documented |= {table + key: default for key, default in documented_defaults(section.rows, "key").items()}
-    # A mode has the keys of a motion.
-    keys = {
-        key: field
-        for key, field in config_keys().items()
-        if not {key.replace("modes.<name>", "motion"), key.replace("motion", "modes.<name>")} & documented.keys() - {key}
-        or key in documented
-    }
+    # The keys that a motion and its modes share stand under one of the two.
+    keys = config_keys()
+    for shared in Mode.model_fields:
+        del keys[f"modes.<name>.{shared}" if f"motion.{shared}" in documented else f"motion.{shared}"]
     assert documented.keys() == keys.keys()
     # Where the schema has none, the default depends on the model, and the page gives it in words.
     assert documented == {
@@ -158,7 +155,7 @@ def test_config_keys_in_the_prose_exist(page):
     keys = config_keys()
     tables = {key.partition(".")[0] for key in keys if "." in key}
     for text in page.code:
-        if (key := re.match(r"(\w+)\.\w+(?= =|$)", text)) and key[1] in tables and not text.endswith((".toml", ".py")):
+        if (key := re.match(r"(\w+)\.(?!toml|json|py)\w+(?= =|$)", text)) and key[1] in tables:
             assert key[0] in keys, text
 
 
