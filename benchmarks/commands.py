@@ -32,8 +32,8 @@ FILES = {
     "init lone.jsonl": MILLION,
     "init ferries.csv --date-order day-first": 50_000,
     "check plane.toml fleet.csv": MILLION,
-    "simulate plane.toml --targets {fleet} --duration {each}": MILLION,
-    "simulate plane.toml --targets 1 --duration {rows}": 10_000,
+    "simulate plane.toml --targets {fleet} --seconds {each}": MILLION,
+    "simulate plane.toml --targets 1 --seconds {rows}": 10_000,
     "initial-state chain.json": 250_000,  # The most that it takes.
 }
 POSTERIOR = (

@@ -7,6 +7,7 @@ COPY requirements/base.txt .
 RUN python -m venv /opt/trackerd && /opt/trackerd/bin/pip install -r base.txt
 COPY pyproject.toml README.md ./
 COPY engine engine
+COPY examples examples
 COPY tracker tracker
 # A dependency that has no pin fails the build.
 RUN /opt/trackerd/bin/pip install --no-deps . && /opt/trackerd/bin/pip check

@@ -14,7 +14,7 @@ from hypothesis import settings
 from tests.support import ROOT, free_port, strict_json
 from tracker.bus.address import Address
 from tracker.bus.embedded import embedded_broker
-from tracker.cli.main import trackerd
+from tracker.cli.commands import trackerd
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from tests.support import TRACKERD, example, holds, strict_json, trackerd
+from tests.support import ROOT, TRACKERD, example, holds, strict_json, trackerd
+from tracker import ConfigError, Tracker, TrackerError
 
 
 def lines(text):
@@ -15,7 +16,7 @@ def lines(text):
 
 def test_replay_of_a_simulation_is_deterministic_and_honest(tmp_path):
     fixes, truth = tmp_path / "fixes.jsonl", tmp_path / "truth.jsonl"
-    scene = ["--targets", 20, "--rate", 2, "--duration", 300, "--noise", 9, "--process-noise", 0.5]
+    scene = ["--targets", 20, "--rate", 2, "--seconds", 300, "--noise", 9, "--process-noise", 0.5]
     assert trackerd("simulate", example("plane"), *scene, "-o", fixes, "--truth", truth).returncode == 0
     assert trackerd("simulate", example("plane"), *scene).stdout == fixes.read_text()
     first, second, fixed = (trackerd("replay", example("plane"), fixes, *more) for more in ([], [], ["--no-learning"]))
@@ -34,7 +35,7 @@ def test_replay_of_a_simulation_is_deterministic_and_honest(tmp_path):
 def test_simulated_targets_follow_the_configs_own_model(tmp_path, name):
     fixes, truth = tmp_path / "fixes.jsonl", tmp_path / "truth.jsonl"
     # A ship's drift makes its errors alike for a minute, so it takes more of them.
-    size = ("--targets", 400, "--duration", 25) if name == "ships" else ("--targets", 50, "--duration", 100)
+    size = ("--targets", 400, "--seconds", 25) if name == "ships" else ("--targets", 50, "--duration", 100)
     trackerd("simulate", example(name), *size, "--seed", 3, "-o", fixes, "--truth", truth)
     posteriors = lines(trackerd("replay", example(name), fixes, "--no-learning").stdout)
     metres = {"x": 1, "y": 1, "lat": 111_132, "lon": 78_847}
@@ -48,7 +49,7 @@ def test_simulated_targets_follow_the_configs_own_model(tmp_path, name):
 @pytest.mark.parametrize("name", ["plane", "radar", "vehicle", "pendulum", "regimes", "counts"])
 def test_smoothing_a_simulation_comes_nearer_the_truth_than_replaying_it(tmp_path, name):
     fixes, truth = tmp_path / "fixes.jsonl", tmp_path / "truth.jsonl"
-    trackerd("simulate", example(name), "--targets", 4, "--duration", 500, "-o", fixes, "--truth", truth)
+    trackerd("simulate", example(name), "--targets", 4, "--seconds", 500, "-o", fixes, "--truth", truth)
     truths = {(true["id"], true["t"]): true for true in lines(truth.read_text())}
 
     def error(command):
@@ -105,8 +106,66 @@ def test_an_error_is_one_line(arguments, cause):
     assert cause in line
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "init fixes.jsonl -o",
+        "replay level.toml fixes.jsonl -o",
+        "replay level.toml fixes.jsonl --events",
+        "smooth level.toml fixes.jsonl -o",
+        "fit level.toml fixes.jsonl -o",
+        "simulate level.toml -o",
+        "simulate level.toml --truth",
+        "diagnose level.toml fixes.jsonl --plot",
+        "score level.toml fixes.jsonl --truth fixes.jsonl --plot",
+        "record level.toml -o",
+    ],
+)
+def test_no_command_replaces_a_file_unasked_or_an_input_at_all(command, tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    words = line.split()
+    files = {"level.toml": example("level").read_text(), "fixes.jsonl": "{}", "earlier.svg": "precious"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "link.svg").symlink_to("fixes.jsonl" if "fixes.jsonl" in words else "level.toml")
+    for more, cause in (
+        (["earlier.svg"], "exists; pass --force"),
+        (["link.svg", "--force"], "is also an input"),
+        (["absent/new.svg"], "there is no folder absent"),
+    ):
+        with pytest.raises(TrackerError, match=cause):
+            command(*words, *more)
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+def test_a_file_is_replaced_if_forced_or_empty_and_a_device_is_just_written(command, tmp_path):
+    simulate, path = ("simulate", example("walk"), "--seconds", 3), tmp_path / "fixes.jsonl"
+    path.touch()
+    command(*simulate, "--seed", 1, "-o", path)
+    command(*simulate, "-o", path, "--force")
+    assert path.read_text() == command(*simulate, "-o", "-").out != ""
+    assert not command(*simulate, "-o", "/dev/null", "--truth", "/dev/null").out
+    with pytest.raises(TrackerError, match="named for two outputs"):
+        command(*simulate, "-o", path, "--truth", path, "--force")
+
+
+def test_examples_are_copied_and_an_edited_one_is_kept(command, tmp_path):
+    folder = tmp_path / "new" / "examples"
+    with pytest.raises(ConfigError, match=f"get it with `trackerd examples {folder}`"):
+        Tracker.from_config(folder / "plane.toml")
+    for _ in range(2):
+        command("examples", folder)
+    assert {path.name for path in folder.iterdir()} == {path.name for path in (ROOT / "examples").glob("*.*")}
+    (folder / "plane.toml").write_text("mine")
+    with pytest.raises(TrackerError, match=r"plane\.toml exists; pass --force"):
+        command("examples", folder)
+    assert (folder / "plane.toml").read_text() == "mine"
+    command("examples", folder, "--force")
+    assert (folder / "plane.toml").read_text() == example("plane").read_text()
+
+
 def test_a_closed_pipe_ends_a_command_quietly():
-    command = [*TRACKERD, "simulate", example("walk"), "--duration", "1e6"]
+    command = [*TRACKERD, "simulate", example("walk"), "--seconds", "1e6"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.stdout.close()

@@ -191,7 +191,7 @@ def test_the_command_writes_a_config_for_replay_and_shows_progress_on_a_terminal
     rows, _ = draw(config("plane", sensors={"fix": {"model": "position", "std": 6}}), targets=3)
     fixes, fitted = write_rows(tmp_path / "fixes.jsonl", rows), tmp_path / "fitted.toml"
     ours, theirs = pty.openpty()
-    command = [*TRACKERD, "fit", example("plane"), fixes, "--write", fitted]
+    command = [*TRACKERD, "fit", example("plane"), fixes, "--output", fitted]
     output = subprocess.check_output(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}, timeout=300)
     assert b"100%" in os.read(ours, 1 << 16)
     assert json.loads(output)["params"]["sensors.fix.std"] == pytest.approx(6, rel=0.05)

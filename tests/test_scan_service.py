@@ -165,7 +165,7 @@ def test_simulated_scenes_cross_and_are_tracked_and_fitted(command, tmp_path, na
     scans, truth, options = (
         tmp_path / "scans.jsonl",
         tmp_path / "truth.jsonl",
-        ("--rate", rate, "--duration", 100 / rate),
+        ("--rate", rate, "--seconds", 100 / rate),
     )
     command("simulate", example(name), *options, "--detection", 0.8, "-o", scans, "--truth", truth)
     assert command("simulate", example(name), *options, "--detection", 0.8).out == scans.read_text()
@@ -181,7 +181,7 @@ def test_simulated_scenes_cross_and_are_tracked_and_fitted(command, tmp_path, na
     ]
     assert len(gaps) > 500
     assert np.median(gaps) < bound
-    [fit] = command("fit", example(name), scans, "--write", tmp_path / "fitted.toml").lines
+    [fit] = command("fit", example(name), scans, "--output", tmp_path / "fitted.toml").lines
     [key] = [key for key in fit["params"] if key.endswith("detection")]
     assert abs(fit["params"][key] - 0.8) < 4 * fit["stderr"][key] < 0.1
     assert Tracker.from_config(tmp_path / "fitted.toml").model.params[key] == pytest.approx(fit["params"][key])

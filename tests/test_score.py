@@ -48,7 +48,7 @@ def test_a_component_that_comes_late_or_goes_is_scored_where_it_is_given(score, 
 
 
 def test_errors_and_coverage_are_those_of_the_replayed_posteriors(command, simulated, tmp_path):
-    config, fixes, truth = simulated("plane", "--duration", 200)
+    config, fixes, truth = simulated("plane", "--seconds", 200)
     replayed, truths = command("replay", config, fixes), [*map(strict_json, truth.read_text().splitlines())]
     pairs = [(posterior, (true["x"], true["y"])) for posterior, true in zip(replayed.lines, truths, strict=True)]
     errors = np.array([math.dist([*posterior["mean"].values()][:2], true) for posterior, true in pairs])
@@ -77,7 +77,7 @@ def test_errors_and_coverage_are_those_of_the_replayed_posteriors(command, simul
     ("name", "text"), [("ships", "raw fixes"), ("regimes", "Brier"), ("harbour", "GOSPA"), ("level", "held")]
 )
 def test_each_kind_of_model_is_honest_on_its_own_simulation_and_is_drawn(command, simulated, tmp_path, name, text):
-    config, fixes, truth = simulated(name, "--duration", 150)
+    config, fixes, truth = simulated(name, "--seconds", 150)
     error = (found := command("score", config, fixes, "--truth", truth, "--no-learning", "--json").lines[0])["error"]
     piped = command(
         "score", "-", "--truth", truth, "--json", stdin=command("replay", config, fixes, "--no-learning").out

@@ -6,7 +6,6 @@ import os
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,7 @@ from tracker import logs
 from tracker.bus.address import Address, usable_port
 from tracker.cluster.servers import Servers
 from tracker.config.schema import Config
-from tracker.errors import TrackerError
+from tracker.extras import require_extra
 from tracker.state.directory import Directory, usual_directory
 from tracker.web.site import Site
 
@@ -91,8 +90,7 @@ def serve(config: Config, load: Callable[[], Config], companion: Companion | Non
 
 
 def _cluster_servers(config: Config) -> Servers:
-    if not find_spec("nats"):
-        raise TrackerError('a cluster needs nats-py: install trackerd with the extra, as in pip install ".[cluster]"')
+    require_extra("cluster", "nats", "a cluster")
     return Servers.parse(config.service.broker or "", config.service)
 
 

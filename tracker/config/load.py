@@ -11,6 +11,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from tracker.config.examples import advice_if_example
 from tracker.config.schema import Config
 from tracker.errors import ConfigError
 
@@ -21,7 +22,7 @@ def load_config(path: str | os.PathLike[str], *, learning: bool = True) -> Confi
         document = _spelled_as(Config, tomllib.loads(read_text(path)))
         config = Config.model_validate(document, context=Path(path).parent)
     except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
+        raise ConfigError(f"{path}: {error.strerror}{advice_if_example(Path(path))}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:

@@ -89,6 +89,6 @@ def _fit(agreement: Agreement, hidden: bool) -> Iterator[str]:
     if faults - {"heavy_tails"}:
         other = "more states" if hidden else "another motion, or modes"
         flag = " --drop-outliers" * ("heavy_tails" in faults)
-        yield f"Try `trackerd fit --write FILE{flag}`. If that does not mend it, try {other}."
+        yield f"Try `trackerd fit --output FILE{flag}`. If that does not mend it, try {other}."
     if "heavy_tails" in faults and not hidden:
         yield "For outliers, give the sensor `dof = 4`; if it has a `dof`, a lower one."
