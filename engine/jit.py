@@ -1,17 +1,14 @@
-"""Compiler options and the cache of compiled code."""
+"""Compiler options, and the decorators that apply them."""
 
-import hashlib
 import logging
-import os
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numba
-import platformdirs
 from numba import extending
-from numba.core import caching, codegen, compiler, event
+from numba.core import codegen, compiler, event
+
+from engine.code_cache import CodeCache, cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -100,30 +97,12 @@ else:
     one_lane = _one_lane
 
 
-class _Cache(caching.FunctionCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba would first import all that it can compile, and scipy.linalg with it. Finished code needs none of that.
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        # numba would add a pickle of the closure, which differs in each process if it reaches a kernel.
-        return signature, codegen.magic_tuple()
-
-
 def entry(function: Function) -> Function:
     """Compile a function that Python calls, and keep the result on disk under its name."""
-    directory = _cache_directory()
-    # numba reads this setting as it decorates; putting it back leaves the host program's cache alone.
-    settings: Any = numba.config
-    usual, settings.CACHE_DIR = settings.CACHE_DIR, directory
-    try:
-        dispatcher = numba.njit(**OPTIONS)(function)
-        if directory:
-            dispatcher._cache = _Cache(function)
-        return cast(Function, dispatcher)
-    finally:
-        settings.CACHE_DIR = usual
+    dispatcher = numba.njit(**OPTIONS)(function)
+    if cache_folder():
+        dispatcher._cache = CodeCache(function)
+    return cast(Function, dispatcher)
 
 
 def unlocked(function: Function) -> Function:
@@ -131,23 +110,6 @@ def unlocked(function: Function) -> Function:
     dispatcher: Any = entry(function)
     dispatcher.targetoptions["nogil"] = True
     return cast(Function, dispatcher)
-
-
-@cache
-def _cache_directory() -> str:
-    """Named after all of the engine's source, because numba watches only a function's own file."""
-    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    root = platformdirs.user_cache_path("trackerd")
-    directory = root / hashlib.sha256(source).hexdigest()[:16]
-    try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        directory.mkdir(mode=0o700, exist_ok=True)
-    except OSError:
-        pass
-    if os.access(directory, os.W_OK):
-        return str(directory)
-    log.warning("cannot write to %s, so every start compiles; set XDG_CACHE_HOME to a writable place", root)
-    return ""
 
 
 class _CompileNotice(event.Listener):
