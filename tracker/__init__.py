@@ -1,6 +1,8 @@
 """Streaming tracking that tunes itself."""
 
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -45,4 +47,13 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'tracker' has no attribute {name!r}")
     module = "errors" if name.endswith("Error") else "plugins.declare" if name.islower() else "library"
-    return getattr(import_module(f"tracker.{_HOMES.get(name, module)}"), name)
+    if (module := _HOMES.get(name, module)) in ("library", "start_state"):
+        _refuse_another_engine()
+    return getattr(import_module(f"tracker.{module}"), name)
+
+
+def _refuse_another_engine() -> None:
+    """A script's own folder comes first on the path, and importing a file from there would run it."""
+    found, ours = find_spec("engine"), Path(__file__).parent.with_name("engine") / "__init__.py"
+    if found and found.origin and not ours.samefile(found.origin):
+        raise ImportError(f"{found.origin} hides trackerd's own package `engine`; rename it, or run python with -P")
