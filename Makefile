@@ -1,9 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check
+INSTALL := -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS)
 PIP := $(BIN)/python $(INSTALL)
+UV := $(BIN)/uv --quiet
+PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+# The tests start hundreds of processes, and each would parse the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-cluster lint bench soak pins
+.PHONY: install demo test test-lowest test-newest test-cluster lint bench soak pins
 
 install: .venv/installed
 
@@ -11,7 +15,17 @@ demo: .venv/installed
 	$(BIN)/trackerd demo $(ARGS)
 
 test: .venv/dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/$(PYTEST)
+
+# The lowest and the newest versions that pyproject.toml allows on $(PYTHON), each in a new venv.
+test-lowest: RESOLUTION := lowest-direct
+test-newest: RESOLUTION := highest
+test-lowest test-newest: test-%: .venv/dev
+	$(UV) venv --clear --python $(PYTHON) .venv-$*
+	$(UV) pip compile --python .venv-$* --resolution $(RESOLUTION) pyproject.toml --extra cluster --extra plot \
+		> .venv-$*/versions.txt
+	$(UV) pip install --python .venv-$* -r .venv-$*/versions.txt --group dev -e .
+	.venv-$*/bin/$(PYTEST)
 
 # Needs nats-server. Three rounds of each fault, and the limit on a takeover.
 test-cluster: .venv/dev
@@ -35,9 +49,9 @@ soak: .venv/dev
 	$(PIP) atheris
 	for reader in messages journal; do $(BIN)/python -m tests.fuzz $$reader -max_total_time=60 || exit; done
 
-# Resolves pyproject.toml again; needs uv.
-COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
-pins:
+# Resolves pyproject.toml again.
+COMPILE := $(UV) pip compile --universal --python-version 3.11 --no-header --no-annotate
+pins: .venv/dev
 	$(COMPILE) pyproject.toml -o requirements/base.txt
 	$(COMPILE) --group dev -c requirements/base.txt -o requirements/dev.txt
 	$(COMPILE) pyproject.toml --extra bench -c requirements/base.txt -o requirements/bench.txt
