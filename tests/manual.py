@@ -221,7 +221,9 @@ class Reader(ExitStack):
         self.started += 1
         output, log = (self.folder / f"{self.started}.{ending}" for ending in ("out", "log"))
         with output.open("w") as out, log.open("w") as err:
-            process = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=self.environment)
+            process = subprocess.Popen(
+                arguments, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=self.environment
+            )
         self.callback(process.wait)
         self.callback(process.kill)
         return process, output, log

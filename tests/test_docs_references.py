@@ -18,12 +18,13 @@ from tests.support import ROOT
 from tracker import Outcome, messages
 from tracker.cli.main import trackerd
 from tracker.config.presets import preset_names
-from tracker.config.schema import Config, Mode
+from tracker.config.schema import Config, Mode, Motion, Sensor, Start
 
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 
 _FOREIGN_OPTIONS = {"--cpus"}
 """Docker's."""
+_MODELS_TABLES = {"motion": Motion, "start": Start, "sensors.<name>": Sensor}
 _FOLDERS = "benchmarks", "deploy", "docs", "engine", "examples", "requirements", "tests", "tracker", ".ci"
 
 
@@ -46,6 +47,12 @@ def config_keys(model=Config, above=""):
         tables = list(tables_in(field.annotation, f"{above}{name}."))
         keys |= config_keys(*tables[0]) if tables else {above + name: field}
     return keys
+
+
+def is_known(key, keys):
+    """A motion or a sensor may add keys of its own to a table that the schema leaves open."""
+    table = key.rpartition(".")[0]
+    return key in keys or (table in _MODELS_TABLES and _MODELS_TABLES[table].model_config["extra"] == "allow")
 
 
 def tables_in(annotation, path):
@@ -142,9 +149,10 @@ def test_the_config_reference_has_every_key_with_its_default():
     keys = config_keys()
     for shared in Mode.model_fields:
         del keys[f"modes.<name>.{shared}" if f"motion.{shared}" in documented else f"motion.{shared}"]
-    assert documented.keys() == keys.keys()
+    assert not keys.keys() - documented.keys()
+    assert not [key for key in documented if not is_known(key, keys)]
     # Where the schema has none, the default depends on the model, and the page gives it in words.
-    assert documented == {
+    assert {key: documented[key] for key in keys} == {
         key: None if field.is_required() or field.default in (None, "", [], {}) else field.default
         for key, field in keys.items()
     }
@@ -156,7 +164,7 @@ def test_config_keys_in_the_prose_exist(page):
     tables = {key.partition(".")[0] for key in keys if "." in key}
     for text in page.code:
         if (key := re.match(r"(\w+)\.(?!toml|json|py)\w+(?= =|$)", text)) and key[1] in tables:
-            assert key[0] in keys, text
+            assert is_known(key[0], keys), text
 
 
 @pytest.mark.parametrize(
