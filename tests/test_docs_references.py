@@ -16,7 +16,7 @@ from tests.manual import ONLY_CHECKED, check_without_running
 from tests.pages import PAGES, quoted
 from tests.support import ROOT
 from tracker import Outcome, messages
-from tracker.cli.main import trackerd
+from tracker.cli.commands import trackerd
 from tracker.config.presets import preset_names
 from tracker.config.schema import Config, Mode, Motion, Sensor, Start
 
