@@ -224,7 +224,7 @@ def test_a_steady_offset_is_tracked_reported_once_and_corrected(early):
         ({"values": {"lat": "a"}}, {"a": "33°30'36\"S"}, {"lat": -33.51}),
         ({"values": {"lat": "a"}}, {"a": "33.5 E"}, "lat must be a finite number"),
         ({"values": {"lat": "a"}}, {"a": True}, "lat must be a number"),
-        ({"omitted_zeros": "speed"}, {"course": 4}, {"speed": 0, "course": 4}),
+        ({"sensor": "n", "places": {}}, {"n": 8}, "sensor 8 is not among feed.places"),
         ({"sensor": "n", "places": {"7": [1, 2]}}, {"n": 7}, {"at": [1, 2]}),
         ({"sensor": "n", "places": {"7": [1, 2]}}, {"n": 8}, "sensor 8 is not among feed.places"),
         ({"at": ["p", "q"], "units": {"at": "cm"}}, {"p": 100, "q": 200}, {"at": [1, 2]}),
@@ -238,6 +238,19 @@ def test_each_key(feed, message, expected):
         assert expected in found[1]
     else:
         assert all(found[key] == pytest.approx(value, abs=1e-6) for key, value in expected.items())
+
+
+def test_the_sensors_places_serve_the_trackers_own_messages_too():
+    feed = {"sensor": "anchor", "values": {"range": "mm"}, "units": {"range": "mm"}, "places": {"A": [20, 5]}}
+    readings = [{"id": "a", "range": 3, "sensor": "A"} | more for more in ({}, {"at": [1, 2]}, {"sensor": "B"})]
+    placed, moved, stranger = read(feed, *readings, topic="tracker/test/obs")
+    assert (placed["range"], placed["at"], moved["at"]) == (3, [20, 5], [1, 2])
+    assert stranger == ("bad_value", "sensor 'B' is not among feed.places")
+
+
+def test_places_that_no_field_could_name_are_refused():
+    with pytest.raises(ValueError, match="places needs sensor"):
+        Feed(values={"range": "mm"}, places={"A": [20, 5]})
 
 
 def test_no_feed_can_take_in_a_trackers_results():

@@ -54,7 +54,7 @@ def _adjustments(feed: Feed, name: str) -> str:
     unit, codes = feed.units.get(name.lower()), feed.unknown.get(name.lower())
     parts = [f", in {unit}" if isinstance(unit, str) else f", times {unit}" if unit else ""]
     parts.append(f"; unknown if {' or '.join(map(str, codes))}" if codes else "")
-    return "".join(parts) + "; 0 if left out" * (name in feed.omitted_zeros)
+    return "".join(parts)
 
 
 def explain_sample(tracking: Tracking, inbox: Inbox, path: Path, most: int) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """`[feed]`: how a foreign feed's messages or a file's columns become observations. `docs/feeds.md` explains it."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -135,12 +135,12 @@ class Feed(Section):
     sensor: Fields | None = None
     at: Annotated[Fields, Field(max_length=3)] | None = None
     heading: str = ""
-    places: dict[str, Annotated[list[float], Field(min_length=1, max_length=3)]] = {}
+    places: dict[str, Annotated[list[float], Field(min_length=1, max_length=3)]] | None = None
+    """If given, even with no entry, a sensor that it lacks is refused."""
     values: Annotated[dict[str, Fields], _ByName] = {}
     units: Annotated[dict[str, str | float], _ByName, AfterValidator(_known_units)] = {}
     unknown: Annotated[dict[str, Codes], _ByName] = {}
     hemispheres: Annotated[dict[str, str], _ByName] = {}
-    omitted_zeros: Keys = []
     accuracy: str = ""
     accuracy_is: Annotated[Literal["std", "variance", "r68", "r95"], AnyCase] = "std"
     std: Annotated[dict[str, str], _ByName] = {}
@@ -151,6 +151,12 @@ class Feed(Section):
     @classmethod
     def _over_preset(cls, table: object) -> object:
         return with_preset("feeds", table)
+
+    @model_validator(mode="after")
+    def _places_can_be_looked_up(self) -> Self:
+        if self.places and self.values and self.sensor is None and self.at is None:
+            raise complain("places needs sensor, the field that says which of them took a reading")
+        return self
 
     @property
     def is_foreign(self) -> bool:

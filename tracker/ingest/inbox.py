@@ -36,7 +36,7 @@ class Inbox:
         self.mapping = Mapping(feed, values, symbolic)
         if not any(self.mapping.values.values()):
             raise ConfigError(f"feed.values: expected at least one of the model's, {', '.join(values)}")
-        self._standard = Mapping(Feed(unknown=feed.unknown), values, symbolic)
+        self._standard = Mapping(Feed(unknown=feed.unknown, places=feed.places), values, symbolic)
         self._own = self._standard if feed.is_foreign else self.mapping
         self._runs: deque[tuple[Mapping, Rows]] = deque()
         self._waiting, self._passed = 0, list[Passed]()

@@ -209,8 +209,6 @@ class Mapping:
     def _numbers(self, rows: Rows, mapped: Mapped, name: str, source: str) -> Numbers:
         """In the feed's own unit."""
         numbers, column = np.full(len(rows), np.nan), rows.column(source)
-        if name in self.feed.omitted_zeros:
-            column = [0 if each is None or each == "" else each for each in column or [None] * len(rows)]
         if column is None:
             return numbers
         decimal, spelled = self.feed.decimal or rows.decimal(source), self._is_spelled(rows)
@@ -245,7 +243,7 @@ class Mapping:
             places = [None if all(map(math.isnan, place)) else place for place in given.tolist()]
         elif self.at and (places := rows.column(self.at[0])) and (factor != 1 or isinstance(rows, Table)):
             places = mapped.each(partial(_read_place, factor), places)
-        if not (known and sensors):
+        if known is None or not sensors:
             return places
 
         def fill_in(pair: tuple[Any, Any]) -> Any:
