@@ -50,7 +50,9 @@ def propose_for_scans(sample: Sample, proposal: Proposal) -> bool:
         return False
     fitting = [model for model, values in _SCAN_MODELS.items() if values <= names]
     if not fitting or (sample.topics and not all(map(Topics("").holds_observations, sample.topics))):
-        raise TrackerError("these are scans, and no preset reads them as they are; write the config by docs/choosing-a-model.md")
+        raise TrackerError(
+            "these are scans, and no preset reads them as they are; write the config by docs/choosing-a-model.md"
+        )
     if not proposal.model:
         proposal.model, proposal.reasons["model"] = fitting[0], "for scans of detections that have no ids"
     return True
