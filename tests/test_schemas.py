@@ -7,8 +7,8 @@ from tests.support import config, strict_json
 from tracker import messages
 from tracker.publish.outbox import Outbox
 from tracker.scan_pipeline import pipeline_of
-from tracker.scan_simulation import simulate_scans
 from tracker.simulation import Scene, simulate
+from tracker.simulation.scans import simulate_scans
 
 VALIDATORS = {name: Draft202012Validator(schema) for name, schema in messages.json_schemas().items()}
 MODELS = {

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from engine.ladder import FINE_TICK
 from engine.learning.pool import Pool
 from tracker.config.schema import Config
 from tracker.diagnosis.memory import measure_memory
@@ -16,6 +15,7 @@ from tracker.pipeline import Pipeline
 from tracker.publish.encoding import json_lines
 from tracker.recordings import read_whole, report_counts
 from tracker.simulation import Scene, simulate
+from tracker.simulation.observations import can_simulate, time_step
 from tracker.tracking import Tracking
 
 _SIMULATED_TARGETS, _SIMULATED_STEPS = 16, 500
@@ -50,9 +50,8 @@ def _recorded(pipeline: Pipeline, files: Sequence[Path]) -> Pool:
 def _simulated(tracking: Tracking) -> Pool | None:
     """An observation a step, or a second. None for a model that cannot be simulated."""
     named = tracking.named
-    if not all(emission.draw for emission in named.emissions):
+    if not can_simulate(named):
         return None
-    step = named.model.step if named.models else named.chain.tick if named.chain else 0.0
-    step = step if step > FINE_TICK else 1.0
+    step = time_step(named) or 1.0
     sightings = simulate(named, Scene(_SIMULATED_TARGETS, 1 / step, _SIMULATED_STEPS * step))
     return pool_of(named, tracking.reader.read([sighting.observation for sighting in sightings]))[0]

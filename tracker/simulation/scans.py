@@ -1,4 +1,4 @@
-"""Seeded scans drawn from a config's own model: targets that cross, come and go, among misses and clutter."""
+"""Scans of targets that cross, come and go, among misses and clutter."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from tracker.config.named import NamedModel
 from tracker.errors import TrackerError
 from tracker.ingest.messages import DETECTIONS, LONGEST_BATCH
 from tracker.scanning import new_look
-from tracker.simulation import Fleet, Scene, first_labels
+from tracker.simulation.targets import Fleet, Scene, first_labels, target_id
 
 _LATECOMERS = _LEAVERS = 0.25
 _TRIES = 1000
@@ -23,38 +23,38 @@ _TRIES = 1000
 def simulate_scans(named: NamedModel, scene: Scene) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
     """Each scan, with the true state of each target that exists then. The sensors take turns."""
     rng, axes = np.random.default_rng([scene.seed, 1]), named.model.axes
-    sensors = [_Sensor(named, index, scene, rng) for index, each in enumerate(named.sensors) if each.fixes_position]
+    sensors = [_Scanner(named, index, scene, rng) for index, each in enumerate(named.sensors) if each.fixes_position]
     scene = replace(scene, rate=scene.rate * len(sensors))
-    assert scene.duration
     count, pair, steps = scene.targets, np.arange(scene.targets) // 2, math.ceil(scene.duration * scene.rate)
     meetings = (steps * rng.uniform(0.35, 0.65, count)).astype(np.int64)[pair]
     births = steps * rng.uniform(0, 0.25, count) * (rng.uniform(size=count) < _LATECOMERS)
     ends = steps * (1 - rng.uniform(0, 0.25, count) * (rng.uniform(size=count) < _LEAVERS))
     # A first run finds where each target is at its meeting, and the second is shifted so that each pair does meet.
     shifts = np.hstack([sensor.somewhere(count) for sensor in sensors])[:, rng.permutation(count * len(sensors))[pair]]
-    for step, (_, fleet) in zip(range(meetings.max() + 1), _paths(named, scene), strict=False):
+    for step, fleet in zip(range(meetings.max() + 1), _paths(named, scene), strict=False):
         shifts[:, meetings == step] -= fleet.states[:axes, meetings == step]
-    for step, (labels, fleet) in zip(range(steps), _paths(named, scene), strict=False):
+    for step, fleet in zip(range(steps), _paths(named, scene), strict=False):
         t, alive = scene.start + step / scene.rate, np.flatnonzero((births <= step) & (step < ends))
         states = fleet.states[:, alive]
         states[:axes] += shifts[:, alive]
         truths = [
-            {"id": f"target-{target}", "t": t} | dict(zip(named.states, state, strict=True))
+            {"id": target_id(target), "t": t} | dict(zip(named.states, state, strict=True))
             for target, state in zip(alive.tolist(), states.T.tolist(), strict=True)
         ]
-        yield {"t": t} | sensors[step % len(sensors)].scan(states, labels[alive], is_named=len(sensors) > 1), truths
+        scan = sensors[step % len(sensors)].scan(states, fleet.labels[alive], is_named=len(sensors) > 1)
+        yield {"t": t} | scan, truths
 
 
-def _paths(named: NamedModel, scene: Scene) -> Iterator[tuple[Integers, Fleet]]:
+def _paths(named: NamedModel, scene: Scene) -> Iterator[Fleet]:
     rng = np.random.default_rng(scene.seed)
-    labels, fleet = first_labels(named, scene.targets, rng), Fleet(named, scene, rng)
+    fleet = Fleet(named, scene, first_labels(named, scene.targets, rng), rng)
     for step in itertools.count():
-        yield labels, fleet
+        yield fleet
         before, t = (np.full(scene.targets, scene.start + each / scene.rate) for each in (step, step + 1))
-        labels = fleet.advance(labels, before, t)
+        fleet.advance(before, t)
 
 
-class _Sensor:
+class _Scanner:
     """It sees its view, and where that has no limit, the scene's square round its own place."""
 
     def __init__(self, named: NamedModel, index: int, scene: Scene, rng: np.random.Generator) -> None:
@@ -80,14 +80,14 @@ class _Sensor:
     def scan(self, states: Matrix, modes: Integers, *, is_named: bool) -> dict[str, Any]:
         named, rng, axes = self._named, self._rng, self._named.model.axes
         places = self._draw(rng.poisson(self._mean_clutter))
-        fleet = Fleet(named, replace(self._scene, targets=places.shape[1]), rng)
+        fleet = Fleet(named, self._scene, np.zeros(places.shape[1], np.int64), rng)
         fleet.states[:axes] = places
         detected = rng.uniform(size=len(modes)) < self._views.detection[self._index]
         states = np.hstack([states[:, detected], fleet.states])
-        modes = np.append(modes[detected], np.zeros(places.shape[1], np.int64))
+        modes = np.append(modes[detected], fleet.labels)
         chosen = rng.permutation(np.flatnonzero(self._sees(states[:axes])))
-        fleet.states = np.ascontiguousarray(states[:, chosen])
-        values, sensor = fleet.observe(modes[chosen]), named.model.sensors[self._index]
+        fleet.states, fleet.labels = np.ascontiguousarray(states[:, chosen]), modes[chosen]
+        values, sensor = fleet.observe(), named.model.sensors[self._index]
         values = np.maximum(values, [[value.lowest] for value in named.values])
         if self._section.relative and named.sensors[self._index].linear:
             values[sensor.first : sensor.stop] -= sensor.at[:axes, None]
