@@ -3,8 +3,8 @@ import pytest
 
 from tests.support import config, draw, example, model, source, strict_json, trackerd, write_rows
 from tracker.config.load import load_config
-from tracker.diagnosis.memory import measure_memory
-from tracker.diagnosis.residuals import measure_agreement
+from tracker.diagnosis.forgetting import measure_forgetting
+from tracker.diagnosis.innovations import measure_fit
 from tracker.ingest.arrays import read_arrays
 from tracker.learning.fitting import pool_of
 from tracker.tracking import Tracking
@@ -28,7 +28,7 @@ def pooled(configured, rows):
 
 
 def faults(configured, rows):
-    agreement, _ = measure_agreement(*pooled(configured, rows))
+    agreement, _ = measure_fit(*pooled(configured, rows))
     return {fault for each in agreement.values.values() for fault in each.faults}
 
 
@@ -45,7 +45,7 @@ def test_a_ring_seen_by_its_parity_is_ergodic_but_no_forgetting_is_promised_or_s
 
 
 def test_the_measured_forgetting_of_an_hmm_stays_under_its_bounds():
-    memory = measure_memory(*pooled(config("regimes"), draw(config("regimes"), targets=4)[0]))
+    memory = measure_forgetting(*pooled(config("regimes"), draw(config("regimes"), targets=4)[0]))
     assert (memory.chain["dobrushin"], memory.chain["doeblin"]["epsilon"]) == pytest.approx((0.8, 0.2))
     assert memory.bound[10] == pytest.approx(2 * 0.96**10)
     assert np.all(np.array(memory.measured) <= np.array(memory.observed_bound) + 1e-12)
@@ -55,7 +55,7 @@ def test_the_measured_forgetting_of_an_hmm_stays_under_its_bounds():
 
 def test_a_kalman_filter_forgets_at_the_rate_of_its_steady_gain():
     quiet = config("level", motion={"noise": 0.01})
-    measured = measure_memory(*pooled(quiet, draw(quiet, targets=16)[0])).measured
+    measured = measure_forgetting(*pooled(quiet, draw(quiet, targets=16)[0])).measured
     gain = (np.sqrt(0.01**2 + 0.04) - 0.01) / 2
     assert np.polyfit(np.arange(20, 100), np.log(measured[20:100]), 1)[0] == pytest.approx(np.log(1 - gain), rel=0.05)
 
@@ -63,7 +63,7 @@ def test_a_kalman_filter_forgets_at_the_rate_of_its_steady_gain():
 @pytest.mark.parametrize("name", ["plane", "geodetic", "ships", "radar", "vehicle", "regimes", "counts", "pendulum"])
 def test_a_true_model_fits(name):
     truth = load_config(source(name))
-    agreement, _ = measure_agreement(*pooled(truth, draw(truth, targets=4)[0]))
+    agreement, _ = measure_fit(*pooled(truth, draw(truth, targets=4)[0]))
     assert agreement.fits
     assert all(abs(each.rms - 1) < 0.07 and abs(each.coverage - 0.95) < 0.02 for each in agreement.values.values())
     assert (agreement.ess is not None) == (name == "radar")

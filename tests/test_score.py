@@ -41,7 +41,7 @@ def at(t, x, y=0.0, id="a", **more):
 
 
 def test_a_component_that_comes_late_or_goes_is_scored_where_it_is_given(score, monkeypatch):
-    monkeypatch.setattr("tracker.scoring.posteriors._AT_ONCE", 2)
+    monkeypatch.setattr("tracker.scoring.from_json._AT_ONCE", 2)
     given = [at(t, 0.0) | ({"mean": {"x": 0.0, "y": 0.0, "vx": t}} if t in (2, 3) else {}) for t in range(6)]
     truth = [{"id": "a", "t": t, "x": 0, "y": 0, "vx": t + 3} for t in range(6)]
     assert score(given, truth)["components"] == {"x": 0, "y": 0, "vx": 3}

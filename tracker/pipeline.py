@@ -59,6 +59,8 @@ class Pipeline:
         if complaint := unplaced(self.tracking.named):
             log.warning("%s", complaint)
         self.tally = np.zeros(len(Outcome), np.int64)
+        self.before_absorbing: Callable[[Batch], None] = lambda _: None
+        """Is shown each batch of observations."""
         self.tracking.warm_up()
 
     @property
@@ -92,6 +94,7 @@ class Pipeline:
 
     def absorb(self, batch: Batch, now: float = math.nan) -> Integers:
         """Returns each row's slot."""
+        self.before_absorbing(batch)
         detail, count = self._detail(now), len(batch.keys)
         width = self.tracking.summary_size if detail else summary.HEADER + summary.TIME + 1
         summaries, slots = np.zeros((count, width)), np.full(count, NO_SLOT)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from engine.learning.pool import Pool
 from tracker.config.schema import Config
-from tracker.diagnosis.memory import measure_memory
-from tracker.diagnosis.residuals import measure_agreement
-from tracker.diagnosis.words import describe
+from tracker.diagnosis.forgetting import measure_forgetting
+from tracker.diagnosis.innovations import measure_fit
+from tracker.diagnosis.text import describe
 from tracker.errors import TrackerError
 from tracker.learning.fitting import pool_of
 from tracker.pipeline import Pipeline
@@ -27,16 +27,18 @@ def run_diagnose(config: Config, files: Sequence[Path], plot: Path | None, as_js
     pipeline = Pipeline(config, refits_inline=True)
     named = pipeline.tracking.named
     pool = _recorded(pipeline, files) if files else _simulated(pipeline.tracking)
-    memory = measure_memory(named, pool)
-    agreement, scores = measure_agreement(named, pool) if files and pool else (None, {})
+    forgetting = measure_forgetting(named, pool)
+    fit, scores = measure_fit(named, pool) if files and pool else (None, {})
     if as_json:
-        sys.stdout.buffer.write(json_lines([{"forgetting": memory, "fit": agreement}]))
+        sys.stdout.buffer.write(json_lines([{"forgetting": forgetting, "fit": fit}]))
     else:
-        print(describe(memory, agreement, hidden=not named.models))
+        print(describe(forgetting, fit, is_hmm=not named.models))
     if plot:
+        from tracker.cli.plotting import figure_saved_to
         from tracker.diagnosis.plot import draw
 
-        draw(plot, config.name, memory, agreement, scores)
+        with figure_saved_to(plot, config.name) as figure:
+            draw(figure, forgetting, fit, scores)
 
 
 def _recorded(pipeline: Pipeline, files: Sequence[Path]) -> Pool:

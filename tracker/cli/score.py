@@ -1,6 +1,5 @@
 """`trackerd score`."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,13 +12,12 @@ from tracker.config.schema import Config, Output
 from tracker.errors import ConfigError, TrackerError
 from tracker.ingest.files import STDIN
 from tracker.scoring.comparison import shared_axes
-from tracker.scoring.posteriors import Gatherer, Tracks
-from tracker.scoring.reference import STATE, read_series
+from tracker.scoring.from_json import read_tracks
 from tracker.scoring.score import against_later, against_truth
 from tracker.scoring.series import Series
-from tracker.scoring.words import describe
-
-log = logging.getLogger(__name__)
+from tracker.scoring.text import describe, printable
+from tracker.scoring.tracks import Tracks
+from tracker.scoring.truth import read_truth
 
 _USUAL_HORIZON = 10.0
 
@@ -43,16 +41,22 @@ def run_score(
         ahead = horizons or config.output.horizons or ([] if truth else [_USUAL_HORIZON])
         # The config's own output may thin the posteriors out, or smooth them, which is no part of the score.
         config = config.model_copy(update={"output": Output.model_construct(horizons=sorted({*ahead}))})
-    tracks, fixes = _gather(config, files)
+    tracks, fixes = _track(config, files) if config else (read_tracks(files), None)
+    if not tracks:
+        hint = "" if config else "; for observations, give their CONFIG first"
+        raise TrackerError(f"there are no posteriors to score{hint}")
+    fixes = fixes if fixes and shared_axes(tracks.present, fixes) else None
     if truth:
         score = against_truth(tracks, _truth(truth, feed, tracks.present), fixes, cutoff, max_gap, anonymous=anonymous)
     else:
         score = against_later(tracks, fixes, max_gap)
     click.echo(msgspec.json.encode(score.figures()) if as_json else describe(score.figures()))
     if plot:
+        from tracker.cli.plotting import figure_saved_to
         from tracker.scoring.plot import draw
 
-        draw(plot, config.name if config else files[0].name, score)
+        with figure_saved_to(plot, printable(config.name if config else files[0].name)) as figure:
+            draw(figure, score)
 
 
 def _feed_of(path: Path) -> Feed | None:
@@ -63,33 +67,23 @@ def _feed_of(path: Path) -> Feed | None:
         raise TrackerError(f"--truth-feed: {error}") from None
 
 
-def _gather(config: Config | None, files: Sequence[Path]) -> tuple[Tracks, Series | None]:
+def _track(config: Config, files: Sequence[Path]) -> tuple[Tracks | None, Series | None]:
     """With the observations, if they are positions."""
-    gatherer, fixes = Gatherer(), None
-    if config:
-        from tracker.recordings import report_tracking, track
-        from tracker.scan_pipeline import pipeline_of
-        from tracker.scoring.live import FixKeeper, gather
+    from tracker.recordings import report_tracking, track
+    from tracker.scan_pipeline import pipeline_of
+    from tracker.scoring.from_pipeline import Fixes, gather_tracks
 
-        gives_positions = {"position", "lat_lon"} & {section.model for section in config.sensors.values()}
-        pipeline = (FixKeeper if gives_positions and not config.scans else pipeline_of)(config, refits_inline=True)
-        for posteriors in track(pipeline, files):
-            gather(gatherer, posteriors)
-        report_tracking(pipeline)
-        fixes = pipeline.fixes() if isinstance(pipeline, FixKeeper) else None
-    else:
-        gatherer.read_files(files)
-    if not (tracks := gatherer.tracks()):
-        hint = "" if config else "; for observations, give their CONFIG first"
-        raise TrackerError(f"there are no posteriors to score{hint}")
-    return tracks, fixes if fixes and shared_axes(tracks.present, fixes) else None
+    pipeline, fixes = pipeline_of(config, refits_inline=True), None
+    if not config.scans and any(section.model in ("position", "lat_lon") for section in config.sensors.values()):
+        fixes = Fixes(pipeline.tracking)
+        pipeline.before_absorbing = fixes.add
+    tracks = gather_tracks(track(pipeline, files))
+    report_tracking(pipeline)
+    return tracks, fixes.series() if fixes else None
 
 
 def _truth(path: Path, feed: Feed | None, tracks: Series) -> Series:
     try:
-        truth, refused = read_series([path], feed, [*tracks.values, *[STATE] * bool(tracks.labels)])
+        return read_truth(path, feed, tracks)
     except TrackerError as error:
         raise TrackerError(f"--truth: {error}" + ", for --truth-feed" * str(error).endswith("[feed]")) from None
-    if count := refused.total() - refused["ignored"]:
-        log.warning("rows of the truth that are left out: %d", count)
-    return truth

@@ -51,7 +51,7 @@ def factors_at(calibrations: Sequence[Calibration], dt: float, layout: Layout) -
 
 def rescale(calibrations: Sequence[Calibration], dt: float, layout: Layout, estimates: Matrix) -> None:
     """Of forecasts `dt` ahead, in place."""
-    factors = _modes(layout, estimates) @ factors_at(calibrations, dt, layout)
+    factors = mode_probabilities(layout, estimates) @ factors_at(calibrations, dt, layout)
     estimates[:, summary.RADIUS] *= factors
     estimates[:, layout.cov : layout.probs] *= factors[:, None] ** 2
 
@@ -72,7 +72,7 @@ def _at_horizon(named: NamedModel, filter: Filter, pool: Pool, horizon: float) -
         return None
     starts, ends, told, known = starts[usable], ends[usable], told[usable], known[usable]
     alone = Pool.of([pool.readings[:, ends]]).cut_before(np.ones(len(ends), bool))
-    fixes, modes = forecast(filter, alone, np.zeros((1, len(ends))))[0], _modes(filter.layout, told)
+    fixes, modes = forecast(filter, alone, np.zeros((1, len(ends))))[0], mode_probabilities(filter.layout, told)
     # The later estimate leans towards the forecast, and the later reading adds its own noise: the truth is between.
     ratios = [
         np.nan_to_num(_distances(named, told, each) / told[:, summary.RADIUS], nan=np.inf) for each in (known, fixes)
@@ -113,7 +113,7 @@ def _distances(named: NamedModel, first: Matrix, second: Matrix) -> Vector:
     return np.asarray(np.linalg.norm(steps, axis=1))
 
 
-def _modes(layout: Layout, estimates: Matrix) -> Matrix:
+def mode_probabilities(layout: Layout, estimates: Matrix) -> Matrix:
     """(estimate, mode) probabilities; a filter without modes has one."""
     return estimates[:, layout.probs : layout.errors] if layout.errors > layout.probs else np.ones((len(estimates), 1))
 

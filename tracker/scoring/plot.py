@@ -1,10 +1,8 @@
 """A score as a picture: the tracks, their errors over time, and how those are spread."""
 
 import math
-from pathlib import Path
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
@@ -13,35 +11,29 @@ from tracker.scoring.comparison import Comparison, shared_axes
 from tracker.scoring.gospa import Gospa
 from tracker.scoring.score import Score
 from tracker.scoring.series import Numbers, Series
-from tracker.scoring.words import error_label, printable
+from tracker.scoring.text import error_label, printable
 
 _MOST_POINTS, _MOST_TARGETS, _BINS = 20_000, 200, 100
 
 
-def draw(path: Path, title: str, score: Score) -> None:
+def draw(figure: Figure, score: Score) -> None:
     named = {f"{dt:g} s ahead, against {to}": each for (dt, to), each in score.forecasts.items()}
     given = {"tracks": score.tracked, "raw fixes": score.raw} | named
     compared = {name: each for name, each in given.items() if each and len(each.estimates)}
     axes, start = shared_axes(score.tracks, score.truth or score.tracks), float(score.tracks.t.min())
-    # A name is the user's text, and no formula.
-    with rc_context(
-        {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "legend.edgecolor": "none"}
-    ):
-        figure = Figure(figsize=(13, 7.5), layout="constrained")
-        figure.suptitle(printable(title))
-        right = ["errors", "spread", "gospa"] if score.gospa else ["errors", "spread"]
-        panels = figure.subplot_mosaic([["tracks", name] for name in right] if axes else [["tracks"], ["errors"]])
-        if axes:
-            _tracks(panels["tracks"], score, axes, start)
-            _errors(panels["errors"], panels["spread"], compared, error_label(axes), start)
-        else:
-            _states(panels["tracks"], panels["errors"], score, compared, start)
-        if score.gospa:
-            _gospa(panels["gospa"], score.gospa, start)
-        for panel in panels.values():
-            if panel.get_legend_handles_labels()[0]:
-                panel.legend(fontsize="small", loc="best")
-        figure.savefig(path, dpi=120)
+    figure.set_size_inches(13, 7.5)
+    right = ["errors", "spread", "gospa"] if score.gospa else ["errors", "spread"]
+    panels = figure.subplot_mosaic([["tracks", name] for name in right] if axes else [["tracks"], ["errors"]])
+    if axes:
+        _tracks(panels["tracks"], score, axes, start)
+        _errors(panels["errors"], panels["spread"], compared, error_label(axes), start)
+    else:
+        _states(panels["tracks"], panels["errors"], score, compared, start)
+    if score.gospa:
+        _gospa(panels["gospa"], score.gospa, start)
+    for panel in panels.values():
+        if panel.get_legend_handles_labels()[0]:
+            panel.legend(fontsize="small", loc="best")
 
 
 def _tracks(panel: Axes, score: Score, axes: list[str], start: float) -> None:

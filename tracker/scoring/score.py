@@ -10,8 +10,8 @@ from tracker.errors import TrackerError
 from tracker.scoring.comparison import Comparison, shared_axes
 from tracker.scoring.gospa import Gospa, measure_gospa
 from tracker.scoring.pairing import CrowdError
-from tracker.scoring.posteriors import Tracks
 from tracker.scoring.series import Indices, Series, axes_of, renumbered
+from tracker.scoring.tracks import Tracks
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +121,6 @@ def _why_nothing(tracks: Series, truth: Series, share_ids: bool) -> str:
             f"no id is in both the tracks, such as {tracks.ids[0]!r:.60}, and the truth, such as {truth.ids[0]!r:.60};"
             " --anonymous pairs them by place"
         )
-    spans = (f"{each.t.min():.15g} to {each.t.max():.15g}" for each in (tracks, truth))
-    return "no posterior has a truth near its time: they run from {}, and it from {}".format(
-        *spans
-    ) + "; see --max-gap" * _overlap(tracks, truth)
+    own, true = (f"{each.t.min():.15g} to {each.t.max():.15g}" for each in (tracks, truth))
+    hint = "; see --max-gap" * _overlap(tracks, truth)
+    return f"no posterior has a truth near its time: they run from {own}, and it from {true}{hint}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from engine.filter import Filter
 from engine.filters.drift import with_drift
 from engine.filters.particle import Particles
 from engine.innovations import FARTHEST, scores_of_clouds, scores_of_emissions, scores_of_states
@@ -15,6 +16,7 @@ from engine.structs import Integers, Matrix, Vector
 from engine.summary import COVERAGE, EFFECTIVE_SIZE
 from tracker.config.filters import build_filter, choose_kind
 from tracker.config.named import NamedModel
+from tracker.learning.forecasts import mode_probabilities
 
 LAGS = 10
 FEWEST = 20
@@ -42,7 +44,7 @@ class Innovations:
 
 
 @dataclass(frozen=True)
-class Agreement:
+class GoodnessOfFit:
     observations: int
     loglik: float
     impossible: int
@@ -53,34 +55,37 @@ class Agreement:
     """None if no value has enough forecasts to tell."""
 
 
-def measure_agreement(named: NamedModel, pool: Pool) -> tuple[Agreement, dict[str, Vector]]:
+def measure_fit(named: NamedModel, pool: Pool) -> tuple[GoodnessOfFit, dict[str, Vector]]:
     """Also gives each value's scores."""
-    if choose_kind(named) != "particle":
+    is_sampled = choose_kind(named) == "particle"
+    if not is_sampled:
         # A forecast of a reading needs the sensor's drift, which estimates otherwise leave out.
         named = replace(named, models=tuple(map(with_drift, named.models)))
     filter = build_filter(named, smoothing=False)
     logliks, forecasts, estimates = follow(filter, pool)
-    if isinstance(filter.own, Particles) and (named.model.lasting.any() or named.model.skew.any()):
-        scores: Matrix = scores_of_clouds(filter.own, pool.series())
-    elif named.models:
-        # A mode with a shorter state would set the rest of each forecast to zero.
-        fullest = max(named.models, key=lambda model: np.trace(model.transition(np.zeros(1))[0][..., 0]))
-        factors, layout = np.array([model.value_factor for model in named.models]), filter.layout
-        chances = forecasts[:, layout.probs : layout.errors] if len(factors) > 1 else np.ones((len(forecasts), 1))
-        plain = replace(fullest, value_factor=np.ones_like(fullest.dof))
-        scores = scores_of_states(plain, pool.readings, forecasts, factors, chances)
-    else:
-        scores = scores_of_emissions(named.emissions, values_of(pool.readings), forecasts[:, filter.layout.probs :])
     series, by_name, values = pool.each_row(np.arange(len(pool.lengths))), {}, {}
-    for name, row in zip(_names(named), scores, strict=True):
+    for name, row in zip(_names(named), _normal_scores(named, filter, pool, forecasts), strict=True):
         if (seen := ~np.isnan(row)).sum() >= FEWEST:
             by_name[name], values[name] = row[seen], _judge(row[seen], series[seen])
     ess, absorbed, impossible = None, np.isfinite(logliks), int(np.isinf(logliks).sum())
-    if choose_kind(named) == "particle" and absorbed.any():
+    if is_sampled and absorbed.any():
         low, median = np.quantile(estimates[absorbed, EFFECTIVE_SIZE], [0.05, 0.5]).tolist()
         ess = {"median": median, "low": low, "particles": named.config.filter.particles}
     fits = not (impossible or any(each.faults for each in values.values())) if values or impossible else None
-    return Agreement(pool.rows, float(logliks[absorbed].sum()), impossible, values, ess, fits), by_name
+    return GoodnessOfFit(pool.rows, float(logliks[absorbed].sum()), impossible, values, ess, fits), by_name
+
+
+def _normal_scores(named: NamedModel, filter: Filter, pool: Pool, forecasts: Matrix) -> Matrix:
+    """(value, row): each reading's place in its forecast's distribution, as a standard normal's; NaN if unknown."""
+    if not named.models:
+        return scores_of_emissions(named.emissions, values_of(pool.readings), forecasts[:, filter.layout.probs :])
+    if isinstance(filter.own, Particles) and (named.model.lasting.any() or named.model.skew.any()):
+        return scores_of_clouds(filter.own, pool.series())
+    # A mode with a shorter state would set the rest of each forecast to zero.
+    fullest = max(named.models, key=lambda model: np.trace(model.transition(np.zeros(1))[0][..., 0]))
+    plain = replace(fullest, value_factor=np.ones_like(fullest.dof))
+    factors = np.array([model.value_factor for model in named.models])
+    return scores_of_states(plain, pool.readings, forecasts, factors, mode_probabilities(filter.layout, forecasts))
 
 
 def _names(named: NamedModel) -> list[str]:

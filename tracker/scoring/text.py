@@ -65,15 +65,9 @@ def _table(title: str, headings: dict[str, str], rows: dict[str, dict[str, Any]]
 
 
 def _cell(key: str, number: float | None) -> str:
-    return (
-        ""
-        if number is None
-        else f"{number:,}"
-        if key == "count"
-        else f"{number:.1%}"
-        if key in _SHARES
-        else _figure(number)
-    )
+    if number is None:
+        return ""
+    return f"{number:,}" if key == "count" else f"{number:.1%}" if key in _SHARES else _figure(number)
 
 
 def _figure(number: float) -> str:

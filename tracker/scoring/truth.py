@@ -1,5 +1,6 @@
-"""What tracks are held against, the truth, through the readers of observations."""
+"""The true states that tracks are held against, read as observations are."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,15 +16,18 @@ from tracker.scoring.series import Series
 from tracker.sources import Sources
 from tracker.topics import Topics
 
-STATE = "state"
+log = logging.getLogger(__name__)
+
+_STATE = "state"
 _AT_ONCE = 4096
-LIMITS, LARGEST = {"lat": 90.0, "lon": 360.0, "t": 1e11}, 1e15
+_LIMITS, _LARGEST = {"lat": 90.0, "lon": 360.0, "t": 1e11}, 1e15
 
 
-def read_series(paths: Sequence[Path], feed: Feed | None, names: Sequence[str]) -> tuple[Series, Counter[str]]:
-    """The components of these `names` that the files have, and the rows that were refused, by outcome."""
-    inbox = Inbox(Topics("", feed.topics if feed else ()), feed, names, {STATE})
-    sources, ids, labels, refused = Sources(inbox, paths), Numbering(), Numbering(), Counter[str]()
+def read_truth(path: Path, feed: Feed | None, tracks: Series) -> Series:
+    """Those of the tracks' components that the file has, and their state."""
+    names = [*tracks.values, _STATE] if tracks.labels else [*tracks.values]
+    inbox = Inbox(Topics("", feed.topics if feed else ()), feed, names, {_STATE})
+    sources, ids, labels, refused = Sources(inbox, [path]), Numbering(), Numbering(), Counter[str]()
     whole = Growing()
     for _ in sources.fill(_AT_ONCE):
         mapped, rows = inbox.take(_AT_ONCE)
@@ -34,19 +38,21 @@ def read_series(paths: Sequence[Path], feed: Feed | None, names: Sequence[str]) 
         sources.show_faults(mapped, rows)
         refused.update(outcome for outcome, _ in mapped.faults.values())
         whole.add({name: np.delete(column, list(mapped.faults)) for name, column in columns.items()})
-    target, t, state = whole.take("id"), whole.take("t"), whole.take(STATE)
-    values = {name: each for name in names if name != STATE and not np.isnan(each := whole.take(name)).all()}
+    target, t, state = whole.take("id"), whole.take("t"), whole.take(_STATE)
+    values = {name: each for name in names if name != _STATE and not np.isnan(each := whole.take(name)).all()}
     if not (len(t) and (values or labels)):
         raise sources.nothing_usable(" ".join(f"{key}={count}" for key, count in refused.items()) or "no values")
-    return Series([*ids], target, t, values, [*labels], state if labels else None).ordered(), refused
+    if count := refused.total() - refused["ignored"]:
+        log.warning("rows of the truth that are left out: %d", count)
+    return Series([*ids], target, t, values, [*labels], state if labels else None).ordered()
 
 
 def _columns(mapped: Mapped, names: Sequence[str], ids: Numbering, labels: Numbering) -> Part:
     given, absent = mapped.columns, np.full(mapped.count, np.nan)
-    columns = {name: given.get(name, absent) for name in ("t", *names) if name != STATE}
+    columns = {name: given.get(name, absent) for name in ("t", *names) if name != _STATE}
     for name, column in columns.items():
-        for row in np.flatnonzero(abs(column) > (limit := LIMITS.get(name, LARGEST))).tolist():
+        for row in np.flatnonzero(abs(column) > (limit := _LIMITS.get(name, _LARGEST))).tolist():
             hint = "; is it in milliseconds?" * (name == "t")
             mapped.faults.setdefault(row, ("bad_value", f"{name} is beyond {limit:g}, at {column[row]:g}{hint}"))
-    states = [None if each is None else str(each) for each in given.get(STATE) or [None] * mapped.count]
-    return columns | {"id": ids.of(mapped.each(id_text, given["id"], "bad_id")), STATE: labels.of(states)}
+    states = [None if each is None else str(each) for each in given.get(_STATE) or [None] * mapped.count]
+    return columns | {"id": ids.of(mapped.each(id_text, given["id"], "bad_id")), _STATE: labels.of(states)}

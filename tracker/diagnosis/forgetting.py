@@ -23,7 +23,7 @@ _LONGEST, _PROBES, _MOST_FLOATS = 200, 32, 2e7
 
 
 @dataclass(frozen=True)
-class Memory:
+class Forgetting:
     """The curves have an entry for each number of observations since the start, from 1."""
 
     chain: dict[str, Any] | None
@@ -36,29 +36,29 @@ class Memory:
     burn_in: int | None
 
 
-def measure_memory(named: NamedModel, pool: Pool | None) -> Memory:
+def measure_forgetting(named: NamedModel, pool: Pool | None) -> Forgetting:
     if pool is None:
-        return Memory(coefficients(named).get("chain"), [], None, None, None, None)
+        return Forgetting(coefficients(named).get("chain"), [], None, None, None, None)
     chain = coefficients(named, pool.usual_step).get("chain")
-    likelihood, bound, observed = Likelihood(named), None, None
+    likelihood, of_windows, bound, observed = Likelihood(named), Likelihood(named, mid_track=True), None, None
     if isinstance(hmm := likelihood.filter().own, Discrete):
         assert chain
         measured, observed = _of_chain(hmm, pool)
         if chain["atar_zeitouni"]:
             bound = forgetting_bound(chain["atar_zeitouni"], np.arange(len(measured)))
     else:
-        measured = forgetting(Likelihood(named, mid_track=True).filter(), pool, _LONGEST)
+        measured = forgetting(of_windows.filter(), pool, _LONGEST)
         # A diffuse start predicts nothing at first, and its score of 0 is no measure.
         measured[:1] = 1.0
     lag = forgetting_time(measured, FORGOTTEN, sampled=likelihood.sampled)
     windows = pool.cut_before(pool.steps % named.config.learning.window == 0)
-    return Memory(
+    return Forgetting(
         chain=chain,
         measured=measured.tolist(),
         bound=None if bound is None else bound.tolist(),
         observed_bound=observed.tolist() if observed is not None and observed[-1] < 2 else None,
         lag=lag if lag < len(measured) else None,
-        burn_in=find_burn_in(Likelihood(named, mid_track=True), windows),
+        burn_in=find_burn_in(of_windows, windows),
     )
 
 

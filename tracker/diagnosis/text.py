@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tracker.diagnosis.memory import FORGOTTEN, Memory
-from tracker.diagnosis.residuals import FEWEST, Agreement
+from tracker.diagnosis.forgetting import FORGOTTEN, Forgetting
+from tracker.diagnosis.innovations import FEWEST, GoodnessOfFit
 
 _FAULTS = {
     "biased": "its forecasts are off to one side",
@@ -16,12 +16,12 @@ _FAULTS = {
 _FEW_PARTICLES = 20
 
 
-def describe(memory: Memory, agreement: Agreement | None, *, hidden: bool) -> str:
-    """`hidden` says whether the model is an HMM. With no `agreement`, the observations were simulated."""
+def describe(forgetting: Forgetting, fit: GoodnessOfFit | None, *, is_hmm: bool) -> str:
+    """With no `fit`, the observations were simulated."""
     sections = {
-        "Chain": list(_chain(memory.chain)) if memory.chain else [],
-        "Forgetting" + " (on simulated observations)" * (not agreement): list(_forgetting(memory, hidden)),
-        "Fit": list(_fit(agreement, hidden)) if agreement else [],
+        "Chain": list(_chain(forgetting.chain)) if forgetting.chain else [],
+        "Forgetting" + " (on simulated observations)" * (not fit): list(_forgetting(forgetting, is_hmm)),
+        "Fit": list(_fit(fit, is_hmm)) if fit else [],
     }
     return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
 
@@ -38,57 +38,62 @@ def _chain(chain: dict[str, Any]) -> Iterator[str]:
         yield "  " + ", ".join(f"{name} {chance:.4g}" for name, chance in law.items() if chance)
 
 
-def _forgetting(memory: Memory, hidden: bool) -> Iterator[str]:
-    if hidden and memory.chain:
-        if epsilon := memory.chain["atar_zeitouni"]:
+def _forgetting(forgetting: Forgetting, is_hmm: bool) -> Iterator[str]:
+    if is_hmm and forgetting.chain:
+        if epsilon := forgetting.chain["atar_zeitouni"]:
             yield (
                 f"Two filters that start apart differ by at most 2 x (1 - {epsilon**2:.4g})^k after k steps"
                 f" (Atar-Zeitouni epsilon {epsilon:.4g})."
             )
         else:
             yield "There is no guarantee that the filter forgets its start (Atar-Zeitouni epsilon 0)."
-    if len(memory.measured) < 2:
+    if len(forgetting.measured) < 2:
         yield "There is no series long enough to measure it on."
         return
-    what = "probabilities" if hidden else "log predictive densities"
-    if memory.lag is None:
+    what = "probabilities" if is_hmm else "log predictive densities"
+    if forgetting.lag is None:
         yield (
-            f"Measured, it does not forget: after {len(memory.measured)} observations the {what} of two filters"
-            f" still differ by {memory.measured[-1]:.3g}. No lag is suggested."
+            f"Measured, it does not forget: after {len(forgetting.measured)} observations the {what} of two filters"
+            f" still differ by {forgetting.measured[-1]:.3g}. No lag is suggested."
         )
     else:
-        close = f"by less than {FORGOTTEN}" if memory.measured[memory.lag] <= FORGOTTEN else "only by their own noise"
-        yield f"Measured, the {what} of two filters differ {close} after {memory.lag + 1} observations."
-        yield f"Suggested output.lag = {max(memory.lag, 1)}."
-    yield f"Each window of a refit has a burn-in of {memory.burn_in}."
+        close = (
+            f"by less than {FORGOTTEN}"
+            if forgetting.measured[forgetting.lag] <= FORGOTTEN
+            else "only by their own noise"
+        )
+        yield f"Measured, the {what} of two filters differ {close} after {forgetting.lag + 1} observations."
+        yield f"Suggested output.lag = {max(forgetting.lag, 1)}."
+    yield f"Each window of a refit has a burn-in of {forgetting.burn_in}."
 
 
-def _fit(agreement: Agreement, hidden: bool) -> Iterator[str]:
-    yield f"{agreement.observations:,} observations, log-likelihood {agreement.loglik:.2f}."
-    if agreement.values:
-        width = max(map(len, ["value", *agreement.values]))
+def _fit(fit: GoodnessOfFit, is_hmm: bool) -> Iterator[str]:
+    yield f"{fit.observations:,} observations, log-likelihood {fit.loglik:.2f}."
+    if fit.values:
+        width = max(map(len, ["value", *fit.values]))
         yield "Normalised innovations should have mean 0 and size 1, be 95% inside their interval, and be white:"
         yield f"  {'value':{width}}    count   mean   size typical  inside  wild  lag 1  p(white)"
-        for name, each in agreement.values.items():
+        for name, each in fit.values.items():
             sizes = f"{each.count:8,} {each.mean:6.2f} {each.rms:6.2f} {each.typical:7.2f} {each.coverage:7.1%}"
             yield f"  {name:{width}} {sizes} {each.wild:5,} {each.autocorrelation[0]:6.2f} {each.whiteness:9.3f}"
-    if ess := agreement.ess:
+    if ess := fit.ess:
         yield (
             f"Of {ess['particles']:,} particles, {ess['median']:,.0f} are effective as a rule, and under"
             f" {ess['low']:,.0f} one time in twenty." + " That is too few." * (ess["low"] < _FEW_PARTICLES)
         )
-    if agreement.fits is None:
+    if fit.fits is None:
         yield f"Whether the model fits cannot be told: no value has {FEWEST} forecasts with a known distribution."
         return
-    yield "The model fits." if agreement.fits else "The model does not fit."
-    if agreement.impossible:
-        yield f"- It gives {agreement.impossible:,} of the observations no chance at all."
-    for name, each in agreement.values.items():
-        yield from [f"- {name}: {'; '.join(map(_FAULTS.__getitem__, each.faults))}."] * bool(each.faults)
-    faults = {fault for each in agreement.values.values() for fault in each.faults}
+    yield "The model fits." if fit.fits else "The model does not fit."
+    if fit.impossible:
+        yield f"- It gives {fit.impossible:,} of the observations no chance at all."
+    for name, each in fit.values.items():
+        if each.faults:
+            yield f"- {name}: {'; '.join(_FAULTS[fault] for fault in each.faults)}."
+    faults = {fault for each in fit.values.values() for fault in each.faults}
     if faults - {"heavy_tails"}:
-        other = "more states" if hidden else "another motion, or modes"
+        other = "more states" if is_hmm else "another motion, or modes"
         flag = " --drop-outliers" * ("heavy_tails" in faults)
         yield f"Try `trackerd fit --write FILE{flag}`. If that does not mend it, try {other}."
-    if "heavy_tails" in faults and not hidden:
+    if "heavy_tails" in faults and not is_hmm:
         yield "For outliers, give the sensor `dof = 4`; if it has a `dof`, a lower one."
