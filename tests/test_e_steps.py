@@ -12,8 +12,8 @@ from tests import oracles
 from tests.support import config, draw, model, wander
 from tracker.config.build import build_model
 from tracker.config.noise import sensor_number
-from tracker.learning.estimates import Problem
 from tracker.learning.likelihoods import Likelihood
+from tracker.learning.problem import Problem
 from tracker.learning.unknowns import find_unknowns
 
 

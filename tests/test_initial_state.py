@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 from engine.learning.start_law import most_likely_mixture
 from tests.support import ROOT, TRACKERD, strict_json, trackerd
 from tracker import ConfigError, ObservationError, TrackerError, initial_state
-from tracker.start_state import initial_state_from_file
+from tracker.learning.initial_state import initial_state_from_file
 
 CHAIN = [[0.5, 0.2, 0.3], [0.2, 0.2, 0.6], [0.2, 0.8, 0.0]]
 REDUCIBLE = np.array([[0.5, 0.25, 0.25, 0], [0, 1, 0, 0], [0, 0, 0.4, 0.6], [0, 0, 0.7, 0.3]])

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from engine.readings import Outcome
     from tracker.errors import ConfigError, FitError, ObservationError, TrackerError
+    from tracker.learning.initial_state import InitialState, initial_state
     from tracker.library import Estimate, Fit, Posterior, Smoothed, Tracker, Tracks
     from tracker.messages import Event
     from tracker.plugins.declare import emission, motion, sensor
-    from tracker.start_state import InitialState, initial_state
     from tracker.subscription import subscribe
 
 __all__ = [
@@ -34,8 +34,8 @@ __all__ = [
 ]
 _HOMES = {
     "Event": "messages",
-    "InitialState": "start_state",
-    "initial_state": "start_state",
+    "InitialState": "learning.initial_state",
+    "initial_state": "learning.initial_state",
     "subscribe": "subscription",
 }
 

@@ -372,7 +372,7 @@ def initial_state(file: BinaryIO) -> None:
     """Print the most likely start law of a known Markov chain, from a JSON file of observations (- for stdin)."""
     import msgspec
 
-    from tracker.start_state import initial_state_from_file
+    from tracker.learning.initial_state import initial_state_from_file
 
     click.echo(msgspec.json.encode(initial_state_from_file(file)))
 

@@ -1,1 +1,1 @@
-"""Learning a config's parameters: live from windows, or offline from a recording."""
+"""Learning a config's parameters: live from windows, or offline from a recording. And a known chain's start law."""

@@ -53,7 +53,7 @@ def admit_devices(named: NamedModel, readings: Matrix, names: Mapping[float, str
     return revise(replace(named, learned=learned), {})
 
 
-def uninformed(named: NamedModel, pool: Pool, biases: list[str]) -> set[str]:
+def find_uninformed(named: NamedModel, pool: Pool, biases: list[str]) -> set[str]:
     """The parameters of noise and bias on which these readings have no bearing. `biases` are the free ones.
 
     Seen only from places, a target that never moves could be anywhere, with biases to match. The likelihood is

@@ -35,10 +35,10 @@ class Likelihood:
         self.sampled = self.kind == "particle"
         if self.sampled:
             # The textbook filter loses its target under parameters that are far off, which is where a search begins.
-            hardy = FilterSection(
+            robust = FilterSection(
                 kind="particle", particles=named.config.filter.particles, seed=named.config.filter.seed
             )
-            named = replace(named, config=named.config.model_copy(update={"filter": hardy}))
+            named = replace(named, config=named.config.model_copy(update={"filter": robust}))
         self.named = named
 
     @property

@@ -34,17 +34,17 @@ class Pacing:
             return True
         if self._schedule.costly and new < min(self._logged / 2, _COSTLY_REST * windows.rows):
             return False
-        (mean, error), (usual, usual_error) = _fit(filter, windows), self._usual
+        (mean, error), (usual, usual_error) = _recent_loglik(filter, windows), self._usual
         return not abs(mean - usual) <= max(_CHANCE * np.hypot(error, usual_error), _MATTERS)
 
     def refitted(self, filter: Filter, windows: Pool, *, adopted: bool) -> None:
         """While a change passes through the windows, each refit finds more of it: those go on until one does not."""
-        fit = _fit(filter, windows)
+        fit = _recent_loglik(filter, windows)
         moved = adopted and abs(fit[0] - self._usual[0]) > max(_CHANCE * fit[1], _MATTERS)
         self._logged, self._usual = self._schedule.windows.logged * (not moved), fit
 
 
-def _fit(filter: Filter, windows: Pool) -> tuple[float, float]:
+def _recent_loglik(filter: Filter, windows: Pool) -> tuple[float, float]:
     """The mean log density of the newer half of each window, and its standard error."""
     filter.block.gate[:] = np.inf
     logliks = predict(filter, windows)[2 * windows.steps >= windows.each_row(windows.lengths)]

@@ -17,13 +17,14 @@ from engine.threads import one_thread
 from tracker.config.build import revise
 from tracker.config.named import NamedModel
 from tracker.learning.devices import admit_devices
-from tracker.learning.estimates import Estimate, Parameters, Problem, doubts, holding, reported, with_nulls
+from tracker.learning.estimates import Parameters, lacking_errors, reported, with_nulls
 from tracker.learning.forecasts import calibrate
 from tracker.learning.likelihoods import Likelihood
-from tracker.learning.meaning import keeps_names, of_states, visited
 from tracker.learning.mixing import coefficients
+from tracker.learning.problem import Problem, Solution
 from tracker.learning.schedule import FIRST_REFIT, Job
 from tracker.learning.screening import find_burn_in, outliers, parked, without_stuck_sensors
+from tracker.learning.state_labels import keeps_labels, of_states, visited
 from tracker.learning.unknowns import find_unknowns, is_bounded
 
 RANGES = {
@@ -43,12 +44,12 @@ _CLEARLY = 5.0
 
 
 class _Candidate(NamedTuple):
-    estimate: Estimate
+    solution: Solution
     errors: dict[str, Numbers]
     gain: float
 
 
-class _Trial:
+class _HoldOut:
     """Windows, of which the newest part is kept back to compare a refit with the running model."""
 
     def __init__(self, running: Likelihood, pool: Pool) -> None:
@@ -59,9 +60,9 @@ class _Trial:
         self.pool, self.earlier = pool, pool.keeping(~self.recent)
         self._usual = predict(running.filter(), pool)[self.recent]
 
-    def gain(self, estimate: Estimate) -> float:
+    def gain(self, solution: Solution) -> float:
         """In the log density of the recent readings, which neither model was fitted to."""
-        logliks = predict(estimate.problem.likelihood.filter(estimate.values), self.pool)
+        logliks = predict(solution.problem.likelihood.filter(solution.values), self.pool)
         return float(np.sum(logliks[self.recent] - self._usual))
 
 
@@ -73,14 +74,21 @@ def refit(configured: NamedModel, job: Job) -> Parameters | None:
         if job.windows and (result := _from_windows(configured, named, job.windows, job.sensor_names)):
             named, errors, facts = result
             stderr, fit = errors | {key: stderr[key] for key in stderr.keys() & {"chain.start"}}, fit | facts
-        if job.sightings is not None and (estimate := _from_sightings(configured, named, job.sightings)):
-            named, stderr = revise(named, estimate.values), stderr | with_nulls(estimate.errors or {})
+        if job.sightings is not None and (solution := _from_sightings(configured, named, job.sightings)):
+            named, stderr = revise(named, solution.values), stderr | with_nulls(solution.errors or {})
             fit["sightings"] = job.sightings.shape[1]
         calibration = calibrate(named, job.windows) if job.windows else []
     if named is before and not calibration:
         return None
-    fit |= doubts(find_unknowns(named, configured, RANGES), configured, stderr) | coefficients(named)
-    return Parameters(job.running.version + 1, reported(named), stderr, fit, calibration or job.running.calibration)
+    parameters = next_version(job.running, named, configured, stderr, fit)
+    return replace(parameters, calibration=calibration or job.running.calibration)
+
+
+def next_version(
+    running: Parameters, named: NamedModel, configured: NamedModel, stderr: dict[str, Any], facts: dict[str, Any]
+) -> Parameters:
+    fit = facts | lacking_errors(find_unknowns(named, configured, RANGES), configured, stderr) | coefficients(named)
+    return Parameters(running.version + 1, reported(named), stderr, fit)
 
 
 def prepare(named: NamedModel) -> None:
@@ -106,120 +114,120 @@ def _from_windows(
         return None
     likelihood = Likelihood(admit_devices(running, pool.readings, sensor_names), mid_track=True)
     pool = cut_at_gaps(pool) if likelihood.starts_anywhere else pool
-    wild = outliers(likelihood, configured, pool)
-    if (pool := pool.keeping(~wild)).rows < FIRST_REFIT // 2:
+    is_outlier = outliers(likelihood, configured, pool)
+    if (pool := pool.keeping(~is_outlier)).rows < FIRST_REFIT // 2:
         return None
 
-    trial, burn_in = _Trial(likelihood, pool), find_burn_in(likelihood, pool)
+    hold_out, burn_in = _HoldOut(likelihood, pool), find_burn_in(likelihood, pool)
     if running.models:
         resting = {key: True for key in running.parameters if all_parked and not key.startswith("sensors.")}
-        candidates = [*filter(None, [_candidate(likelihood, configured, trial, burn_in, resting)])]
+        candidates = [*filter(None, [_candidate(likelihood, configured, hold_out, burn_in, resting)])]
     else:
-        candidates = _chain_candidates(likelihood, configured, trial, burn_in)
+        candidates = _chain_candidates(likelihood, configured, hold_out, burn_in)
     if not (best := max(candidates, key=lambda each: each.gain, default=None)):
         return None
-    climb = best.estimate.climb
-    facts = {
-        "loglik": climb.end.loglik,
+    facts = best.solution.facts | {
         "gain": best.gain,
-        "iterations": len(climb.trace) - 1,
-        "converged": climb.converged,
         "targets": len(windows.lengths),
         "observations": pool.rows,
-        "outliers": int(wild.sum()),
+        "outliers": int(is_outlier.sum()),
         "burn_in": burn_in,
     }
-    return revise(best.estimate.problem.likelihood.named, best.estimate.values), with_nulls(best.errors), facts
+    return best.solution.named, with_nulls(best.errors), facts
 
 
-def _chain_candidates(running: Likelihood, configured: NamedModel, trial: _Trial, burn_in: int) -> list[_Candidate]:
+def _chain_candidates(
+    running: Likelihood, configured: NamedModel, hold_out: _HoldOut, burn_in: int
+) -> list[_Candidate]:
     """From the running model; and from the config too, if that finds a state which the running model has lost."""
     fresh = Likelihood(
         revise(configured, {"chain.start": running.named.parameters["chain.start"].value}), mid_track=True
     )
     candidates, known = [], np.zeros(len(configured.labels), bool)
     for likelihood in running, fresh:
-        probs = likelihood.state_probabilities(trial.earlier, {})
-        if ((seen := visited(configured, trial.earlier, probs)) & ~known).any():
-            found = _candidate(likelihood, configured, trial, burn_in, of_states(configured, ~seen))
-            if found and keeps_names(probs, likelihood.state_probabilities(trial.earlier, found.estimate.values)):
+        probs = likelihood.state_probabilities(hold_out.earlier, {})
+        if ((seen := visited(configured, hold_out.earlier, probs)) & ~known).any():
+            found = _candidate(likelihood, configured, hold_out, burn_in, of_states(configured, ~seen))
+            if found and keeps_labels(probs, likelihood.state_probabilities(hold_out.earlier, found.solution.values)):
                 candidates.append(found)
         known |= seen
         if known.all():
             break
     best = max((each.gain for each in candidates), default=0.0)
-    if (other := _without_doors(running, configured, trial, burn_in)) and other.gain > best + _CLEARLY:
+    if (other := _biases_first(running, configured, hold_out, burn_in)) and other.gain > best + _CLEARLY:
         candidates.append(other)
     return candidates
 
 
-def _without_doors(running: Likelihood, configured: NamedModel, trial: _Trial, burn_in: int) -> _Candidate | None:
+def _biases_first(running: Likelihood, configured: NamedModel, hold_out: _HoldOut, burn_in: int) -> _Candidate | None:
     """A loud receiver can pass for a tag that is always between its room and another. So the search also starts from
     the biases that fit when no time is spent between states.
     """
     between, rates = configured.config.chain.between, running.named.parameters.get("chain.rates")
     if not (between and rates):
         return None
-    doors = np.isin(configured.labels, list(between))
-    shut = running.revised({"chain.rates": np.where(doors, 0.0, np.where(doors[:, None], 1.0, rates.value))})
+    in_between = np.isin(configured.labels, list(between))
+    direct = running.revised(
+        {"chain.rates": np.where(in_between, 0.0, np.where(in_between[:, None], 1.0, rates.value))}
+    )
     unknowns = {
-        key: each for key, each in find_unknowns(shut.named, configured, RANGES).items() if key.endswith(".bias")
+        key: each for key, each in find_unknowns(direct.named, configured, RANGES).items() if key.endswith(".bias")
     }
-    if not (biases := _solve(Problem(shut, configured, unknowns, trial.earlier, burn_in, _PRIOR_WEIGHT), {})):
+    if not (biases := _solve(Problem(direct, configured, unknowns, hold_out.earlier, burn_in, _PRIOR_WEIGHT), {})):
         return None
     start = running.revised(biases.values)
-    seen = visited(configured, trial.earlier, start.state_probabilities(trial.earlier, {}))
-    return _candidate(start, configured, trial, burn_in, of_states(configured, ~seen))
+    seen = visited(configured, hold_out.earlier, start.state_probabilities(hold_out.earlier, {}))
+    return _candidate(start, configured, hold_out, burn_in, of_states(configured, ~seen))
 
 
 def _candidate(
-    likelihood: Likelihood, configured: NamedModel, trial: _Trial, burn_in: int, held: dict[str, Any]
+    likelihood: Likelihood, configured: NamedModel, hold_out: _HoldOut, burn_in: int, held: dict[str, Any]
 ) -> _Candidate | None:
     unknowns = find_unknowns(likelihood.named, configured, RANGES)
     unknowns.pop("chain.start", None)
-    problem = Problem(likelihood, configured, unknowns, trial.earlier, burn_in, _PRIOR_WEIGHT)
-    if not (estimate := _solve(problem, held)) or not (gain := trial.gain(estimate)) > 0:
+    problem = Problem(likelihood, configured, unknowns, hold_out.earlier, burn_in, _PRIOR_WEIGHT)
+    if not (solution := _solve(problem, held)) or not (gain := hold_out.gain(solution)) > 0:
         return None
-    errors = estimate.errors or {}
-    if marks := doubtful(estimate):
+    errors = solution.errors or {}
+    if marks := entries_to_hold(solution):
         held = held | {key: held.get(key, False) | marked for key, marked in marks.items()}
-        if not (estimate := _solve(problem, held)) or not (gain := trial.gain(estimate)) > 0:
+        if not (solution := _solve(problem, held)) or not (gain := hold_out.gain(solution)) > 0:
             return None
     errors = {
         key: np.where(each.free & held.get(key, False), np.nan, errors.get(key, 0.0))
         for key, each in unknowns.items()
         if each.free.any() and errors
     }
-    return _Candidate(estimate, errors, gain)
+    return _Candidate(solution, errors, gain)
 
 
-def _from_sightings(configured: NamedModel, named: NamedModel, sightings: Matrix) -> Estimate | None:
+def _from_sightings(configured: NamedModel, named: NamedModel, sightings: Matrix) -> Solution | None:
     """Each is a series of one observation, from a chain of its own."""
     likelihood, pool = Likelihood(named), Pool.of([sightings])
     pool = pool.cut_before(np.ones(pool.rows, bool))
-    trial = _Trial(likelihood, pool.keeping(np.isfinite(predict(likelihood.filter(), pool))))
+    hold_out = _HoldOut(likelihood, pool.keeping(np.isfinite(predict(likelihood.filter(), pool))))
     unknowns = {"chain.start": find_unknowns(named, configured, RANGES)["chain.start"]}
-    estimate = _solve(Problem(likelihood, configured, unknowns, trial.earlier, 0, len(named.labels)), {})
-    return estimate if estimate and trial.gain(estimate) > 0 else None
+    solution = _solve(Problem(likelihood, configured, unknowns, hold_out.earlier, 0, len(named.labels)), {})
+    return solution if solution and hold_out.gain(solution) > 0 else None
 
 
-def _solve(problem: Problem, held: dict[str, Any]) -> Estimate | None:
-    problem = replace(problem, unknowns=holding(problem.unknowns, held))
+def _solve(problem: Problem, held: dict[str, Any]) -> Solution | None:
+    problem = problem.holding(held)
     if not problem.pool.rows or not problem.space.freedom:
         return None
-    estimate = problem.solve(_SAMPLED_EFFORT if problem.likelihood.sampled else _EFFORT)
-    return estimate if np.isfinite(estimate.climb.end.loglik) else None
+    solution = problem.solve(_SAMPLED_EFFORT if problem.likelihood.sampled else _EFFORT)
+    return solution if np.isfinite(solution.climb.end.loglik) else None
 
 
-def doubtful(estimate: Estimate) -> dict[str, Mask]:
+def entries_to_hold(solution: Solution) -> dict[str, Mask]:
     """What is undetermined keeps its value, though a noise may rise, which is safe, and an HMM's chances may fade.
 
     A noise that falls to its floor has met readings that repeat, and keeps its value too.
     """
-    named, floored, marks = estimate.problem.likelihood.named, estimate.on_bound(lower=True), {}
-    bounded, errors = estimate.on_bound(lower=False), estimate.errors or {}
-    for key, (part, _) in estimate.problem.space.parts.items():
-        kind, before, after = part.parameter.kind, part.parameter.value, estimate.values[key]
+    named, floored, marks = solution.problem.likelihood.named, solution.on_bound(lower=True), {}
+    bounded, errors = solution.on_bound(lower=False), solution.errors or {}
+    for key, (part, _) in solution.problem.space.parts.items():
+        kind, before, after = part.parameter.kind, part.parameter.value, solution.values[key]
         vague = np.isnan(errors.get(key, 0.0)) & ~floored[key] & ~bounded[key]
         if kind.is_noise:
             collapsed = floored[key] & (kind is not Kind.DENSITY) & ~is_bounded(named, key)

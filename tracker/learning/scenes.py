@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -27,10 +26,10 @@ from tracker.config.named import NamedModel
 from tracker.config.scanners import build_scanner
 from tracker.config.schema import Filter as FilterSection
 from tracker.learning.devices import admit_devices
-from tracker.learning.estimates import Parameters, Problem, doubts, reported, with_nulls
+from tracker.learning.estimates import Parameters, with_nulls
 from tracker.learning.likelihoods import Likelihood
-from tracker.learning.mixing import coefficients
-from tracker.learning.refit import RANGES, doubtful
+from tracker.learning.problem import Problem
+from tracker.learning.refit import RANGES, entries_to_hold, next_version
 from tracker.learning.unknowns import Ranges, find_unknowns
 
 _PRIOR_WEIGHT = 4.0
@@ -73,7 +72,7 @@ class SceneLikelihood(Likelihood):
         if choose_kind(named) == "particle":
             named = replace(named, config=named.config.model_copy(update={"filter": FilterSection()}))
         super().__init__(named)
-        self._scans, self._limits, self._scales = scans, limits, _SCALES * far_off
+        self._scans, self._limits, self._far_off = scans, limits, far_off
 
     def problem(self, configured: NamedModel, ranges: Ranges, prior_weight: float) -> Problem:
         unknowns = find_unknowns(self.named, configured, ranges)
@@ -114,12 +113,14 @@ class SceneLikelihood(Likelihood):
     def start(self, objective: Objective) -> Numbers:
         """Under far too little noise all is clutter, and no slope leads away. So other scales are tried first."""
         space, direction = objective.space, np.zeros(len(objective.space.start))
+        if not self._far_off:
+            return space.start
         for key, (_, place) in space.parts.items():
             direction[place] = space.noise[place] * key.startswith("sensors.")
-        tried = [space.project(space.start + 2 * math.log(scale) * direction) for scale in self._scales]
+        tried = [space.project(space.start + 2 * math.log(scale) * direction) for scale in _SCALES]
         # So too under far too much noise in the motion, if scans are far apart.
-        tried += [space.project(space.start - math.log(_CALMER) * (space.noise - direction))] if tried else []
-        return max([space.start, *tried], key=lambda x: objective.at(x).objective) if tried else space.start
+        tried.append(space.project(space.start - math.log(_CALMER) * (space.noise - direction)))
+        return max([space.start, *tried], key=lambda x: objective.at(x).objective)
 
     def _filter_of(self, named: NamedModel) -> Filter:
         return Filter.of(self._own(named), smoothing=False, blending=True)
@@ -131,30 +132,25 @@ def refit_scene(configured: NamedModel, job: SceneJob) -> Parameters | None:
     named = admit_devices(running, job.scans.readings.T, job.sensor_names)
     if not len(job.scans.readings):
         return None
-    problem = SceneLikelihood(named, job.scans, job.limits, far_off=job.young).problem(
-        configured, RANGES, _PRIOR_WEIGHT
-    )
+    likelihood = SceneLikelihood(named, job.scans, job.limits, far_off=job.young)
+    problem = likelihood.problem(configured, RANGES, _PRIOR_WEIGHT)
     if not problem.space.freedom:
         return None
     with one_thread(), np.errstate(all="ignore"):
-        estimate = problem.solve(_YOUNG_EFFORT if job.young else _EFFORT)
-        if not np.isfinite(estimate.climb.end.loglik):
+        solution = problem.solve(_YOUNG_EFFORT if job.young else _EFFORT)
+        if not np.isfinite(solution.climb.end.loglik):
             return None
         # A rate that nothing was counted towards is low, however large its error.
-        held = {key: marked for key, marked in doubtful(estimate).items() if not key.endswith(("detection", "clutter"))}
+        held = {
+            key: marked
+            for key, marked in entries_to_hold(solution).items()
+            if not key.endswith(("detection", "clutter"))
+        }
     values = {
-        key: np.where(held.get(key, False), named.parameters[key].value, each) for key, each in estimate.values.items()
+        key: np.where(held.get(key, False), named.parameters[key].value, each) for key, each in solution.values.items()
     }
-    named, stderr, climb = revise(named, values), with_nulls(estimate.errors or {}), estimate.climb
-    fit: dict[str, Any] = {
-        "loglik": climb.end.loglik,
-        "iterations": len(climb.trace) - 1,
-        "converged": climb.converged,
-        "scans": len(job.scans.looks),
-        "observations": len(job.scans.readings),
-    }
-    fit |= doubts(find_unknowns(named, configured, RANGES), configured, stderr) | coefficients(named)
-    return Parameters(job.running.version + 1, reported(named), stderr, fit)
+    facts = solution.facts | {"scans": len(job.scans.looks), "observations": len(job.scans.readings)}
+    return next_version(job.running, revise(named, values), configured, with_nulls(solution.errors or {}), facts)
 
 
 def prepare_scene(named: NamedModel) -> None:

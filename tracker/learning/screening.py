@@ -1,4 +1,4 @@
-"""What a live refit leaves out of its windows."""
+"""What a fit leaves out: outliers, stuck sensors, parked targets, and a burn-in."""
 
 import numpy as np
 

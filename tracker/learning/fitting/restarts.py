@@ -45,7 +45,7 @@ def draw_start(
     return _relabelled(drawn, _matching(named, drawn)) if _interchangeable(unknowns) else drawn
 
 
-def with_own_names(named: NamedModel, unknowns: Mapping[str, Unknown], fitted: Values) -> dict[str, Numbers]:
+def with_configured_labels(named: NamedModel, unknowns: Mapping[str, Unknown], fitted: Values) -> dict[str, Numbers]:
     """Each name goes to the fitted state whose emissions are most like its configured ones."""
     return _relabelled(fitted, _matching(named, fitted)) if _interchangeable(unknowns) else dict(fitted)
 

@@ -1,4 +1,4 @@
-"""Keeping an HMM's states what their names say."""
+"""Guards against label switching: a live refit must leave an HMM's states what their names say."""
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def of_states(named: NamedModel, states: Mask) -> dict[str, Mask]:
     return {key: states.reshape(-1, *[1] * (axes - 1)) for key, axes in by_state.items()}
 
 
-def keeps_names(before: Numbers, after: Numbers) -> bool:
+def keeps_labels(before: Numbers, after: Numbers) -> bool:
     """Whether no two states would fit their old meanings better the other way round."""
     overlap = before @ after.T
     kept = np.diag(overlap)
