@@ -19,8 +19,8 @@ from tracker.config.service import Service
 from tracker.daemon import Daemon
 from tracker.errors import TrackerError
 from tracker.state.directory import Directory
-from tracker.web import frames, geojson, live
-from tracker.web.budget import Budget
+from tracker.web import clients, frames, geojson, live
+from tracker.web.budget import CpuBudget
 from tracker.web.server import serve_http
 from tracker.web.site import Site
 
@@ -54,14 +54,14 @@ class Served:
             assert response.content_type == "application/geo+json"
             return strict_json(await response.text())["features"]
 
-    async def scene(self, **wish):
+    async def scene(self, **view):
         async with self.session.ws_connect("/live", max_msg_size=0) as page:
             await ask(page)
-            return (await ask(page, **wish))["scene"]
+            return (await ask(page, **view))["scene"]
 
 
-async def ask(page, **wish):
-    await page.send_json(wish)
+async def ask(page, **view):
+    await page.send_json(view)
     return strict_json(await page.receive_bytes(timeout=30))
 
 
@@ -191,25 +191,27 @@ async def test_a_hundred_thousand_targets_never_stall_the_loop(serving):
 
 
 async def test_nothing_is_made_for_a_page_that_does_not_ask(serving, monkeypatch):
-    glances, glance = [], frames.glance
-    monkeypatch.setattr(frames, "glance", lambda *arguments: glances.append(1) or glance(*arguments))
+    summaries, summarise_targets = [], frames.summarise_targets
+    monkeypatch.setattr(
+        frames, "summarise_targets", lambda *arguments: summaries.append(1) or summarise_targets(*arguments)
+    )
     async with serving() as served, served.session.ws_connect("/live") as page:
         served.absorb_crowd(10)
-        assert "scenery" in await ask(page)
+        assert "setup" in await ask(page)
         assert (await ask(page))["scene"]["targets"]["t"] == [0] * 10
         assert "scene" not in await ask(page)
         for t in range(1, 11):
             served.absorb_crowd(10, t)
             await asyncio.sleep(0.1)
-        assert len(glances) == 1
+        assert len(summaries) == 1
         assert (await ask(page))["scene"]["targets"]["t"] == [10] * 10
 
 
 async def test_readers_that_stall_are_dropped(serving, monkeypatch):
-    monkeypatch.setattr(geojson, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(clients, "TIMEOUT_SECONDS", 0.3)
     monkeypatch.setattr(geojson, "_MOST_READERS", 1)
     monkeypatch.setattr(live, "MOST_VIEWERS", 1)
-    monkeypatch.setattr(live, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(live, "TIMEOUT_SECONDS", 0.3)
 
     async def refused_until_dropped(path):
         assert await served.status(path) == 503
@@ -229,15 +231,15 @@ async def test_readers_that_stall_are_dropped(serving, monkeypatch):
 
 @pytest.mark.parametrize(("name", "values"), [("ships", {"lat": 1, "lon": 2}), ("regimes", {"y": 1})])
 async def test_targets_may_end_while_a_frame_is_made(serving, monkeypatch, name, values):
-    def end_and_glance(pipeline, slots, glance=frames.glance):
+    def end_and_summarise(pipeline, slots, summarise_targets=frames.summarise_targets):
         pipeline.roster.end(slots, "silent")
-        return glance(pipeline, slots)
+        return summarise_targets(pipeline, slots)
 
-    monkeypatch.setattr(frames, "glance", end_and_glance)
+    monkeypatch.setattr(frames, "summarise_targets", end_and_summarise)
     async with serving(name) as served:
         served.absorb({"id": "a", "t": 0} | values)
         scene = await served.scene(selected="a")
-    assert (scene["targets"]["id"], scene["pasts"], "selected" in scene) == ([], [], False)
+    assert (scene["targets"]["id"], scene["histories"], "selected" in scene) == ([], [], False)
 
 
 @pytest.mark.parametrize("nonsense", ["{", '{"selected": 5}', '{"bounds": [1]}', " " * 5000 + "{}"], ids=len)
@@ -249,7 +251,7 @@ async def test_a_page_that_talks_nonsense_is_dropped(serving, nonsense):
 
 
 async def test_all_readers_together_keep_to_their_share():
-    budget, steps = Budget(0.1), []
+    budget, steps = CpuBudget(0.1), []
 
     def work():
         began = time.thread_time()
@@ -274,7 +276,7 @@ async def test_a_radar_s_fixes_and_cloud_lie_where_its_target_is(serving):
         for t in range(5):
             served.absorb({"id": "a", "t": t, "range": 500, "bearing": 90, "at": [10, 20]})
         scene = await served.scene(selected="a")
-    np.testing.assert_allclose(scene["pasts"][0]["fix"], [[510, 20]] * 5, atol=1e-3)
+    np.testing.assert_allclose(scene["histories"][0]["fix"], [[510, 20]] * 5, atol=1e-3)
     posterior, cloud = scene["selected"]["posterior"], np.array(scene["selected"]["cloud"])
     assert cloud.mean(axis=0) == pytest.approx([posterior["mean"]["x"], posterior["mean"]["y"]], abs=0.3)
     assert cloud.var(axis=0) == pytest.approx(np.diag(posterior["cov"])[:2], rel=0.15)

@@ -92,6 +92,10 @@ class Roster:
         self.end(slots, "")
         vacate_all(self._bank, slots)
 
+    def tracked(self) -> Integers:
+        """The slots of all tracks."""
+        return np.flatnonzero(~np.isnan(self.t[: self._bank.tally[USED]]))
+
     def begun(self, slots: Integers) -> Integers:
         """Those that hold a track."""
         return np.asarray(slots[~np.isnan(self.t[slots])])

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from engine.readings import Outcome
 from tracker.pipeline import Pipeline, Refusal
 from tracker.publish.encoding import ENCODERS, encode_each
@@ -52,7 +50,7 @@ class Outbox:
     def announce_all(self) -> None:
         self.announce_model()
         self.entities.configure(self.pipeline.config, self.pipeline.tracking.named, self.pipeline.roster.present)
-        self.pipeline.backlog.refresh(np.flatnonzero(~np.isnan(self.pipeline.roster.t)))
+        self.pipeline.backlog.refresh(self.pipeline.roster.tracked())
 
     def announce_instance(self, name: str) -> None:
         self.notify(Message(self._topics.instance, name.encode(), qos=1))

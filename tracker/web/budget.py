@@ -13,7 +13,7 @@ _STRETCH_SECONDS = 0.01
 """Of work before tracking has its turn, which under load can take a second."""
 
 
-class Budget:
+class CpuBudget:
     def __init__(self, share: float) -> None:
         self._share, self._free_at, self._queue = share, 0.0, asyncio.Lock()
         self._stretch = 0.0

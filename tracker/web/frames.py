@@ -11,18 +11,18 @@ from engine.structs import Integers
 from tracker.config.service import Service
 from tracker.pipeline import Pipeline
 from tracker.scanning import Scanning
-from tracker.web.budget import Budget
-from tracker.web.closeup import describe_past, describe_target
+from tracker.web.budget import CpuBudget
+from tracker.web.details import describe_history, describe_target
 from tracker.web.fixes import describe_scans, locate_sensors
-from tracker.web.overview import MOST_SHOWN, Arrays, Atlas, glance
-from tracker.web.scenery import describe_scenery, describe_zones, has_map
-from tracker.web.slots import in_parts, recent_rows, tracked_slots
+from tracker.web.inspection import in_parts, recent_rows
+from tracker.web.overview import MOST_SHOWN, Arrays, PositionIndex, summarise_targets
+from tracker.web.setup import describe_setup, describe_zones, has_map
 
 _AT_ONCE, _ZONES_AT_ONCE = 2500, 50
 _CHARTED, _ASKED_FOR_SENSORS = 4, 16
 
 
-class Wish(msgspec.Struct, frozen=True):
+class View(msgspec.Struct, frozen=True):
     """All that a page can say. Each also means that it is ready for another frame."""
 
     selected: str | None = None
@@ -33,19 +33,19 @@ class Wish(msgspec.Struct, frozen=True):
 class Frames:
     """Of one pipeline, for all its viewers."""
 
-    def __init__(self, pipeline: Pipeline, service: Service, budget: Budget) -> None:
+    def __init__(self, pipeline: Pipeline, service: Service, budget: CpuBudget) -> None:
         self.pipeline, self._service, self._step = pipeline, service, budget.step
         self._has_map, self._bank = has_map(pipeline.tracking.named), pipeline.tracking.bank
-        self._scenery = b""
-        self._atlas: Atlas | None = None
+        self._setup = b""
+        self._positions: PositionIndex | None = None
 
-    async def scenery(self) -> bytes:
-        if not self._scenery:
+    async def setup(self) -> bytes:
+        if not self._setup:
             shapes, zones = self.pipeline.tracking.shapes, list[orjson.Fragment]()
             for first in range(0, len(shapes), _ZONES_AT_ONCE):
                 zones += await self._step(describe_zones, shapes[first : first + _ZONES_AT_ONCE])
-            self._scenery = encode({"scenery": describe_scenery(self.pipeline, self._service) | {"zones": zones}})
-        return self._scenery
+            self._setup = encode({"setup": describe_setup(self.pipeline, self._service) | {"zones": zones}})
+        return self._setup
 
     def figures(self) -> dict[str, Any]:
         roster = self.pipeline.roster
@@ -57,19 +57,21 @@ class Frames:
             "lost": np.count_nonzero(roster.lost),
         }
 
-    async def scene(self, wish: Wish) -> dict[str, Any]:
-        slots = await self._step(tracked_slots, self.pipeline)
-        slots, in_view = await self._choose(slots, wish) if len(slots) > MOST_SHOWN else (slots, len(slots))
-        parts = [await self._step(glance, self.pipeline, part) for part in in_parts(self._bank, slots, _AT_ONCE)]
-        return {"inView": in_view} | await self._step(self._finish, parts, slots, wish.selected)
+    async def scene(self, view: View) -> dict[str, Any]:
+        slots = await self._step(self.pipeline.roster.tracked)
+        slots, in_view = await self._choose(slots, view) if len(slots) > MOST_SHOWN else (slots, len(slots))
+        parts = [
+            await self._step(summarise_targets, self.pipeline, part) for part in in_parts(self._bank, slots, _AT_ONCE)
+        ]
+        return {"inView": in_view} | await self._step(self._finish, parts, slots, view.selected)
 
-    async def _choose(self, slots: Integers, wish: Wish) -> tuple[Integers, int]:
+    async def _choose(self, slots: Integers, view: View) -> tuple[Integers, int]:
         if not self._has_map:
             return slots[:MOST_SHOWN], len(slots)
-        atlas = self._atlas = self._atlas or Atlas(self.pipeline)
-        for part in in_parts(self._bank, await self._step(atlas.due, slots), _AT_ONCE):
-            await self._step(atlas.survey, part)
-        return await self._step(atlas.choose, slots, wish.bounds)
+        positions = self._positions = self._positions or PositionIndex(self.pipeline)
+        for part in in_parts(self._bank, await self._step(positions.due, slots), _AT_ONCE):
+            await self._step(positions.survey, part)
+        return await self._step(positions.choose, slots, view.bounds)
 
     def _finish(self, parts: list[Arrays], shown: Integers, selected: str | None) -> dict[str, Any]:
         pipeline, scene = self.pipeline, dict[str, Any]()
@@ -77,10 +79,10 @@ class Frames:
         if (slot := self._find(selected)) is not None:
             scene["selected"], followed = describe_target(pipeline, slot), list(dict.fromkeys([*followed, slot]))
             if slot not in shown:
-                parts.append(glance(pipeline, np.array([slot])))
+                parts.append(summarise_targets(pipeline, np.array([slot])))
         parts = parts or [{"id": np.zeros(0, object)}]
         targets = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-        scene |= {"targets": targets, "pasts": [describe_past(pipeline, slot) for slot in followed]}
+        scene |= {"targets": targets, "histories": [describe_history(pipeline, slot) for slot in followed]}
         return scene | self._sensing(shown) if self._has_map else scene
 
     def _find(self, id: str | None) -> int | None:

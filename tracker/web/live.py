@@ -1,7 +1,6 @@
 """`/live`: pushes frames to each page, the next only when it has drawn the last. Nothing is ever queued."""
 
 import asyncio
-import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,26 +10,24 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from tracker.config.service import Service
 from tracker.service import Served
-from tracker.web.budget import Budget
-from tracker.web.frames import Frames, Wish, encode
-from tracker.web.geojson import hang_up
+from tracker.web.budget import CpuBudget
+from tracker.web.clients import TIMEOUT_SECONDS, hang_up, hanging_up_on_failure, with_timeout
+from tracker.web.frames import Frames, View, encode
 from tracker.web.parameters import ParameterHistory
-
-log = logging.getLogger(__name__)
 
 MOST_VIEWERS = 32
 _SHARE = 0.05
-_FRAME_SECONDS, _QUIET_SECONDS, _PATIENCE_SECONDS, _WISH_SECONDS = 0.2, 1.0, 30.0, 0.02
-_LONGEST_WISH = 4096
+_FRAME_SECONDS, _QUIET_SECONDS, _VIEW_SECONDS = 0.2, 1.0, 0.02
+_LONGEST_VIEW = 4096
 
 
 @dataclass
 class _Viewer:
     socket: web.WebSocketResponse
     ready: asyncio.Event = field(default_factory=asyncio.Event)
-    wish: Wish = field(default_factory=Wish)
+    view: View = field(default_factory=View)
     frames: Frames | None = None
-    """Those whose scenery it has."""
+    """Those whose setup it has."""
     versions: int = 0
     """How many of the parameters' it has."""
     drawn: object = None
@@ -39,7 +36,7 @@ class _Viewer:
 
 class Live:
     def __init__(self, daemon: Served, service: Service) -> None:
-        self._daemon, self._service, self._budget = daemon, service, Budget(_SHARE)
+        self._daemon, self._service, self._budget = daemon, service, CpuBudget(_SHARE)
         self.parameters = ParameterHistory(daemon)
         self._requests: list[web.Request] = []
         self._frames: Frames | None = None
@@ -47,7 +44,7 @@ class Live:
     async def serve(self, request: web.Request) -> web.WebSocketResponse:
         if len(self._requests) >= MOST_VIEWERS:
             raise web.HTTPServiceUnavailable(text=f"at most {MOST_VIEWERS} pages can be open at once\n")
-        viewer = _Viewer(web.WebSocketResponse(heartbeat=_PATIENCE_SECONDS, compress=False, max_msg_size=_LONGEST_WISH))
+        viewer = _Viewer(web.WebSocketResponse(heartbeat=TIMEOUT_SECONDS, compress=False, max_msg_size=_LONGEST_VIEW))
         self._requests.append(request)
         pushing = asyncio.create_task(self._push(viewer, request))
         try:
@@ -69,27 +66,20 @@ class Live:
     async def _listen(self, viewer: _Viewer) -> None:
         with suppress(msgspec.DecodeError, UnicodeError):
             while (message := await viewer.socket.receive()).type is WSMsgType.TEXT:
-                viewer.wish = msgspec.json.decode(message.data, type=Wish)
+                viewer.view = msgspec.json.decode(message.data, type=View)
                 viewer.ready.set()
-                await asyncio.sleep(_WISH_SECONDS)
+                await asyncio.sleep(_VIEW_SECONDS)
         await viewer.socket.close(code=WSCloseCode.UNSUPPORTED_DATA, drain=False)
 
     async def _push(self, viewer: _Viewer, request: web.Request) -> None:
-        try:
+        with hanging_up_on_failure(request, self._daemon):
             while True:
                 await viewer.ready.wait()
                 viewer.ready.clear()
                 async with self._budget.turn():
                     message = await self._next_message(viewer)
-                async with asyncio.timeout(_PATIENCE_SECONDS):
-                    await viewer.socket.send_bytes(message)
+                await with_timeout(viewer.socket.send_bytes(message))
                 await self._wait_for_news(viewer)
-        except (TimeoutError, ConnectionError):
-            pass
-        except Exception:
-            log.exception("could not make a frame for the live page")
-            self._daemon.incidents["fault"] += 1
-        hang_up(request)
 
     async def _wait_for_news(self, viewer: _Viewer) -> None:
         """Or for a second, so that rates fall and the page knows the daemon to be there."""
@@ -101,7 +91,7 @@ class Live:
     def _mark(self, viewer: _Viewer) -> object:
         """Differs whenever the viewer's scene may."""
         pipeline = self._daemon.pipeline
-        return id(pipeline), int(pipeline.tally.sum()), pipeline.roster.raised, self.parameters.count, viewer.wish
+        return id(pipeline), int(pipeline.tally.sum()), pipeline.roster.raised, self.parameters.count, viewer.view
 
     async def _next_message(self, viewer: _Viewer) -> bytes:
         daemon = self._daemon
@@ -109,7 +99,7 @@ class Live:
             self._frames = Frames(daemon.pipeline, self._service, self._budget)
         if viewer.frames is not (frames := self._frames):
             viewer.frames, viewer.versions, viewer.drawn = frames, 0, None
-            return await frames.scenery()
+            return await frames.setup()
         self.parameters.note()
         frame = frames.figures() | {
             "trouble": daemon.trouble,
@@ -118,5 +108,5 @@ class Live:
         }
         viewer.versions = self.parameters.count
         if viewer.drawn != (mark := self._mark(viewer)):
-            viewer.drawn, frame["scene"] = mark, await frames.scene(viewer.wish)
+            viewer.drawn, frame["scene"] = mark, await frames.scene(viewer.view)
         return await self._budget.step(encode, frame)

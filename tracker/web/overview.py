@@ -1,4 +1,4 @@
-"""Many targets at a glance, as arrays with a row for each."""
+"""Many targets in brief, as arrays with a row for each."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from tracker.pipeline import Pipeline
 from tracker.scanning import Scanning
 from tracker.tracking import Tracking
 from tracker.web.fixes import locate_fixes
-from tracker.web.scenery import has_map
-from tracker.web.slots import estimate, newest_rows
+from tracker.web.inspection import estimate, newest_rows
+from tracker.web.setup import has_map
 
 MOST_SHOWN = 5000
 _SURVEYED_AT_ONCE = 10_000
@@ -21,12 +21,12 @@ _TRACKING, _COASTING, _LOST = range(3)
 Arrays = dict[str, NDArray[Any]]
 
 
-def glance(pipeline: Pipeline, slots: Integers) -> Arrays:
+def summarise_targets(pipeline: Pipeline, slots: Integers) -> Arrays:
     """Each as its last reading left it."""
     tracking, roster, named = pipeline.tracking, pipeline.roster, pipeline.tracking.named
     slots = roster.begun(slots)
     rows = newest_rows(tracking.bank, slots)
-    estimates = estimate(tracking, states := tracking.bank.states[rows])
+    estimates = estimate(tracking.filter, states := tracking.bank.states[rows])
     present = tracking.describer.arrays(estimates)
     coasts = tracking.names.reports["coasting"] if isinstance(tracking, Scanning) else tracking.bank.tracks["coasts"]
     arrays = {
@@ -44,7 +44,7 @@ def glance(pipeline: Pipeline, slots: Integers) -> Arrays:
     if named.states[-2:] == ("w", "h"):
         arrays["size"] = present["mean"][:, -2:].astype(np.float32)
     if horizon := tracking.horizons.item(-1):
-        arrays["ahead"] = places_of(tracking, tracking.describer.arrays(estimate(tracking, states, horizon)))
+        arrays["ahead"] = places_of(tracking, tracking.describer.arrays(estimate(tracking.filter, states, horizon)))
     if not pipeline.config.scans:
         arrays["fix"] = locate_fixes(named, tracking.bank.held(rows))
     return arrays
@@ -55,7 +55,7 @@ def places_of(tracking: Tracking, described: Arrays) -> Matrix:
     return described["mean"][:, 1::-1] if tracking.named.geodetic else described["mean"][:, :2]
 
 
-class Atlas:
+class PositionIndex:
     """Roughly where every target is, to choose those in view when there are too many to send."""
 
     def __init__(self, pipeline: Pipeline) -> None:
@@ -72,7 +72,7 @@ class Atlas:
 
     def survey(self, slots: Integers) -> None:
         tracking, slots = self._pipeline.tracking, self._pipeline.roster.begun(slots)
-        estimates = estimate(tracking, tracking.bank.states[newest_rows(tracking.bank, slots)])
+        estimates = estimate(tracking.filter, tracking.bank.states[newest_rows(tracking.bank, slots)])
         # A geodetic state lies near its origin, the latitude and longitude that come just before the mean.
         self._places[slots] = estimates[:, [MEAN - 1, MEAN - 2] if tracking.named.geodetic else [MEAN, MEAN + 1]]
 

@@ -13,10 +13,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from tracker.service import Served
 from tracker.web.access import NO_TOKEN, STATIC, Access
 from tracker.web.geojson import Export
+from tracker.web.inspection import estimate
 from tracker.web.live import Live
 from tracker.web.metrics import registry_of
 from tracker.web.site import Site
-from tracker.web.slots import estimate
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 async def serve_http(daemon: Served, site: Site) -> AsyncIterator[None]:
     access, live, tracking = Access(site), Live(daemon, site.service), daemon.pipeline.tracking
     # Compiled now, and not while messages wait.
-    estimate(tracking, tracking.bank.states[:0])
+    estimate(tracking.filter, tracking.bank.states[:0])
     application = web.Application(middlewares=[access.guard])
     application.on_response_prepare.append(access.add_headers)
     application.on_shutdown.append(live.close)

@@ -14,7 +14,7 @@ export const dots = (colour) => ({
   paths: () => null,
   points: { show: true, size: 4, width: 0, fill: colour },
 });
-export const unseen = () => ({ width: 0, stroke: "transparent", points: { show: false } });
+export const invisible = () => ({ width: 0, stroke: "transparent", points: { show: false } });
 
 /** With room after the newest point. */
 const spanOf = (times) =>
@@ -83,9 +83,9 @@ export class ChanceChart extends Chart {
   }
 
   /** Each step holds until the next, and the last to the edge. */
-  show(past) {
-    const times = past.map((step) => step.t);
-    const steps = [...past, ...past.slice(-1).map((last) => ({ ...last, t: spanOf(times)[1] }))];
+  show(history) {
+    const times = history.map((step) => step.t);
+    const steps = [...history, ...history.slice(-1).map((last) => ({ ...last, t: spanOf(times)[1] }))];
     const sums = [steps.map(() => 0)];
     for (let index = 0; index < this.#count; index++)
       sums.unshift(steps.map((step, row) => sums[0][row] + step.probs[index]));

@@ -12,7 +12,7 @@ export class Connection {
   #watchdog;
   #retry = FIRST_RETRY_MS;
 
-  /** `page` has `wish()`, `take(message)` and `cutOff()`. */
+  /** `page` has `view()`, `take(message)` and `cutOff()`. */
   constructor(page) {
     this.#page = page;
     this.#open();
@@ -20,7 +20,7 @@ export class Connection {
 
   ask() {
     if (this.#socket.readyState !== WebSocket.OPEN) return;
-    this.#socket.send(JSON.stringify(this.#page.wish()));
+    this.#socket.send(JSON.stringify(this.#page.view()));
     this.#expectAnswer();
   }
 

@@ -8,13 +8,13 @@ const MOST_CHANCES = 8;
 const EARTH_UNITS = { alt: " m", speed: " m/s", climb: " m/s", course: "°" };
 
 export class Details {
-  #scenery;
+  #setup;
   #targets;
-  #pasts;
+  #histories;
   #modes;
 
-  constructor(scenery, targets, pasts) {
-    [this.#scenery, this.#targets, this.#pasts] = [scenery, targets, pasts];
+  constructor(setup, targets, histories) {
+    [this.#setup, this.#targets, this.#histories] = [setup, targets, histories];
   }
 
   show(id, scene, now) {
@@ -32,15 +32,15 @@ export class Details {
       setText(row.firstChild, name);
       setText(row.lastChild, percent(chance));
     });
-    if (this.#scenery.labels.length && this.#targets.byId.get(id)?.place) {
-      this.#modes ??= new ChanceChart(byId("modes"), this.#scenery.labels, { height: 84 });
+    if (this.#setup.labels.length && this.#targets.byId.get(id)?.place) {
+      this.#modes ??= new ChanceChart(byId("modes"), this.#setup.labels, { height: 84 });
     }
-    this.#modes?.show(this.#pasts.byId.get(id) ?? []);
+    this.#modes?.show(this.#histories.byId.get(id) ?? []);
   }
 
   #facts(posterior, now) {
     const { t, r95, state, inside, existence, ess, predictions = [] } = posterior;
-    const unit = { image: " px", series: "" }[this.#scenery.kind] ?? " m";
+    const unit = { image: " px", series: "" }[this.#setup.kind] ?? " m";
     const age = isDate(t) && now - t >= 2 ? `, ${duration(now - t)} ago` : "";
     const radii = predictions.filter((each) => "r95" in each).slice(-2);
     return [
@@ -58,7 +58,7 @@ export class Details {
   }
 
   #components({ mean = {}, cov }) {
-    const { kind, states } = this.#scenery;
+    const { kind, states } = this.#setup;
     if (kind !== "earth")
       return states.map((name, index) => [name, withError(mean[name], Math.sqrt(cov[index][index]))]);
     const measures = Object.entries(EARTH_UNITS).filter(([name]) => name in mean);
@@ -76,7 +76,7 @@ export class Details {
         chance,
         ZONE,
       ]);
-    const labels = this.#scenery.labels.map((name, index) => [name, probs[name], colourOf(index)]);
+    const labels = this.#setup.labels.map((name, index) => [name, probs[name], colourOf(index)]);
     const [kept, last] = [likeliest(labels), predictions.at(-1)];
     return [
       ...labels.filter((row) => kept.includes(row)),

@@ -1,18 +1,19 @@
 // What lies under the targets where there are no tiles: lines at round coordinates, and the walls.
 
 import { FONT, MUTED } from "./format.js";
+import { edgesOf, isBounded } from "./screen.js";
 
 const LEAST_SPACING_PX = 80;
 
 export function drawGrid(context, screen, bounds, { kind, walls, plan }) {
-  const [west, south, east, north] = bounds.toBBoxString().split(",").map(Number);
+  const [west, south, east, north] = edgesOf(bounds);
   const columns = ticks(west, east, screen.width).map(([x, digits]) => [
     screen.x(x),
     label(kind, wrapped(kind, x), digits, "EW"),
   ]);
   const rows = ticks(south, north, screen.height).map(([y, digits]) => [screen.y(y), label(kind, y, digits, "NS")]);
   Object.assign(context, {
-    fillStyle: plan ? "#5b6b820d" : "#5b6b821f",
+    fillStyle: MUTED + (plan ? "0d" : "1f"),
     font: FONT,
     textBaseline: "bottom",
     textAlign: "left",
@@ -25,7 +26,7 @@ export function drawGrid(context, screen, bounds, { kind, walls, plan }) {
   context.textAlign = "right";
   for (const [y, text] of rows.filter(([y]) => y > 16 && y < screen.height - 50))
     context.fillText(text, screen.width - 5, y - 2);
-  if (walls?.flat().every(Number.isFinite) && !plan) {
+  if (isBounded(walls) && !plan) {
     const [[left, right], [top, bottom]] = [walls[0].map((x) => screen.x(x)), walls[1].map((y) => screen.y(y))];
     Object.assign(context, { strokeStyle: MUTED, lineWidth: 1.5 });
     context.strokeRect(left, top, right - left, bottom - top);

@@ -23,8 +23,8 @@ export class Inputs {
     series: [line(colourOf(0), { fill: `${colourOf(0)}1a` }), line(REFUSED)],
   });
 
-  constructor(scenery) {
-    this.#noun = scenery.scans ? "scans" : "observations";
+  constructor(setup) {
+    this.#noun = setup.scans ? "scans" : "observations";
   }
 
   show({ now, counts, events, total, lost }) {

@@ -7,14 +7,14 @@ const MOST_ROWS = 40;
 const { compare } = new Intl.Collator("en", { numeric: true });
 
 export class TargetList {
-  #scenery;
+  #setup;
   #targets;
   #choose;
   #selected;
   #listed = { ids: [], matches: 0 };
 
-  constructor(scenery, targets, choose) {
-    [this.#scenery, this.#targets, this.#choose] = [scenery, targets, choose];
+  constructor(setup, targets, choose) {
+    [this.#setup, this.#targets, this.#choose] = [setup, targets, choose];
     const search = byId("search");
     search.oninput = () => this.show(this.#selected);
     // The daemon also knows the targets that were not sent.
@@ -57,7 +57,7 @@ export class TargetList {
   }
 
   #summary({ place, value, label }) {
-    const { kind, labels } = this.#scenery;
+    const { kind, labels } = this.#setup;
     if (kind === "chain") return `${labels[label]} ${percent(value)}`;
     if (kind === "series") return number(value);
     return (kind === "earth" ? [place[1], place[0]].map((each) => each?.toFixed(4)) : place.map(number)).join(",  ");

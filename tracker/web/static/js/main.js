@@ -4,20 +4,20 @@ import { Connection } from "./connection.js";
 import { Details } from "./details.js";
 import { byId, setText } from "./dom.js";
 import { count } from "./format.js";
+import { Histories } from "./histories.js";
 import { Inputs } from "./inputs.js";
 import { TargetList } from "./list.js";
 import { MapView } from "./map.js";
 import { Parameters } from "./parameters.js";
-import { Pasts } from "./pasts.js";
 import { Targets } from "./targets.js";
 import { Timelines } from "./timelines.js";
 import { showWorkers } from "./workers.js";
 
 let selected = new URLSearchParams(location.hash.slice(1)).get("id");
 let page = null;
-const connection = new Connection({ wish, take, cutOff });
+const connection = new Connection({ view, take, cutOff });
 
-function wish() {
+function view() {
   return { selected, bounds: page?.stage.bounds() ?? null };
 }
 
@@ -27,33 +27,33 @@ function select(id) {
   connection.ask();
 }
 
-function build(scenery) {
-  const [targets, pasts] = [new Targets(scenery), new Pasts()];
-  const Stage = ["series", "chain"].includes(scenery.kind) ? Timelines : MapView;
-  const stage = new Stage(scenery, { targets, pasts, select, moved: () => connection.ask() });
+function build(setup) {
+  const [targets, histories] = [new Targets(setup), new Histories()];
+  const Stage = ["series", "chain"].includes(setup.kind) ? Timelines : MapView;
+  const stage = new Stage(setup, { targets, histories, select, moved: () => connection.ask() });
   const reveal = (id) => {
     select(id);
     stage.reveal(id);
   };
-  document.title = `${scenery.name} · trackerd`;
-  setText(byId("name"), scenery.name);
+  document.title = `${setup.name} · trackerd`;
+  setText(byId("name"), setup.name);
   return {
-    scenery,
+    setup,
     targets,
-    pasts,
+    histories,
     stage,
-    list: new TargetList(scenery, targets, reveal),
-    details: new Details(scenery, targets, pasts),
-    parameters: new Parameters(scenery),
-    inputs: new Inputs(scenery),
+    list: new TargetList(setup, targets, reveal),
+    details: new Details(setup, targets, histories),
+    parameters: new Parameters(setup),
+    inputs: new Inputs(setup),
   };
 }
 
 function take(message) {
-  if (!message.scenery) return show(message);
-  page ??= build(message.scenery);
+  if (!message.setup) return show(message);
+  page ??= build(message.setup);
   // After a mere restart, the view and the trails stay.
-  if (JSON.stringify(page.scenery) !== JSON.stringify(message.scenery)) location.reload();
+  if (JSON.stringify(page.setup) !== JSON.stringify(message.setup)) location.reload();
 }
 
 function show(frame) {
@@ -64,7 +64,7 @@ function show(frame) {
   page.parameters.show(frame.parameters);
   if (scene) {
     page.targets.take(scene.targets);
-    page.pasts.take(scene.pasts);
+    page.histories.take(scene.histories);
     page.stage.show(scene);
     page.list.show(scene.selected?.posterior.id);
     page.scene = scene;
@@ -78,7 +78,7 @@ function show(frame) {
 function whatIsLeftOut({ total, scene }) {
   const shown = Math.min(scene.targets.id.length, scene.inView);
   const notes = [];
-  if (!total) notes.push(page.scenery.scans ? "No track is confirmed yet." : "Waiting for the first observation.");
+  if (!total) notes.push(page.setup.scans ? "No track is confirmed yet." : "Waiting for the first observation.");
   if (shown < scene.inView && page.stage instanceof MapView) {
     notes.push(
       `Showing ${count(shown)} of the ${count(scene.inView)} targets in view. Zoom in, or find one by its id.`,

@@ -4,7 +4,7 @@ import { byId, element, legendKey } from "./dom.js";
 import { colourOf, INK, ZONE } from "./format.js";
 import { drawGrid } from "./grid.js";
 import { paint } from "./painter.js";
-import { crsOf, Screen } from "./screen.js";
+import { crsOf, edgesOf, isBounded, Screen } from "./screen.js";
 import { isPlace } from "./targets.js";
 
 const REACH_PX = 18;
@@ -14,7 +14,7 @@ const MOST_SENSORS = 256;
 const toBounds = ([[west, east], [south, north]]) => L.latLngBounds([south, west], [north, east]);
 
 export class MapView {
-  #scenery;
+  #setup;
   #page;
   #map;
   #canvas = element("canvas");
@@ -28,16 +28,16 @@ export class MapView {
   #wanted = null;
   #scheduled = false;
 
-  constructor(scenery, page) {
-    [this.#scenery, this.#page] = [scenery, page];
-    const onEarth = scenery.kind === "earth";
+  constructor(setup, page) {
+    [this.#setup, this.#page] = [setup, page];
+    const onEarth = setup.kind === "earth";
     const map = (this.#map = L.map("stage", {
-      crs: crsOf(scenery.kind),
+      crs: crsOf(setup.kind),
       center: [0, 0],
       zoom: 1,
       minZoom: onEarth ? 0 : -20,
       maxZoom: onEarth ? 22 : 14,
-      zoomSnap: scenery.tiles ? 1 : 0,
+      zoomSnap: setup.tiles ? 1 : 0,
       zoomAnimation: false,
       worldCopyJump: onEarth,
       preferCanvas: true,
@@ -60,7 +60,7 @@ export class MapView {
   }
 
   bounds() {
-    return this.#following === "all" ? null : this.#map.getBounds().pad(0.1).toBBoxString().split(",").map(Number);
+    return this.#following === "all" ? null : edgesOf(this.#map.getBounds().pad(0.1));
   }
 
   reveal(id) {
@@ -84,7 +84,7 @@ export class MapView {
   }
 
   #addBackground() {
-    const { tiles, plan, zones } = this.#scenery;
+    const { tiles, plan, zones } = this.#setup;
     if (tiles) {
       // Leaflet takes the credit as HTML. OpenStreetMap refuses a request that has no referrer.
       const attribution = element("span", "", tiles.credit).innerHTML;
@@ -118,7 +118,7 @@ export class MapView {
     };
     Object.assign(byId("follow"), { hidden: false, onclick: () => this.#follow("selected") });
     this.#map.zoomControl.getContainer().append(fit);
-    if (this.#scenery.kind === "earth") L.control.scale({ imperial: false, position: "bottomright" }).addTo(this.#map);
+    if (this.#setup.kind === "earth") L.control.scale({ imperial: false, position: "bottomright" }).addTo(this.#map);
   }
 
   #follow(what) {
@@ -132,13 +132,13 @@ export class MapView {
     const now = performance.now();
     for (const place of places) this.#sensors.set(String(place), { place, heard: now });
     for (const [key, { heard }] of this.#sensors) {
-      const isOld = this.#scenery.scans ? heard < now : heard < now - SENSOR_MEMORY_MS;
+      const isOld = this.#setup.scans ? heard < now : heard < now - SENSOR_MEMORY_MS;
       if (isOld || this.#sensors.size > MOST_SENSORS) this.#sensors.delete(key);
     }
   }
 
   #showLegend() {
-    const { labels, scans, zones, kind } = this.#scenery;
+    const { labels, scans, zones, kind } = this.#setup;
     const { targets, selected } = this.#scene;
     const keys = [
       ...labels.map((label, index) => [label, colourOf(index)]),
@@ -170,8 +170,8 @@ export class MapView {
   }
 
   #extent() {
-    const { walls, plan, kind } = this.#scenery;
-    const frame = [plan, walls].find((each) => each?.flat().every(Number.isFinite));
+    const { walls, plan, kind } = this.#setup;
+    const frame = [plan, walls].find(isBounded);
     const bounds = L.latLngBounds([]);
     const add = ([x, y], metres = 0) => {
       const reach = kind === "earth" ? metres / 111_000 : metres;
@@ -204,7 +204,7 @@ export class MapView {
   }
 
   #screen() {
-    return new Screen(this.#map, this.#scenery.kind);
+    return new Screen(this.#map, this.#setup.kind);
   }
 
   #nearest({ x, y }) {
@@ -239,11 +239,11 @@ export class MapView {
     const context = canvas.getContext("2d");
     context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
     context.clearRect(0, 0, screen.width, screen.height);
-    if (!this.#scenery.tiles) drawGrid(context, screen, this.#map.getBounds(), this.#scenery);
+    if (!this.#setup.tiles) drawGrid(context, screen, this.#map.getBounds(), this.#setup);
     paint(context, screen, {
       ...this.#scene,
       targets: this.#page.targets.byId,
-      steps: this.#page.pasts.byId.get(this.#scene.selected?.posterior.id) ?? [],
+      steps: this.#page.histories.byId.get(this.#scene.selected?.posterior.id) ?? [],
       sensors: [...this.#sensors.values()].map(({ place }) => place),
       zones: this.#zones,
     });

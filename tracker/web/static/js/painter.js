@@ -23,7 +23,7 @@ export function paint(context, screen, { targets, selected, steps, detections = 
     for (const target of others) drawMarker(pen, target, inView.length <= MOST_DETAILED ? 1 : 0.7);
   } else {
     for (const colour of new Set(others.map((target) => target.colour))) {
-      pen.specks(
+      pen.points(
         others.filter((target) => target.colour === colour).map(({ place }) => place),
         colour,
         3,
@@ -36,13 +36,13 @@ export function paint(context, screen, { targets, selected, steps, detections = 
 }
 
 function drawDetections(pen, detections) {
-  if (detections[0]?.length !== 4) return pen.specks(detections, MUTED, 3.5);
+  if (detections[0]?.length !== 4) return pen.points(detections, MUTED, 3.5);
   for (const box of detections) pen.box(box, box.slice(2), { stroke: MUTED, width: 1, dash: [3, 3] });
 }
 
 function drawSurroundings(pen, { place, spread, size, ahead, trail, fixes, colour, status }, withFixes) {
   if (size && isPlace(fixes.at(-1))) drawDetections(pen, fixes.slice(-1));
-  else pen.specks(withFixes ? fixes : fixes.slice(-1), `${colour}73`, 2.5);
+  else pen.points(withFixes ? fixes : fixes.slice(-1), `${colour}73`, 2.5);
   pen.trail(trail, colour, 1.75);
   if (!size) pen.ellipse(place, spread, { stroke: `${colour}99`, fill: `${colour}1c`, width: 1 });
   if (isPlace(ahead) && status !== "lost")
@@ -63,11 +63,11 @@ function drawSelected(pen, target, { posterior, cloud }, steps) {
       width: 1,
       dash: [4, 4],
     });
-    pen.specks([forecast.place], colour, 4);
+    pen.points([forecast.place], colour, 4);
   }
   pen.path([place, ...forecasts.map((each) => each.place)], { stroke: colour, width: 1.75, dash: [4, 4] });
-  if (cloud) pen.specks(cloud, `${colour}80`, 2.5);
-  pen.specks(
+  if (cloud) pen.points(cloud, `${colour}80`, 2.5);
+  pen.points(
     steps.filter(({ refused, fix }) => refused && isPlace(fix)).map(({ fix }) => fix),
     REFUSED,
     5,

@@ -14,8 +14,8 @@ export class Parameters {
   #learns;
   #opened = 0;
 
-  constructor(scenery) {
-    this.#learns = scenery.learns;
+  constructor(setup) {
+    this.#learns = setup.learns;
   }
 
   /** After a reconnection the daemon sends again what it has. */

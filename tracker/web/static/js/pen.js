@@ -17,7 +17,7 @@ export class Pen {
   }
 
   /** Squares, which cost a fraction of what discs do. */
-  specks(places, colour, side) {
+  points(places, colour, side) {
     const [context, screen] = [this.#context, this.screen];
     context.fillStyle = colour;
     for (const place of places)

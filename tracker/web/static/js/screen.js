@@ -9,6 +9,11 @@ export function crsOf(kind) {
   return kind === "image" ? { ...L.CRS.Simple, transformation: new L.Transformation(1, 0, 1, 0) } : L.CRS.Simple;
 }
 
+export const edgesOf = (bounds) => [bounds.getWest(), bounds.getSouth(), bounds.getEast(), bounds.getNorth()];
+
+/** Of the ranges of x and y, in which a missing end is null. */
+export const isBounded = (ranges) => ranges?.flat().every(Number.isFinite);
+
 export class Screen {
   #left;
   #top;

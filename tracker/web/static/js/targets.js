@@ -15,8 +15,8 @@ export class Targets {
   #arrivals = 0;
   #labelled;
 
-  constructor(scenery) {
-    this.#labelled = scenery.labels.length > 0;
+  constructor(setup) {
+    this.#labelled = setup.labels.length > 0;
   }
 
   take(columns) {

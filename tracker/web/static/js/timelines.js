@@ -1,8 +1,8 @@
 // The stage of a model that has no map: a card of charts for each target that is followed.
 
-import { ChanceChart, Chart, dots, line, unseen } from "./chart.js";
+import { ChanceChart, Chart, dots, invisible, line } from "./chart.js";
 import { byId, element, legendKey } from "./dom.js";
-import { colourOf, MUTED, REFUSED } from "./format.js";
+import { colourOf, FONT, MUTED, REFUSED } from "./format.js";
 
 const MOST_STATES = 3;
 const MOST_KEYS = 12;
@@ -11,12 +11,12 @@ const DIFFUSE_STD = 1e7;
 
 export class Timelines {
   #cards = new Map();
-  #scenery;
+  #setup;
   #page;
   #wanted = null;
 
-  constructor(scenery, page) {
-    [this.#scenery, this.#page] = [scenery, page];
+  constructor(setup, page) {
+    [this.#setup, this.#page] = [setup, page];
     byId("stage").className = "timelines";
   }
 
@@ -29,14 +29,14 @@ export class Timelines {
   }
 
   show(scene) {
-    const { pasts, targets, select } = this.#page;
+    const { histories, targets, select } = this.#page;
     const posterior = scene.selected?.posterior;
     for (const [id, card] of this.#cards) {
-      if (!pasts.byId.has(id) && this.#cards.delete(id)) card.remove();
+      if (!histories.byId.has(id) && this.#cards.delete(id)) card.remove();
     }
-    for (const [id, steps] of pasts.byId) {
+    for (const [id, steps] of histories.byId) {
       const colour = colourOf(targets.byId.get(id)?.arrival ?? 0);
-      if (!this.#cards.has(id)) this.#cards.set(id, new Card(this.#scenery, id, colour, select));
+      if (!this.#cards.has(id)) this.#cards.set(id, new Card(this.#setup, id, colour, select));
       this.#cards.get(id).show(steps, id === posterior?.id ? posterior : null);
     }
     if (this.#cards.has(this.#wanted)) {
@@ -92,8 +92,8 @@ class Card {
   #addState(name, index, values, colour) {
     const chart = new Chart(this.node, {
       height: index ? 110 : 150,
-      y: { label: name, labelSize: 16, labelFont: "11px system-ui, sans-serif" },
-      series: [unseen(), unseen(), dots(MUTED), dots(REFUSED), line(colour), line(colour, { dash: [5, 4] })],
+      y: { label: name, labelSize: 16, labelFont: FONT },
+      series: [invisible(), invisible(), dots(MUTED), dots(REFUSED), line(colour), line(colour, { dash: [5, 4] })],
       bands: [{ series: [1, 2], fill: `${colour}26` }],
     });
     const at = (step, deviations) =>

@@ -2,7 +2,7 @@
 
 const MOST_STEPS = 600;
 
-export class Pasts {
+export class Histories {
   byId = new Map();
 
   take(runs) {

@@ -17,7 +17,7 @@ def has_map(named: NamedModel) -> bool:
     return bool(named.models) and named.model.axes >= 2
 
 
-def describe_scenery(pipeline: Pipeline, service: Service) -> dict[str, Any]:
+def describe_setup(pipeline: Pipeline, service: Service) -> dict[str, Any]:
     tracking, named = pipeline.tracking, pipeline.tracking.named
     shown_on = _states_measured(named)
     return {
