@@ -7,9 +7,9 @@ docs/speed.svg.
 import sys
 from functools import partial
 
-import benchmarks.one_core  # noqa: F401
-from benchmarks import chart, daemon, fitting, hmm, imm, kalman, nonlinear, particles, single
-from benchmarks.timing import EXAMPLES
+import benchmarks.support.one_core  # noqa: F401
+from benchmarks.comparisons import chart, daemon, fitting, hmm, imm, kalman, nonlinear, particles, single
+from tests.support import ROOT
 
 JOBS = {
     "many": (kalman.run, 10_000),
@@ -50,5 +50,5 @@ for key, (job, size) in JOBS.items():
             flush=True,
         )
 if not sys.argv[1:]:
-    chart.draw(results, EXAMPLES.parent / "docs" / "speed.svg")
+    chart.draw(results, ROOT / "docs" / "speed.svg")
 sys.exit(not results or any(each.ratio < each.target for each in results))

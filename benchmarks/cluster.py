@@ -8,12 +8,11 @@ import asyncio
 import json
 import signal
 import sys
-import tempfile
 import time
-from pathlib import Path
 
-from benchmarks import daemon
-from benchmarks.rig import OBSERVATIONS, fixes, rig
+from benchmarks.comparisons import daemon
+from benchmarks.support.launching import OBSERVATIONS, chosen, processor_seconds, scratch
+from benchmarks.support.rig import fixes, rig
 from tests.clusters import cluster
 from tests.service import variant
 from tracker.bus.clients import publish_when_due
@@ -40,12 +39,12 @@ def of_the_daemon(shape, seconds, rate):
         run.send(daemon.messages(known, shape))
         run.await_posterior(known[-1][-1])
         time.sleep(2)
-        before = daemon.processor_seconds(run.process)
+        before = processor_seconds(run.process)
         for due, message in timetable([timed], shape, rate):
             time.sleep(max(due - time.time(), 0))
             run.client.publish(*message)
         run.await_posterior(timed[-1])
-        return 1e6 * (daemon.processor_seconds(run.process) - before) / len(timed)
+        return 1e6 * (processor_seconds(run.process) - before) / len(timed)
 
 
 async def send(running, messages):
@@ -82,13 +81,13 @@ async def of_workers(folder, count, shape, seconds, rate):
 
         async def spent_when_online(worker):
             await worker.said("online at")
-            return daemon.processor_seconds(worker.process)
+            return processor_seconds(worker.process)
 
         before = sum(await asyncio.gather(*map(spent_when_online, workers)))
         if rate:
             await send(running, timetable(rounds, shape, rate))
         await caught_up(running, workers)
-        spent = sum(daemon.processor_seconds(each.process) for each in workers) - before
+        spent = sum(processor_seconds(each.process) for each in workers) - before
         await asyncio.sleep(2)
         [last] = (await running.retained(f"posterior/target-{daemon.TARGETS - 1}")).values()
         if json.loads(last)["n"] != daemon.KNOWN + seconds:
@@ -99,11 +98,11 @@ async def of_workers(folder, count, shape, seconds, rate):
 def main():
     missed = False
     print("| load | daemon, µs | one worker | four workers |\n|---|---|---|---|")
-    for name in sys.argv[1:] or LOADS:
+    for name in chosen(LOADS):
         single, figures = of_the_daemon(*LOADS[name]), []
         for count in 1, 4:
-            with tempfile.TemporaryDirectory() as folder:
-                figures.append(asyncio.run(of_workers(Path(folder), count, *LOADS[name])))
+            with scratch() as folder:
+                figures.append(asyncio.run(of_workers(folder, count, *LOADS[name])))
         print(f"| {name} | {single:.3g} |", *(f"{each:.4g} ({each / single:.2f}) |" for each in figures), flush=True)
         missed |= max(figures) > MOST * single or figures[1] > MOST_GROWTH * figures[0]
     return missed

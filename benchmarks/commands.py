@@ -13,8 +13,9 @@ from functools import partial
 
 import paho.mqtt.client as mqtt
 
-from benchmarks.launching import EXAMPLES, chosen, mosquitto, scratch
-from benchmarks.recordings import WRITERS, fleet
+from benchmarks.support.launching import chosen, mosquitto, scratch
+from benchmarks.support.recordings import WRITERS, fleet
+from tests.support import ROOT
 
 SMALL, MILLION, GOAL = 1000, 1_000_000, 100_000
 USUAL = "replay plane.toml fleet.csv"
@@ -74,9 +75,11 @@ def on_files(folder, command, rows):
     """Seconds and megabytes. The output goes through a pipe."""
 
     def located(word):
-        if word in WRITERS and not (folder / f"{rows}-{word}").exists():
-            WRITERS[word](folder / f"{rows}-{word}", rows)
-        return folder / f"{rows}-{word}" if word in WRITERS else EXAMPLES / word if word.endswith(".toml") else word
+        if word not in WRITERS:
+            return ROOT / "examples" / word if word.endswith(".toml") else word
+        if not (path := folder / f"{rows}-{word}").exists():
+            WRITERS[word](path, rows)
+        return path
 
     arguments = [*map(located, command.format(rows=rows, fleet=fleet(rows), each=rows / fleet(rows)).split())]
     began = time.perf_counter()

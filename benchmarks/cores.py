@@ -1,13 +1,17 @@
 """Large clouds and `fit` on two cores against one, in turns. Both must give the same numbers, to the last bit."""
 
 import os
+import subprocess
 import sys
 import tomllib
 from contextlib import contextmanager
 
 import numpy as np
 
-from benchmarks.timing import EXAMPLES, Result, race, tracker_of
+from benchmarks.support.launching import scratch
+from benchmarks.support.recordings import regimes
+from benchmarks.support.timing import Result, race, tracker_of
+from tests.support import TRACKERD, example
 from tracker import Tracker
 
 TARGET = 1.6
@@ -47,7 +51,7 @@ def _compare(job, unit, items, prepare, rounds):
 
 def cloud(particles, *, textbook):
     """One target of `radar`, or with the default filter and gate. A round is ten readings and a posterior."""
-    sections = tomllib.loads((EXAMPLES / "radar.toml").read_text())
+    sections = tomllib.loads(example("radar").read_text())
     sections["filter"] = (sections["filter"] if textbook else {"kind": "particle"}) | {"particles": particles}
     sections |= {"outliers": {"enabled": not textbook}, "targets": {"capacity": 1}}
     rng, t = np.random.default_rng(7), np.arange(100.0).reshape(10, 10)
@@ -67,42 +71,47 @@ def cloud(particles, *, textbook):
     return _compare(f"{name}, {particles:,} particles", "particle", 10 * particles, prepare, len(t) - 1)
 
 
-def _fit(example, ids, t, **values):
-    """With the default restarts, and standard errors."""
-    tracker = Tracker.from_config(EXAMPLES / f"{example}.toml")
+def fit_in_the_library(name, t, **values):
+    """Of one target, with the default restarts, and standard errors."""
+    tracker = Tracker.from_config(example(name))
 
     def work(_):
-        fit = tracker.fit(ids, t, **values)
+        fit = tracker.fit(0, t, **values)
         return fit.params, fit.stderr, fit.trace
 
-    return _compare(f"fit, {len(t):,} steps of {example}", "step", len(t), lambda: work, 3)
+    return _compare(f"fit, {len(t):,} steps of {name}", "step", len(t), lambda: work, 3)
 
 
-def fit_plane(steps, targets=1):
-    rng, shape = np.random.default_rng(8), (2, targets, steps // targets)
-    x, y = (rng.normal(0, 0.5, shape).cumsum(axis=2).cumsum(axis=2) + rng.normal(0, 5, shape)).reshape(2, -1)
-    ids, t = np.divmod(np.arange(len(x)), shape[2])
-    return _fit("plane", ids, t.astype(float), x=x, y=y)
+def fit_by_the_command(name, t, **values):
+    """The same from CSV, with the start of the process."""
+    with scratch() as folder:
+        path, columns = folder / "series.csv", {"t": t} | values
+        np.savetxt(path, np.column_stack([*columns.values()]), "%.3f", ",", header=",".join(columns), comments="")
 
+        def work(_):
+            return subprocess.run([*TRACKERD, "fit", example(name), path], capture_output=True, check=True).stdout
 
-def fit_regimes(steps):
-    rng = np.random.default_rng(9)
-    states = np.cumsum(rng.choice(4, steps, p=[0.85, 0.05, 0.05, 0.05])) % 4
-    return _fit("regimes", 0, np.arange(float(steps)), y=2.0 * states + rng.normal(size=steps))
+        return _compare(f"`trackerd fit`, {len(t):,} steps of {name}", "step", len(t), lambda: work, 3)
 
 
 def run():
-    """The process must be allowed two cores: do not import `benchmarks.one_core` first."""
+    """The process must be allowed two cores: do not import `benchmarks.support.one_core` first."""
     if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) < 2:
         raise RuntimeError("this comparison needs two cores")
-    return [cloud(100_000, textbook=True), cloud(100_000, textbook=False), fit_plane(200_000), fit_regimes(100_000)]
+    rng, shape = np.random.default_rng(8), (2, 200_000)
+    x, y = rng.normal(0, 0.5, shape).cumsum(axis=1).cumsum(axis=1) + rng.normal(0, 5, shape)
+    t, signal = regimes(9, 100_000)
+    results = [cloud(100_000, textbook=True), cloud(100_000, textbook=False)]
+    for fit in fit_in_the_library, fit_by_the_command:
+        results += [fit("plane", np.arange(float(len(x))), x=x, y=y), fit("regimes", t, y=signal)]
+    return results
 
 
 if __name__ == "__main__":
     results = run()
     for each in results:
         print(
-            f"{each.job:38}{each.ours:8.1f} ns per {each.unit:9}{each.peer_name:>11} {each.peer:8.1f} ns"
-            f" {each.peer / each.ours:5.2f}x (target {each.target}x)"
+            f"{each.job:42}{each.ours:8.1f} ns per {each.unit:9}{each.peer_name:>11} {each.peer:8.1f} ns"
+            f" {each.ratio:5.2f}x (target {each.target}x)"
         )
     sys.exit(any(each.ratio < each.target for each in results))

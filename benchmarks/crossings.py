@@ -9,9 +9,9 @@ from functools import partial
 from itertools import product
 from statistics import fmean
 
-import benchmarks.one_core  # noqa: F401
-from benchmarks.contenders import ours, peer
-from benchmarks.scenes import crossings, identity_switches, mean_gospa
+import benchmarks.support.one_core  # noqa: F401
+from benchmarks.support.contenders import ours, peer
+from benchmarks.support.scenes import crossings, identity_switches, mean_gospa
 
 # A scene has a switch or two, so a few scenes would tell nothing.
 SCENES = [crossings(seed) for seed in range(40)]

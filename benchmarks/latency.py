@@ -9,7 +9,8 @@ import time
 
 import numpy as np
 
-from benchmarks.rig import OBSERVATIONS, fixes, rig
+from benchmarks.support.launching import OBSERVATIONS
+from benchmarks.support.rig import fixes, rig
 
 RATE, TARGETS, SILENT, WARMING = 1000, 100, 10_000, 2
 MOST_ADDED = np.array([1.0, 5.0])

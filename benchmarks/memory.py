@@ -7,10 +7,10 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-import msgpack
 import numpy as np
 import psutil
 
+from benchmarks.support.launching import packed_fixes
 from tests.support import config
 from tracker import Tracker
 from tracker.pipeline import Pipeline
@@ -28,7 +28,7 @@ def pipeline(settings):
 
     def absorb(ids, t, x):
         before = pipeline.tally[:2].sum()
-        pipeline.receive("fleet", msgpack.packb({"id": ids, "t": t, "x": x.tolist(), "y": x.tolist()}))
+        pipeline.receive("fleet", packed_fixes(ids, t, x, x))
         while pipeline.unabsorbed:
             pipeline.advance(time.time())
         pipeline.roster.confirm(pipeline.roster.raised)

@@ -3,13 +3,13 @@
 import statistics
 import sys
 
-import benchmarks.one_core  # noqa: F401
+import benchmarks.support.one_core  # noqa: F401
 
 # isort: split
 from scipy.spatial import KDTree
 
-from benchmarks.contenders import ours, peer
-from benchmarks.scenes import crowd, in_view
+from benchmarks.support.contenders import ours, peer
+from benchmarks.support.scenes import crowd, in_view
 
 GOALS = {"norfair": 10, "Stone Soup": 50}
 # Targets, and the scans timed for trackerd and for a peer. Ours are many, so that they hold its first refits and

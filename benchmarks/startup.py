@@ -4,24 +4,28 @@ Arguments choose among the parts: light, run, restart, idle and first.
 """
 
 import asyncio
-import os
-import re
 import shutil
 import statistics
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from urllib.request import urlopen
 
-import msgpack
 import numpy as np
 import psutil
 
-from benchmarks.launching import EXAMPLES, TRACKERD, chosen, mosquitto, scratch
-from tests.support import free_port
-from tracker.bus.clients import connect
+from benchmarks.support.launching import (
+    chosen,
+    mosquitto,
+    packed_fixes,
+    processor_seconds,
+    publish,
+    scratch,
+    serving,
+    started,
+)
+from tests.support import ROOT, TRACKERD
 
+EXAMPLES = ROOT / "examples"
 BATCH, IDLE_SECONDS = 5000, 20
 POSTERIOR = b'{"id":"a","t":1.0,"n":1,"status":"tracking","model":0,"mean":{"x":3.0,"y":4.0}}'
 missed = []
@@ -31,20 +35,6 @@ def report(what, value, floor=None, target=None, unit="s"):
     missed.extend([what] * bool(target and value >= target))
     cells = ("" if each is None else f"{each:.2f} {unit}" for each in (value, floor, target))
     print("|", " | ".join([what, *cells]), "|", flush=True)
-
-
-@contextmanager
-def started(command, text, **environment):
-    """A process that has printed `text`, and the seconds that it took to. It is killed at the end."""
-    began = time.perf_counter()
-    with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=os.environ | environment
-    ) as process:
-        try:
-            assert any(text in line for line in process.stdout), f"{command} ended before it printed {text}"
-            yield process, time.perf_counter() - began
-        finally:
-            process.kill()
 
 
 def seconds_until(command, text, **environment):
@@ -69,38 +59,22 @@ def daemon(folder, name):
     return [*TRACKERD, "run", config, "--state-dir", folder / name]
 
 
-async def publish(address, topic, payloads, retain=False):
-    async with connect(address) as client:
-        for payload in payloads:
-            await client.publish(f"tracker/plane/{topic}", payload, 1, retain)
-
-
 @contextmanager
 def fed(command, address, targets, rounds):
-    """A `plane` daemon that has absorbed so many fixes of each target."""
-    port, rng = free_port(), np.random.default_rng(0)
-
-    def absorbed():
-        with urlopen(f"http://127.0.0.1:{port}/metrics") as page:
-            return sum(map(float, re.findall(rb"observations_total{\S* (\S+)", page.read())))
-
-    def fixes(first, t):
-        x, y = 3 * t + rng.normal(size=(2, BATCH))
-        return msgpack.packb({"id": [*range(first, first + BATCH)], "t": t, "x": x.tolist(), "y": y.tolist()})
-
-    with started([*command, "--http", port], b"online") as (process, _):
+    """The process of a `plane` daemon that has absorbed so many fixes of each target."""
+    rng, parts = np.random.default_rng(0), [range(first, first + BATCH) for first in range(0, targets, BATCH)]
+    with serving(command) as running:
         for t in range(rounds):
-            asyncio.run(publish(address, "obs", [fixes(first, t) for first in range(0, targets, BATCH)]))
-            while absorbed() < (t + 1) * targets:
-                time.sleep(0.05)
-        yield process
+            asyncio.run(publish(address, [packed_fixes(ids, t, *rng.normal(3 * t, 1, (2, BATCH))) for ids in parts]))
+            running.wait_for_count((t + 1) * targets)
+        yield running.process
 
 
 def light(folder):
     floor = python()
     report("`--help`", warm([*TRACKERD, "--help"], b"watch", 9), floor, 0.3)
     with mosquitto(folder) as address:
-        asyncio.run(publish(address, "posterior/a", [POSTERIOR], retain=True))
+        asyncio.run(publish(address, [POSTERIOR], "tracker/plane/posterior/a", retain=True))
         for what, tracker in ("a name", "plane"), ("a config", EXAMPLES / "plane.toml"):
             command = [*TRACKERD, "watch", tracker, "--broker", address]
             report(f"`watch` of {what}, to its first line", warm(command, b'"id"', 9), floor, 0.3)
@@ -130,7 +104,7 @@ def idle(folder):
         family = [parent := psutil.Process(own.pid), *parent.children(recursive=True)]
 
         def used():
-            return sum(sum(each.cpu_times()[:4]) for each in family if each.is_running())
+            return sum(processor_seconds(each) for each in family if each.is_running())
 
         # For the last posteriors and events to go out.
         time.sleep(5)

@@ -7,35 +7,24 @@ import asyncio
 import itertools
 import os
 import sys
-import tempfile
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
 
-import msgpack
 import numpy as np
 import psutil
 from playwright.async_api import async_playwright, expect
 
+from benchmarks.support.launching import OBSERVATIONS, mosquitto, packed_fixes, run_command, scratch, serving
+from benchmarks.support.recordings import SIDE, zones
 from tests.browser import FLAGS, find_chromium
-from tests.conftest import Mosquitto
-from tests.service import daemon, fetch, logged, variant
+from tests.service import variant
 from tests.support import free_port
 from tracker.bus.clients import connect
 
-FLEET, BATCH, SIDE, TARGET = 5000, 1000, 10_000.0, 0.8
+FLEET, BATCH, TARGET = 5000, 1000, 0.8
 WARMING_SECONDS = 8
 AHEAD = 8 * FLEET
 """Observations that wait at the broker, so that the daemon is never idle."""
-
-
-def zones():
-    """Circles and hexagons in turn, which cover about a quarter of the fleet's square."""
-    angles, tables = np.radians(np.arange(0, 360, 60)), []
-    for number, (x, y) in enumerate(itertools.product(SIDE * (np.arange(10) + 0.5) / 10, repeat=2)):
-        corners = np.column_stack([x + 300 * np.cos(angles), y + 300 * np.sin(angles)]).tolist()
-        tables += [f"[zones.z{number}]", f"polygon = {corners}" if number % 2 else f"x = {x}\ny = {y}\nradius = 300"]
-    return "\n" + "\n".join(tables)
 
 
 def rounds():
@@ -46,28 +35,24 @@ def rounds():
         x, y = rng.normal(centres + 200 * np.array([np.cos(phases + t / 100), np.sin(phases + t / 100)]))
         parts = (slice(first, first + BATCH) for first in range(0, FLEET, BATCH))
         # A stale fix would raise no zone events.
-        yield [
-            msgpack.packb({"id": [*range(FLEET)[part]], "t": start + t, "x": x[part].tolist(), "y": y[part].tolist()})
-            for part in parts
-        ]
+        yield [packed_fixes(range(FLEET)[part], start + t, x[part], y[part]) for part in parts]
 
 
-async def applied(port):
-    lines = (await fetch(port, "metrics"))[1].splitlines()
-    return sum(float(line.split()[-1]) for line in lines if 'outcome="applied"' in line)
+async def applied(daemon):
+    return await asyncio.to_thread(daemon.counted, "applied")
 
 
-async def progress(process, port):
-    return np.array([await applied(port), time.monotonic(), sum(psutil.Process(process.pid).cpu_times()[:2])])
+async def progress(daemon):
+    return np.array([await applied(daemon), time.monotonic(), sum(psutil.Process(daemon.process.pid).cpu_times()[:2])])
 
 
-async def feed(address, port, done):
+async def feed(address, daemon, done):
     """It is told to end, because a cancellation that meets an acknowledgement is lost in Python 3.11."""
     async with connect(address) as sender:
         for number, messages in enumerate(itertools.takewhile(lambda _: not done.is_set(), rounds())):
             for message in messages:
-                await sender.publish("tracker/plane/obs", message, 1)
-            while not number % 4 and number * FLEET - await applied(port) > AHEAD:
+                await sender.publish(OBSERVATIONS, message, 1)
+            while not number % 4 and number * FLEET - await applied(daemon) > AHEAD:
                 await asyncio.sleep(0.05)
 
 
@@ -93,20 +78,19 @@ async def watched(url, folder):
 async def measure(seconds, *, with_zones, with_browser):
     """Observations a second, and for each second of the daemon's processor time, which other load disturbs less."""
     async with AsyncExitStack() as stack:
-        folder, port = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))), free_port()
-        stack.callback((broker := Mosquitto(folder)).stop)
+        folder = stack.enter_context(scratch())
+        address = stack.enter_context(mosquitto(folder))
         config = variant(folder, "plane", "\n[time]\nfuture_seconds = 1e6\n" + zones() * with_zones)
-        options = "--broker", broker.start(), "--state-dir", folder / "state", "--http", port
-        await logged(process := await stack.enter_async_context(daemon(config, *options)), "online at")
-        feeding = asyncio.create_task(feed(broker.address, port, done := asyncio.Event()))
+        daemon = stack.enter_context(serving(run_command(config, address, folder)))
+        feeding = asyncio.create_task(feed(address, daemon, done := asyncio.Event()))
         stack.push_async_callback(asyncio.wait, [feeding])
         stack.callback(done.set)
         if with_browser:
-            await stack.enter_async_context(watched(f"http://127.0.0.1:{port}/", folder))
+            await stack.enter_async_context(watched(f"http://127.0.0.1:{daemon.port}/", folder))
         await asyncio.sleep(WARMING_SECONDS)
-        before = await progress(process, port)
+        before = await progress(daemon)
         await asyncio.sleep(seconds)
-        count, *spent = await progress(process, port) - before
+        count, *spent = await progress(daemon) - before
         return count / np.array(spent)
 
 

@@ -13,10 +13,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-import benchmarks.one_core  # noqa: F401
-from benchmarks.timing import EXAMPLES
-from benchmarks.watching import zones
-from tests.support import config
+import benchmarks.support.one_core  # noqa: F401
+from benchmarks.support.recordings import zones
+from tests.support import config, example
 from tracker import Outcome, Tracker
 from tracker.config.load import load_config
 from tracker.config.schema import Config
@@ -83,7 +82,7 @@ def cases():
     yield Case("plane, a mapped feed", config("plane", feed=feed), xy, renamed=names)
     yield from map(linear, (1, 4, 12))
     yield Case("regimes (HMM)", config("regimes"), {"y": (3, 2)})
-    yield Case("pendulum (a user's model)", load_config(EXAMPLES / "pendulum.toml"), {"offset": (0, 0.01)})
+    yield Case("pendulum (a user's model)", load_config(example("pendulum")), {"offset": (0, 0.01)})
     yield Case("vehicle (IMM)", config("vehicle"), xy)
     yield Case("ships (geodetic IMM)", config("ships"), earth)
     yield Case("aircraft (geodetic IMM, 3-D)", config("aircraft"), earth | {"alt": (1000, 5)})

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.scenes import Points, crossings, identity_switches, mean_gospa
+from benchmarks.support.scenes import Points, crossings, identity_switches, mean_gospa
 from tests import fuzz
 from tests.scans import lanes, message, scan_config, scanner, see
 from tests.service import client, daemon, logged, service, until

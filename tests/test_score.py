@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.scenes import Points, crowd, mean_gospa
+from benchmarks.support.scenes import Points, crowd, mean_gospa
 from tests.support import example, holds, strict_json
 from tracker import TrackerError
 from tracker.scoring import pairing

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from dynamax import nonlinear_gaussian_ssm as dynamax
 
-from benchmarks.timing import Result, constant_velocity, race, tracker_of
+from benchmarks.support.timing import Result, constant_velocity, race, tracker_of
 
 jax.config.update("jax_enable_x64", True)
 

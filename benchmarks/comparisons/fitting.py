@@ -8,14 +8,15 @@ import logging
 import jax
 import numpy as np
 from dynamax.hidden_markov_model import GaussianHMM as DynamaxHmm
-from hmmlearn.hmm import GaussianHMM
 from statsmodels.tsa.statespace.mlemodel import MLEModel
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
-from benchmarks.timing import EXAMPLES, Result, constant_velocity, race, tracker_of
+from benchmarks.comparisons.hmm_peers import dynamax_parameters, hmmlearn_model
+from benchmarks.support.recordings import regimes
+from benchmarks.support.timing import Result, constant_velocity, race, tracker_of
+from tests.support import example
 from tracker import Tracker
 
-jax.config.update("jax_enable_x64", True)
 logging.getLogger("hmmlearn").setLevel(logging.ERROR)
 
 CLOSE = 1e-6
@@ -24,9 +25,7 @@ START, TRANSITION, MEANS, STD = np.full(4, 0.25), 0.1 + 0.6 * np.eye(4), np.arra
 
 def hmm(peer_name, steps):
     """`regimes`, with its start law, transitions, means and variances all learned."""
-    rng = np.random.default_rng(4)
-    states = np.cumsum(rng.choice(4, steps, p=[0.85, 0.05, 0.05, 0.05])) % 4
-    t, y = np.arange(float(steps)), 2.0 * states + rng.normal(size=steps)
+    t, y = regimes(4, steps)
     tracker = tracker_of(
         chain={"states": list("abcd"), "transition": TRANSITION.tolist()},
         sensors={"s": {"model": "gaussian", "values": ["y"], "mean": MEANS.tolist(), "std": STD}},
@@ -49,10 +48,8 @@ def hmm(peer_name, steps):
 
 def _hmmlearn(y):
     def climb(iterations):
-        peer = GaussianHMM(4, implementation="scaling", init_params="", n_iter=iterations, tol=1e-8, covars_prior=0)
-        peer.startprob_, peer.transmat_ = START, TRANSITION
-        peer.means_, peer.covars_ = MEANS[:, None], np.full((4, 1), STD**2)
-        return peer.fit(y).monitor_.history
+        options = {"init_params": "", "n_iter": iterations, "tol": 1e-8, "covars_prior": 0}
+        return hmmlearn_model(START, TRANSITION, MEANS, STD**2, **options).fit(y).monitor_.history
 
     return climb
 
@@ -63,20 +60,14 @@ def _dynamax(y):
     peer = DynamaxHmm(
         4, 1, emission_prior_concentration=1e-12, emission_prior_scale=1e-12, emission_prior_extra_df=1e-12, **flat
     )
-    start, properties = peer.initialize(
-        initial_probs=jax.numpy.array(START),
-        transition_matrix=jax.numpy.array(TRANSITION),
-        emission_means=jax.numpy.array(MEANS[:, None]),
-        emission_covariances=jax.numpy.full((4, 1, 1), STD**2),
-    )
+    start, properties = dynamax_parameters(peer, START, TRANSITION, MEANS, STD**2)
     batch = jax.numpy.array(y[None])
 
     @jax.jit
     def step(params, batch):
         statistics, logliks = jax.vmap(lambda series: peer.e_step(params, series))(batch)
-        return peer.m_step(params, properties, statistics, peer.initialize_m_step_state(params, properties))[
-            0
-        ], logliks[0]
+        params, _ = peer.m_step(params, properties, statistics, peer.initialize_m_step_state(params, properties))
+        return params, logliks[0]
 
     def climb(iterations):
         params, history = start, []
@@ -100,7 +91,7 @@ def _against_statsmodels(job, steps, ours, peer, start):
 
 
 def local_level(steps):
-    rng, tracker = np.random.default_rng(5), Tracker.from_config(EXAMPLES / "level.toml")
+    rng, tracker = np.random.default_rng(5), Tracker.from_config(example("level"))
     t, y = np.arange(float(steps)), rng.normal(0, 1.5, steps).cumsum() + rng.normal(0, 5, steps)
 
     def ours(_):
@@ -129,7 +120,7 @@ class _ConstantVelocity(MLEModel):
 
 
 def constant_velocity_model(steps):
-    rng, tracker = np.random.default_rng(6), Tracker.from_config(EXAMPLES / "plane.toml")
+    rng, tracker = np.random.default_rng(6), Tracker.from_config(example("plane"))
     kicks = rng.multivariate_normal(np.zeros(4), constant_velocity(1.0, 0.3)[1], steps)
     velocity = kicks[:, 2:].cumsum(axis=0)
     t, fixes = (

@@ -5,10 +5,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.following import follow
-from benchmarks.timing import tracker_of
-
-ROOT = Path(__file__).parent.parent
+from benchmarks.support.following import follow
+from benchmarks.support.timing import tracker_of
+from tests.support import ROOT
 
 
 def ours(world, scans):
@@ -31,9 +30,9 @@ def ours(world, scans):
 
 
 def peer(name, world, scans, **settings):
-    """One of `benchmarks.peers`, in a process that inherits this one's core while this one waits."""
+    """One of `benchmarks.support.peers`, in a process that inherits this one's core while this one waits."""
     with tempfile.TemporaryDirectory() as directory:
         file = Path(directory) / "exchange.pickle"
         file.write_bytes(pickle.dumps((name, world, scans, settings)))
-        subprocess.run([ROOT / ".venv-peers/bin/python", "-m", "benchmarks.peers", file], cwd=ROOT, check=True)
+        subprocess.run([ROOT / ".venv-peers/bin/python", "-m", "benchmarks.support.peers", file], cwd=ROOT, check=True)
         return pickle.loads(file.read_bytes())

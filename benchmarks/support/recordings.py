@@ -1,5 +1,6 @@
-"""Made-up recordings of any size, in each format that the commands read. Each writer takes a path and the rows."""
+"""Made-up inputs of any size, and files of them in each format that the commands read."""
 
+import itertools
 import json
 from datetime import UTC, datetime
 
@@ -8,6 +9,7 @@ import numpy as np
 from tracker.ingest.captures import Capture, write_capture
 
 EPOCH, DEGREE, KNOT = 1767225600, 111_195, 1852 / 3600
+STAY, SIDE = 0.85, 10_000.0
 
 
 def fleet(rows):
@@ -26,11 +28,27 @@ def movement(rows, targets, noise=1.0, density=0.05):
     return zip(target.tolist(), (EPOCH + step + target / targets).tolist(), *states.T.tolist(), strict=True)
 
 
+def regimes(seed, steps, states=4):
+    """Times and values of an HMM whose means are 0, 2, 4 and so on, and whose state stays with chance STAY."""
+    rng = np.random.default_rng(seed)
+    path = np.cumsum(rng.choice(states, steps, p=[STAY, *[(1 - STAY) / (states - 1)] * (states - 1)])) % states
+    return np.arange(float(steps)), 2.0 * path + rng.normal(size=steps)
+
+
 def voyages(rows, targets):
     """(target, moment, lat, lon, speed, course)."""
     for target, t, x, y, vx, vy in movement(rows, targets, 3.0, 1e-5):
         lat, course = 59 + y / DEGREE, np.degrees(np.arctan2(vx, vy)) % 360
         yield target, datetime.fromtimestamp(t, UTC), lat, 10 + x / DEGREE / 0.515, (vx**2 + vy**2) ** 0.5, course
+
+
+def zones():
+    """As TOML: 100 circles and hexagons in turn, which cover about a quarter of a square of SIDE."""
+    angles, tables = np.radians(np.arange(0, 360, 60)), []
+    for number, (x, y) in enumerate(itertools.product(SIDE * (np.arange(10) + 0.5) / 10, repeat=2)):
+        corners = np.column_stack([x + 300 * np.cos(angles), y + 300 * np.sin(angles)]).tolist()
+        tables += [f"[zones.z{number}]", f"polygon = {corners}" if number % 2 else f"x = {x}\ny = {y}\nradius = 300"]
+    return "\n" + "\n".join(tables)
 
 
 def write(path, lines, head="", tail=""):

@@ -6,23 +6,17 @@ The contender and its children have one core. The broker, the fleet and the list
 import json
 import os
 import socket
-import subprocess
 import sys
-import tempfile
 import threading
 import time
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import numpy as np
 from paho.mqtt import client as mqtt
 
-from benchmarks.one_core import CORES
-from tests.conftest import Mosquitto
+from benchmarks.support.launching import OBSERVATIONS, mosquitto, run_command, scratch, started
+from benchmarks.support.one_core import CORES
 from tests.service import variant
-from tests.support import TRACKERD
-
-OBSERVATIONS = "tracker/plane/obs"
 
 
 def fixes(targets, seconds):
@@ -75,24 +69,16 @@ class Rig:
 
 @contextmanager
 def rig(contender, more_config=""):
-    """`contender` is "trackerd", on the shipped `plane.toml` with these lines added, or one of `benchmarks.scripts`."""
+    """`contender` is "trackerd", on the shipped `plane.toml` with these lines added, or one of `scripts.py`."""
     with ExitStack() as stack:
         os.sched_setaffinity(0, CORES[:1])
         stack.callback(os.sched_setaffinity, 0, CORES[-1:])
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        stack.callback((broker := Mosquitto(folder)).stop)
-        address = broker.start("allow_anonymous true\nmax_queued_messages 1000000\nmax_inflight_messages 65535")
-        command = [sys.executable, "-m", "benchmarks.scripts", contender, address.port]
+        folder = stack.enter_context(scratch())
+        address = stack.enter_context(mosquitto(folder, "max_queued_messages 1000000\nmax_inflight_messages 65535"))
+        command = [sys.executable, "-m", "benchmarks.support.scripts", contender, address.port]
         if contender == "trackerd":
-            config = variant(folder, "plane", more_config)
-            command = [*TRACKERD, "run", config, "--broker", address, "--state-dir", folder / "state"]
-        process = subprocess.Popen(
-            ["taskset", "--cpu-list", str(CORES[-1]), *map(str, command)], stderr=subprocess.PIPE
-        )
-        stack.enter_context(process)
-        stack.callback(process.kill)
-        if not any(b"online at" in line for line in process.stderr):
-            raise AssertionError(f"{contender} ended before it was online")
+            command = run_command(variant(folder, "plane", more_config), address, folder)
+        process, _ = stack.enter_context(started(["taskset", "--cpu-list", CORES[-1], *command], b"online at"))
         client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
         client.on_socket_open = lambda _, __, opened: opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.connect(address.host, address.port)

@@ -3,7 +3,8 @@
 import numpy as np
 from simdkalman import primitives
 
-from benchmarks.timing import EXAMPLES, Result, race
+from benchmarks.support.timing import Result, race
+from tests.support import example
 from tracker import Tracker
 
 WARM_UP, ROUNDS = 12, 60
@@ -35,7 +36,7 @@ def run(targets):
     dt = rng.uniform(0.2, 2.0, (ROUNDS, targets))
     t, ids = dt.cumsum(axis=0), np.arange(targets)
     fixes = t[..., None] * rng.normal(0, 3, (targets, 2)) + rng.normal(size=(ROUNDS, targets, 2))
-    tracker, peer = Tracker.from_config(EXAMPLES / "plane.toml", learning=False), SimdKalman(fixes[0])
+    tracker, peer = Tracker.from_config(example("plane"), learning=False), SimdKalman(fixes[0])
 
     def ours(k):
         tracker.update_many(ids, t[k], x=fixes[k, :, 0], y=fixes[k, :, 1])

@@ -3,7 +3,7 @@
 import numpy as np
 from filterpy.kalman import IMMEstimator, KalmanFilter
 
-from benchmarks.timing import Result, constant_velocity, race, tracker_of
+from benchmarks.support.timing import Result, constant_velocity, race, tracker_of
 
 DENSITIES, SWITCHING, ROUNDS, PEER_TARGETS = (0.001, 0.05, 5.0), 0.05 + 0.85 * np.eye(3), 30, 100
 

@@ -3,14 +3,11 @@
 import statistics
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from tracker import Tracker
 from tracker.config.schema import Config
-
-EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 @dataclass

@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from benchmarks.timing import EXAMPLES, Result, constant_velocity, race
+from benchmarks.support.timing import Result, constant_velocity, race
+from tests.support import example
 from tracker import Tracker
 
 ROUNDS = 41
@@ -40,7 +41,7 @@ def run(even, steps):
     dt = np.ones(ROUNDS * steps) if even else rng.uniform(0.2, 2.0, ROUNDS * steps)
     t = dt.cumsum()
     series = np.column_stack([t, dt, rng.normal(t[:, None] * [2, -1])]).reshape(ROUNDS, steps, 4).tolist()
-    tracker, peer = Tracker.from_config(EXAMPLES / "plane.toml", learning=False), OpenCV(0.0, 0.0)
+    tracker, peer = Tracker.from_config(example("plane"), learning=False), OpenCV(0.0, 0.0)
     tracker.update("a", t=0.0, x=0.0, y=0.0)
 
     def ours(k):

@@ -3,22 +3,18 @@
 import jax
 import numpy as np
 from dynamax.hidden_markov_model import GaussianHMM as DynamaxHmm
-from hmmlearn.hmm import GaussianHMM
 
-from benchmarks.timing import EXAMPLES, Result, race, tracker_of
+from benchmarks.comparisons.hmm_peers import dynamax_parameters, hmmlearn_model
+from benchmarks.support.recordings import STAY, regimes
+from benchmarks.support.timing import Result, race, tracker_of
+from tests.support import example
 from tracker import Tracker
-
-jax.config.update("jax_enable_x64", True)
-
-STAY = 0.85
 
 
 def run(states, peer_name, steps):
-    rng, means, start = np.random.default_rng(3), 2.0 * np.arange(states), np.full(states, 1 / states)
+    (t, y), means, start = regimes(3, steps, states), 2.0 * np.arange(states), np.full(states, 1 / states)
     transition = np.where(np.eye(states), STAY, (1 - STAY) / (states - 1))
-    path = np.cumsum(rng.choice(states, steps, p=transition[0])) % states
-    t, y = np.arange(float(steps)), means[path] + rng.normal(size=steps)
-    tracker = Tracker.from_config(EXAMPLES / "regimes.toml") if states == 4 else _tracker(transition, means)
+    tracker = Tracker.from_config(example("regimes")) if states == 4 else _tracker(transition, means)
     make, target = {"hmmlearn": (_hmmlearn, 3), "dynamax": (_dynamax, 2)}[peer_name]
     theirs = make(start, transition, means, y[:, None])
 
@@ -41,22 +37,14 @@ def _tracker(transition, means):
 
 
 def _hmmlearn(start, transition, means, y):
-    """In its faster, scaling, implementation."""
-    peer = GaussianHMM(len(start), implementation="scaling")
-    peer.startprob_, peer.transmat_ = start, transition
-    peer.means_, peer.covars_ = means[:, None], np.ones((len(start), 1))
+    peer = hmmlearn_model(start, transition, means, 1.0)
     return lambda _: peer.score_samples(y)
 
 
 def _dynamax(start, transition, means, y):
     """Jitted to return only what is compared, which spares it the expected transitions."""
     peer, y = DynamaxHmm(len(start), 1), jax.numpy.array(y)
-    params, _ = peer.initialize(
-        initial_probs=jax.numpy.array(start),
-        transition_matrix=jax.numpy.array(transition),
-        emission_means=jax.numpy.array(means[:, None]),
-        emission_covariances=jax.numpy.ones((len(start), 1, 1)),
-    )
+    params, _ = dynamax_parameters(peer, start, transition, means, 1.0)
 
     @jax.jit
     def smooth(params, y):

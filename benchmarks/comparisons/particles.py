@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.timing import EXAMPLES, Result, race
+from benchmarks.support.timing import Result, race
+from tests.support import example
 from tracker import Tracker
 
 jax.config.update("jax_enable_x64", True)
@@ -40,7 +41,7 @@ def run(targets):
     t, ids = dt.cumsum(axis=0), np.arange(targets)
     x, y = rng.uniform(500, 1500, (2, 1, targets)) + t * rng.normal(0, 2, (2, 1, targets))
     readings = np.stack([np.hypot(x, y), np.degrees(np.arctan2(x, y))], -1) + NOISE * rng.normal(size=(*t.shape, 2))
-    tracker, step = Tracker.from_config(EXAMPLES / "radar.toml"), jax.jit(jax.vmap(jax_step))
+    tracker, step = Tracker.from_config(example("radar")), jax.jit(jax.vmap(jax_step))
     keys = jax.random.split(jax.random.key(0), targets)
     state = [keys, jax.vmap(jax_start)(keys, readings[0])]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.scenes import Points
+from benchmarks.support.scenes import Points
 
 
 class Run(NamedTuple):

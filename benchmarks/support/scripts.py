@@ -1,4 +1,4 @@
-"""What users write today: `python -m benchmarks.scripts filterpy|relay PORT`. Neither stores anything."""
+"""What users write today: `python -m benchmarks.support.scripts filterpy|relay PORT`. Neither stores anything."""
 
 import asyncio
 import json

@@ -24,7 +24,7 @@ from stonesoup.types.detection import Detection
 from stonesoup.types.state import GaussianState
 from stonesoup.updater.kalman import KalmanUpdater
 
-from benchmarks.following import follow
+from benchmarks.support.following import follow
 
 EPOCH = datetime(2026, 1, 1)
 REACH = 8  # of a Euclidean gate, in the sensor's standard deviations

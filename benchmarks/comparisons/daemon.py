@@ -10,11 +10,11 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 
-from benchmarks.rig import fixes, rig
-from benchmarks.scripts import Filters
-from benchmarks.timing import Result
+from benchmarks.support.launching import processor_seconds
+from benchmarks.support.rig import fixes, rig
+from benchmarks.support.scripts import Filters
+from benchmarks.support.timing import Result
 
 TARGETS, KNOWN, BATCH = 10_000, 2, 1000
 HEARD = range(0, TARGETS, 500)
@@ -43,10 +43,6 @@ def settings(shape):
 
 def describe(shape):
     return "one observation a message" if shape == "one" else f"{BATCH:,} a message as {shape}"
-
-
-def processor_seconds(process):
-    return sum(psutil.Process(process.pid).cpu_times()[:4])
 
 
 @cache

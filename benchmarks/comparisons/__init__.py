@@ -1,0 +1,1 @@
+"""The jobs of `python -m benchmarks`, each against its peer."""

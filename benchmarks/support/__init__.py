@@ -1,0 +1,1 @@
+"""What the benchmarks share: data, timing, processes and peers."""
