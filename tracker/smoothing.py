@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.filter import Filter
 from engine.filters.discrete import Discrete, most_likely_path
 from engine.readings import TIME, VALUES, Outcome
 from engine.screening import check
@@ -34,32 +33,16 @@ class Smoothed:
     ess: Matrix | None = None
 
     def __init__(self, tracking: Tracking, batch: Batch) -> None:
-        readings, outcomes, self.t = batch.readings, batch.outcomes, batch.readings[TIME]
-        if not len(outcomes):
-            raise ObservationError("the series is empty")
-        check(tracking.limits, readings, outcomes)
-        if (outcomes != Outcome.APPLIED.value).any():
-            for row in np.flatnonzero(outcomes == Outcome.BAD_TIME)[:1].tolist():
-                raise ObservationError(f"row {row}: {tracking.reader.reason(batch, row)}")
-            readings[VALUES:, outcomes != Outcome.APPLIED] = np.nan
-        # Where the rows are in order already, as they nearly always are, nothing is copied.
-        self._given_order: Integers | slice = slice(None)
-        if (self.t[1:] <= self.t[:-1]).any():
-            order, repeats = in_order(batch.keys, readings, tracking.named.precedence)
-            repeats = repeats[outcomes[repeats] == Outcome.APPLIED]
-            readings[VALUES:, repeats], outcomes[repeats] = np.nan, Outcome.DUPLICATE
-            readings, outcomes, self._given_order = (
-                np.ascontiguousarray(readings[:, order]),
-                outcomes[order],
-                np.argsort(order),
-            )
-        self._filter: Filter = tracking.smoother
-        self._readings = readings
-        starts = _sift(tracking, readings, outcomes) if tracking.named.config.outliers.enabled else [0]
+        _screen(tracking, batch)
+        readings, outcomes, self._given_order = _in_time_order(tracking, batch)
+        self.t, self._filter = batch.readings[TIME], tracking.smoother
+        starts = _apply_guard(tracking, readings, outcomes) if tracking.named.config.outliers.enabled else [0]
+        spans = [slice(*ends) for ends in itertools.pairwise([*starts, len(outcomes)])]
+        self._tracks = [np.ascontiguousarray(readings[:, span]) for span in spans]
         try:
             parts = [
-                smooth_series(self._filter, np.ascontiguousarray(readings[:, start:stop]), outcomes[start:stop])
-                for start, stop in itertools.pairwise([*starts, len(outcomes)])
+                smooth_series(self._filter, track, outcomes[span])
+                for track, span in zip(self._tracks, spans, strict=True)
             ]
         except FloatingPointError:
             raise ObservationError(tracking.named.latest_fault() or "the model's numbers do not stay finite") from None
@@ -73,20 +56,44 @@ class Smoothed:
         """An HMM's most likely sequence of states, as indices. It need not pass through each step's likeliest."""
         if not isinstance(hmm := self._filter.own, Discrete):
             return None
-        path, count = np.zeros(len(self.t), np.int64), hmm.count
-        states = filter_series(self._filter, self._readings, np.zeros(len(path), np.uint8))
-        most_likely_path(hmm, self._readings[TIME], states, np.zeros((count, count)), path)
-        return path[self._given_order]
+        paths = [np.zeros(track.shape[1], np.int64) for track in self._tracks]
+        for track, path in zip(self._tracks, paths, strict=True):
+            states = filter_series(self._filter, track, np.zeros(len(path), np.uint8))
+            most_likely_path(hmm, track[TIME], states, np.zeros((hmm.count, hmm.count)), path)
+        return np.concatenate(paths)[self._given_order]
 
 
-def _sift(tracking: Tracking, readings: Matrix, outcomes: Codes) -> list[int]:
+def _screen(tracking: Tracking, batch: Batch) -> None:
+    """Mark and blank the rows whose values are bad. A bad stamp has no place in the series, and raises."""
+    if not len(outcomes := batch.outcomes):
+        raise ObservationError("the series is empty")
+    check(tracking.limits, batch.readings, outcomes)
+    if (outcomes != Outcome.APPLIED.value).any():
+        for row in np.flatnonzero(outcomes == Outcome.BAD_TIME)[:1].tolist():
+            raise ObservationError(f"row {row}: {tracking.reader.reason(batch, row)}")
+        batch.readings[VALUES:, outcomes != Outcome.APPLIED] = np.nan
+
+
+def _in_time_order(tracking: Tracking, batch: Batch) -> tuple[Matrix, Codes, Integers | slice]:
+    """Its readings and outcomes, with repeats marked and blanked; and the index that gives their order back."""
+    readings, outcomes = batch.readings, batch.outcomes
+    # Where the rows are in order already, as they nearly always are, nothing is copied.
+    if not (readings[TIME, 1:] <= readings[TIME, :-1]).any():
+        return readings, outcomes, slice(None)
+    order, repeats = in_order(batch.keys, readings, tracking.named.precedence)
+    repeats = repeats[outcomes[repeats] == Outcome.APPLIED]
+    readings[VALUES:, repeats], outcomes[repeats] = np.nan, Outcome.DUPLICATE
+    return np.ascontiguousarray(readings[:, order]), outcomes[order], np.argsort(order)
+
+
+def _apply_guard(tracking: Tracking, readings: Matrix, outcomes: Codes) -> list[int]:
     """Mark and blank what a live track would refuse as outliers. Returns the rows at which tracks begin."""
     live, starts = outcomes.copy(), [0]
     counts = tracking.sift(readings, live)
     for row in np.flatnonzero(live == Outcome.RESTARTED).tolist():
-        # In hindsight, the outliers just before belong to the new track.
+        # In hindsight, the readings that were refused just before belong to the new track.
         first = row
-        while row - first + 1 < counts[row] and live[first - 1] == Outcome.OUTLIER:
+        while row - first + 1 < counts[row] and live[first - 1] in (Outcome.OUTLIER, Outcome.IMPOSSIBLE):
             first -= 1
         live[first:row], outcomes[first] = Outcome.APPLIED, Outcome.RESTARTED
         starts.append(first)
