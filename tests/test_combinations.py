@@ -20,8 +20,8 @@ from tracker.config.build import build_model
 from tracker.config.load import load_config
 from tracker.config.presets import overlay
 from tracker.learner import Learner
-from tracker.scan_simulation import simulate_scans
 from tracker.simulation import Scene, simulate
+from tracker.simulation.scans import simulate_scans
 from tracker.state.directory import Directory
 
 _CLOUD = {"kind": "particle", "particles": 200, "proposal": "guided", "resample_below": 0.5, "regularise": True}

@@ -108,6 +108,10 @@ class Roster:
         """The slots that have an id, whether or not its track has begun."""
         return np.flatnonzero(np.isfinite(self.heard[: self._bank.tally[USED]]))
 
+    def tracked(self) -> Integers:
+        """The slots of all tracks."""
+        return np.flatnonzero(~np.isnan(self.t[: self._bank.tally[USED]]))
+
     def begun(self, slots: Integers) -> Integers:
         """Those that hold a track."""
         return np.asarray(slots[~np.isnan(self.t[slots])])

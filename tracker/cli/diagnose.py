@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from engine.learning.pool import Pool
-from engine.numerics.ladder import FINE_TICK
 from tracker.config.schema import Config
-from tracker.diagnosis.memory import measure_memory
-from tracker.diagnosis.residuals import measure_agreement
-from tracker.diagnosis.words import describe
+from tracker.diagnosis.forgetting import measure_forgetting
+from tracker.diagnosis.innovations import measure_fit
+from tracker.diagnosis.text import describe
 from tracker.errors import TrackerError
 from tracker.learning.fitting import pool_of
 from tracker.pipeline import Pipeline
 from tracker.publish.encoding import json_lines
 from tracker.recordings import read_whole, report_counts
 from tracker.simulation import Scene, simulate
+from tracker.simulation.observations import can_simulate, time_step
 from tracker.tracking import Tracking
 
 _SIMULATED_TARGETS, _SIMULATED_STEPS = 16, 500
@@ -27,16 +27,18 @@ def run_diagnose(config: Config, files: Sequence[Path], plot: Path | None, as_js
     pipeline = Pipeline(config, refits_inline=True)
     named = pipeline.tracking.named
     pool = _recorded(pipeline, files) if files else _simulated(pipeline.tracking)
-    memory = measure_memory(named, pool)
-    agreement, scores = measure_agreement(named, pool) if files and pool else (None, {})
+    forgetting = measure_forgetting(named, pool)
+    fit, scores = measure_fit(named, pool) if files and pool else (None, {})
     if as_json:
-        sys.stdout.buffer.write(json_lines([{"forgetting": memory, "fit": agreement}]))
+        sys.stdout.buffer.write(json_lines([{"forgetting": forgetting, "fit": fit}]))
     else:
-        print(describe(memory, agreement, hidden=not named.models))
+        print(describe(forgetting, fit, is_hmm=not named.models))
     if plot:
+        from tracker.cli.plotting import figure_saved_to
         from tracker.diagnosis.plot import draw
 
-        draw(plot, config.name, memory, agreement, scores)
+        with figure_saved_to(plot, config.name) as figure:
+            draw(figure, forgetting, fit, scores)
 
 
 def _recorded(pipeline: Pipeline, files: Sequence[Path]) -> Pool:
@@ -50,9 +52,8 @@ def _recorded(pipeline: Pipeline, files: Sequence[Path]) -> Pool:
 def _simulated(tracking: Tracking) -> Pool | None:
     """An observation a step, or a second. None for a model that cannot be simulated."""
     named = tracking.named
-    if not all(emission.draw for emission in named.emissions):
+    if not can_simulate(named):
         return None
-    step = named.model.step if named.models else named.chain.tick if named.chain else 0.0
-    step = step if step > FINE_TICK else 1.0
+    step = time_step(named) or 1.0
     sightings = simulate(named, Scene(_SIMULATED_TARGETS, 1 / step, _SIMULATED_STEPS * step))
     return pool_of(named, tracking.reader.read([sighting.observation for sighting in sightings]))[0]
