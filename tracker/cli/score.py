@@ -74,7 +74,7 @@ def _track(config: Config, files: Sequence[Path]) -> tuple[Tracks | None, Series
     from tracker.scoring.from_pipeline import Fixes, gather_tracks
 
     pipeline, fixes = pipeline_of(config, refits_inline=True), None
-    if not config.scans and any(section.model in ("position", "lat_lon") for section in config.sensors.values()):
+    if not config.scans and any(each.direct and each.fixes_position for each in pipeline.tracking.named.sensors):
         fixes = Fixes(pipeline.tracking)
         pipeline.before_absorbing = fixes.add
     tracks = gather_tracks(track(pipeline, files))

@@ -90,13 +90,9 @@ def _normal_scores(named: NamedModel, filter: Filter, pool: Pool, forecasts: Mat
 
 def _names(named: NamedModel) -> list[str]:
     """A converted value is judged as what it becomes."""
-    converted = {"lat_lon": ("east", "north"), "speed_course": ("east velocity", "north velocity", "climb")}
-    names = []
-    for index, (value, owner) in enumerate(zip(named.values, named.owners, strict=True)):
-        own = converted.get(named.config.sensors[owner].model)
-        name = own[index - named.owners.index(owner)] if own else value.name
-        names.append(f"{owner}.{name}" if named.shares_names else name)
-    return names
+    converted = [name for each in named.sensors for name in each.converted or [value.name for value in each.values]]
+    names = zip(converted or [value.name for value in named.values], named.owners, strict=True)
+    return [f"{owner}.{name}" if named.shares_names else name for name, owner in names]
 
 
 def _judge(scores: Vector, series: Integers) -> Innovations:

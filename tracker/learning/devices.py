@@ -79,10 +79,10 @@ def find_uninformed(named: NamedModel, pool: Pool, biases: list[str]) -> set[str
 
 def find_gauges(named: NamedModel, keys: list[str]) -> list[Gauge]:
     """With nothing but fixes to place it, a track moves with the mean of their biases, and only differences show."""
-    sections = named.config.sensors
-    if not all(each.model in ("position", "velocity", "speed_course") for each in sections.values()):
+    if not named.models or named.geodetic or not all(each.direct for each in named.sensors):
         return []
-    biases = {f"sensors.{name}.bias" for name, each in sections.items() if each.model == "position"}
+    sensors = zip(named.config.sensors, named.sensors, strict=True)
+    biases = {f"sensors.{name}.bias" for name, each in sensors if each.fixes_position}
     members = [key for key in keys if of_section(key) in biases]
     return [[(key, axis) for key in members] for axis in range(named.model.axes) if members]
 
