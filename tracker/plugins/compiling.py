@@ -41,7 +41,10 @@ class Compiled:
     def complaint(self, row: Vector) -> tuple[str, bool] | None:
         """What goes wrong in plain Python on the arguments noted in a row of `p`, and whether it would on any."""
         count, code = len(self.parameters._fields), self.function.__code__
-        context, point = np.split(row[count + 1 :].copy(), [CONTEXT])
+        arguments = row[count + 1 :].copy()
+        # Compiled, the function is handed the filter's own numbers, which a write would spoil unnoticed.
+        arguments.flags.writeable = False
+        context, point = np.split(arguments, [CONTEXT])
         where = f"{code.co_filename}:{code.co_firstlineno}"
         try:
             with np.errstate(all="ignore"):
@@ -51,11 +54,19 @@ class Compiled:
             outside_domain = isinstance(error, ArithmeticError) or (
                 isinstance(error, ValueError) and "math" in str(error)
             )
-            return locate(error, code.co_filename).replace(f"{code.co_filename}: ", f"{where}: "), not outside_domain
+            located = locate(error, code.co_filename).replace(f"{code.co_filename}: ", f"{where}: ")
+            return located + self._advice(error), not outside_domain
         numbers = result if isinstance(result, tuple | list | np.ndarray) else [result]
         if len(numbers) != self.results or not all(isinstance(each, Real) for each in numbers):
             return f"{where}: expected it to return {self.results} number(s), got {result!r:.60}", True
         return (f"{where}: it returned NaN for {point.tolist()}", False) if np.isnan(numbers).any() else None
+
+    def _advice(self, error: Exception) -> str:
+        if "read-only" in str(error):
+            return "; work on a copy, and do not write to the arguments"
+        if isinstance(getattr(error, "obj", None), self.parameters) or "tuple indices" in str(error):
+            return f"; the parameters are {', '.join(f'p.{name}' for name in self.parameters._fields) or 'none'}"
+        return ""
 
     def explain_fault(self) -> str | None:
         noted = self.p[self.p[:, len(self.parameters._fields)] != 0]

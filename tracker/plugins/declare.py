@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Names = str | Sequence[str]
+OneOrMore = str | Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,10 @@ class Declaration:
 
 
 def sensor(
-    measures: Names,
+    measures: OneOrMore,
     *,
     std: float | Sequence[float] | None = None,
-    angles: Names = (),
+    angles: OneOrMore = (),
     parameters: Mapping[str, float] | None = None,
 ) -> Declaration:
     """For `f(x, at, p)`: the noiseless values that a sensor at `at` reads from the state `x`. Angles are degrees."""
@@ -39,16 +39,18 @@ def sensor(
 
 
 def motion(
-    states: Names, *, noise: float | Sequence[float] | None = None, parameters: Mapping[str, float] | None = None
+    states: OneOrMore, *, noise: float | Sequence[float] | None = None, parameters: Mapping[str, float] | None = None
 ) -> Declaration:
     """For `f(x, dt, p)`: the state `dt` seconds on. `noise` is the variance that each component gains a second."""
     return Declaration("motion", _tuple(states), noise, (), parameters or {})
 
 
-def emission(measures: Names, *, parameters: Mapping[str, float | Sequence[float]] | None = None) -> Declaration:
+def emission(measures: OneOrMore, *, parameters: Mapping[str, float | Sequence[float]] | None = None) -> Declaration:
     """For `f(y, at, p)`: the log density of the values `y` in the HMM state whose parameters are `p`."""
     return Declaration("emission", _tuple(measures), None, (), parameters or {})
 
 
-def _tuple(names: Names) -> tuple[str, ...]:
+def _tuple(names: OneOrMore) -> tuple[str, ...]:
+    if callable(names):
+        raise TypeError('expected the names in brackets after the decorator, as in @sensor("range")')
     return (names,) if isinstance(names, str) else tuple(names)
