@@ -11,7 +11,10 @@ import pytest
 
 from tests.service import fetch, logged, service, until, variant
 from tests.support import example, free_port
+from tracker import TrackerError
 from tracker.bus.clients import connect
+
+FIX = {"tst": 1767225600, "lat": 52.5, "lon": 13.4}
 
 
 async def counters(port, total):
@@ -113,3 +116,29 @@ async def test_init_listens_to_a_topic(broker, command):
         "t": "",
         "values": {"lat": "pos.lat", "lon": "pos.lng"},
     }
+
+
+@pytest.mark.parametrize(
+    ("topic", "retained", "feed"),
+    [
+        ("owntracks/#", {}, {"preset": "owntracks"}),
+        (
+            "owntracks/jo/+",
+            {"owntracks/jo/a": {"_type": "lwt", "tst": 1}},
+            {"preset": "owntracks", "topics": "owntracks/jo/+"},
+        ),
+        ("owntracks/#", {"owntracks/jo/a/event": {"_type": "transition"} | FIX}, {"preset": "owntracks"}),
+        ("positions/#", {"positions/a": FIX}, {"preset": None, "t": "tst"}),
+    ],
+)
+async def test_init_knows_a_quiet_feed_by_its_topic(broker, command, topic, retained, feed):
+    async with connect(broker) as mqtt:
+        for each, message in retained.items():
+            await mqtt.publish(each, json.dumps(message), qos=1, retain=True)
+    found = await asyncio.to_thread(command, "init", "--topic", topic, "--broker", broker, "--seconds", 1)
+    assert {key: tomllib.loads(found.out)["feed"].get(key) for key in feed} == feed
+
+
+async def test_init_does_not_guess_from_silence(broker, command):
+    with pytest.raises(TrackerError, match="nothing arrived"):
+        await asyncio.to_thread(command, "init", "--topic", "#", "--broker", broker, "--seconds", 0.1)

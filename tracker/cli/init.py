@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import shlex
 import sys
 import time
 from contextlib import suppress
@@ -18,7 +19,7 @@ from tracker.config.feed import Feed
 from tracker.config.load import describe
 from tracker.config.presets import preset_names
 from tracker.errors import TrackerError
-from tracker.guessing.feeds import propose, propose_for_scans
+from tracker.guessing.feeds import propose
 from tracker.guessing.proposal import Proposal
 from tracker.guessing.sample import MOST_MESSAGES, Sample
 from tracker.guessing.vocabulary import is_known
@@ -59,10 +60,7 @@ def run_init(
             role: [given] if given in sample.names else [each.strip() for each in given.split(",") if each.strip()]
             for role, given in _pairs(fields, "--field").items()
         }
-        found = f"the sample has {len(sample.scans):,} scans"
-        if told or not propose_for_scans(sample, proposal):
-            rows, usable, targets = propose(sample, proposal, told, topic)
-            found = f"of {rows:,} rows in the sample, {usable:,} can be read, with {_targets(targets)} in all"
+        found = propose(sample, proposal, told, topic)
     except TrackerError as error:
         raise TrackerError(f"{source}: {error}") from None
     text = proposal.text(name or _as_name(output.stem if output else stem), Path(source).name if file else source, url)
@@ -71,7 +69,10 @@ def run_init(
     log.info("%s", found)
     if output and str(output) != "-":
         output.write_text(text, encoding="utf-8")
-        log.info("wrote %s; next: trackerd %s", output, f"replay {output} {source}" if file else f"run {output}")
+        command = shlex.join(["replay", str(output), source] if file else ["run", str(output)])
+        log.info(
+            "wrote %s; next: %strackerd %s", output, "fill in [feed.places], then " * bool(proposal.unplaced), command
+        )
     else:
         sys.stdout.buffer.write(text.encode())
 
@@ -109,10 +110,6 @@ def _as_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-")[:64] or "tracker"
 
 
-def _targets(count: int) -> str:
-    return f"{count:,} target{'s' * (count != 1)}"
-
-
 async def _listen(address: Address, topic: str, seconds: float) -> list[Letter]:
     from tracker.bus.clients import connect
 
@@ -127,6 +124,4 @@ async def _listen(address: Address, topic: str, seconds: float) -> list[Letter]:
                     letters.append(letter_of(capture, capture.topic))
                     if len(letters) >= MOST_MESSAGES or (size := size + len(capture.payload)) > _MOST_BYTES:
                         break
-    if not letters:
-        raise TrackerError(f"nothing arrived in {seconds:g} s; check the topic, or pass more --seconds")
     return letters

@@ -6,8 +6,6 @@ from typing import Any
 
 from tracker.config.section import complain
 
-Table = dict[str, Any]
-
 # Keys that say the same thing in different ways: giving one takes back the preset's others.
 _ALTERNATIVES = {"dwell", "rates", "transition"}, {"std", "covariance"}
 
@@ -16,13 +14,18 @@ def preset_names(kind: str) -> list[str]:
     return sorted(each.name.removesuffix(".toml") for each in (files("tracker") / "presets" / kind).iterdir())
 
 
+def model_suited_by(feed: str) -> str:
+    """The model's preset that `init` proposes with this feed's."""
+    return str(_read("feeds", feed)["suits"])
+
+
 def with_preset(kind: str, table: Any) -> Any:
     """The table laid over the preset that it names, if any."""
     if not isinstance(table, dict) or table.get("preset") is None:
         return table
     if (name := str(table["preset"]).lower()) not in (names := preset_names(kind)):
         raise complain(f"expected a preset among {', '.join(names)}, got {table['preset']!r:.60}")
-    preset = tomllib.loads((files("tracker") / "presets" / kind / f"{name}.toml").read_text(encoding="utf-8"))
+    preset = {key: value for key, value in _read(kind, name).items() if key != "suits"}
     return overlay(with_preset(kind, preset), table | {"preset": name})
 
 
@@ -34,3 +37,7 @@ def overlay(below: Any, above: Any) -> Any:
     withdrawn = {key for keys in _ALTERNATIVES if keys & above.keys() for key in keys}
     kept = {key: value for key, value in below.items() if key not in withdrawn}
     return kept | {key: overlay(kept.get(key), value) for key, value in above.items()}
+
+
+def _read(kind: str, name: str) -> dict[str, Any]:
+    return tomllib.loads((files("tracker") / "presets" / kind / f"{name}.toml").read_text(encoding="utf-8"))

@@ -110,9 +110,9 @@ class Guesser:
         if np.nanmedian(abs(north)) > 90 or np.nanmedian(abs(east)) > 360:
             raise TrackerError(f"{lat} and {lon} are not in degrees; pass factors, as in --unit lat=1e-7")
         if self._kind == "ships":
-            self._choose("ships", "the fields are those of AIS")
+            self._proposal.choose("ships", "the fields are those of AIS")
         else:
-            self._choose("land", "for people, vehicles and animals")
+            self._proposal.choose("land", "for people, vehicles and animals")
         return Fixes(t, east, np.where(abs(north) <= 90, north, np.nan), geodetic=True)
 
     def _signs(self, role: str) -> Numbers | float:
@@ -126,7 +126,7 @@ class Guesser:
 
     def _take_plane(self, t: Numbers, x: str, y: str) -> Fixes:
         east, north = self._take("x", x), self._take("y", y)
-        self._choose("flat", "positions on a plane, in metres unless --unit says otherwise")
+        self._proposal.choose("flat", "positions on a plane, in metres unless --unit says otherwise")
         if np.nanmax(abs(east)) <= 180 and 1 < np.nanmax(abs(north)) <= 90 and np.nanstd(east) + np.nanstd(north) < 0.5:
             self._proposal.notes.append(f"If {x} and {y} are degrees, pass --field lon={x} --field lat={y}.")
         return Fixes(t, east, north, geodetic=False)
@@ -136,7 +136,10 @@ class Guesser:
         for role, name in ("range", distance), ("rssi", rssi):
             if name:
                 self._take(role, name)
-        self._choose(*model_for_readings(distance, rssi, self._kind))
+        if rssi and (self._kind == "ble" or not distance):
+            self._proposal.choose("ble", "signal strengths at several receivers")
+        else:
+            self._proposal.choose("uwb", "ranges to several anchors")
         listed = [name for name in sample.names if name.startswith("at[")]
         if at := self._told.get("at", listed or place):
             proposal.set("at", "at" if at == listed else at, "the sensor's position, in metres")
@@ -190,7 +193,7 @@ class Guesser:
                 "units.alt", "ft" if feet else "m", f"assumed; otherwise pass --unit alt={'m' if feet else 'ft'}"
             )
         if self._kind == "aircraft" or (flying and self._kind != "ships"):
-            self._choose(
+            self._proposal.choose(
                 "aircraft", "by the names of the fields" if self._kind == "aircraft" else "they fly", anew=True
             )
         if proposal.model != "aircraft" and "alt" not in self._told:
@@ -256,14 +259,3 @@ class Guesser:
     def _unit_from_name(self, role: str, name: str) -> None:
         if f"units.{role}" not in self._proposal.feed and (unit := vocabulary.unit_in(name, role)) not in (None, *_SI):
             self._proposal.set(f"units.{role}", unit, "as its name says")
-
-    def _choose(self, model: str, reason: str, *, anew: bool = False) -> None:
-        """Unless the user has."""
-        if not self._proposal.model or (anew and self._proposal.reasons["model"]):
-            self._proposal.model, self._proposal.reasons["model"] = model, reason
-
-
-def model_for_readings(distance: object, rssi: object, kind: str | None) -> tuple[str, str]:
-    if rssi and (kind == "ble" or not distance):
-        return "ble", "signal strengths at several receivers"
-    return "uwb", "ranges to several anchors"

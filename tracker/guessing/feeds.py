@@ -5,10 +5,10 @@ import re
 import numpy as np
 
 from tracker.config.feed import Feed
-from tracker.config.presets import preset_names
+from tracker.config.presets import model_suited_by, preset_names
 from tracker.errors import TrackerError
 from tracker.guessing import vocabulary
-from tracker.guessing.columns import FIELD_KEYS, Guesser, model_for_readings
+from tracker.guessing.columns import FIELD_KEYS, Guesser
 from tracker.guessing.proposal import Proposal
 from tracker.guessing.sample import Sample
 from tracker.ingest.mapping import Mapped, Mapping
@@ -16,12 +16,18 @@ from tracker.ingest.rows import Table
 from tracker.ingest.spellings import folded
 from tracker.topics import Topics, covers
 
-_MOST_PLACES = 64
+_MOST_PLACES, _IDS_SHOWN = 64, 5
 _SCAN_MODELS = {"camera": {"left", "top", "width", "height"}, "points": {"x", "y"}}
 
 
-def propose(sample: Sample, proposal: Proposal, told: dict[str, list[str]], topic: str | None) -> tuple[int, int, int]:
-    """`proposal` holds what the user has set. Returns the sample's rows, how many are usable, and their targets."""
+def propose(sample: Sample, proposal: Proposal, told: dict[str, list[str]], topic: str | None) -> str:
+    """`proposal` holds what the user has set. Returns what the proposed config makes of the sample, in words."""
+    if not told and _propose_for_scans(sample, proposal):
+        return f"the sample has {len(sample.scans):,} scans"
+    if topic and _recognise_quiet(sample, proposal, told, topic):
+        return "no position arrived, so the config is untried; `trackerd record` and `trackerd check` can try it"
+    if topic and not sample.letters:
+        raise TrackerError("nothing arrived; check the topic, or pass more --seconds")
     if not len(sample.rows):
         found = f" under {', '.join(sample.names):.400}" if sample.names else ""
         raise TrackerError(f"found no rows or messages{found}" + f"; {sample.complaint}" * bool(sample.complaint))
@@ -38,12 +44,23 @@ def propose(sample: Sample, proposal: Proposal, told: dict[str, list[str]], topi
         raise TrackerError(f"no row can be read: {[*reasons, sample.complaint][0]}")
     if feed.sensor and not feed.at:
         proposal.unplaced = sorted({str(mapped.columns["sensor"][row]) for row in usable})[:_MOST_PLACES]
-        proposal.notes.append("Give each sensor's position, in metres, under [feed.places].")
+        proposal.notes.append("Give each sensor's position, in metres, under [feed.places]; until then it is refused.")
     _drop_what_goes_without_saying(sample, proposal)
-    return mapped.count, len(usable), len({str(mapped.columns["id"][row]) for row in usable})
+    return _summary(sample, mapped, usable)
 
 
-def propose_for_scans(sample: Sample, proposal: Proposal) -> bool:
+def _summary(sample: Sample, mapped: Mapped, usable: list[int]) -> str:
+    ids = list(dict.fromkeys(str(mapped.columns["id"][row]) for row in usable))
+    shown = ", ".join([f"{id!r:.60}" for id in ids[:_IDS_SHOWN]] + ["..."] * (len(ids) > _IDS_SHOWN))
+    targets = f"{len(ids):,} target{'s' * (len(ids) != 1)} in all: {shown}"
+    text = f"of {mapped.count:,} rows in the sample, {len(usable):,} can be read, with {targets}"
+    for row, (outcome, reason) in mapped.faults.items():
+        if outcome != "ignored":
+            return f"{text}; {sample.rows.envelope(row).source}: {reason}"
+    return text
+
+
+def _propose_for_scans(sample: Sample, proposal: Proposal) -> bool:
     """Whether they are scans whose detections have no ids. Raises if no preset takes them as they are."""
     names = {name for scan in sample.scans for each in scan if isinstance(each, dict) for name in each}
     if len(sample.scans) <= len(sample.letters) / 2 or any(vocabulary.id_rank(str(name)) for name in names):
@@ -51,8 +68,7 @@ def propose_for_scans(sample: Sample, proposal: Proposal) -> bool:
     fitting = [model for model, values in _SCAN_MODELS.items() if values <= names]
     if not fitting or (sample.topics and not all(map(Topics("").holds_observations, sample.topics))):
         raise TrackerError("these are scans, and no preset reads them as they are; write the config by docs/scans.md")
-    if not proposal.model:
-        proposal.model, proposal.reasons["model"] = fitting[0], "for scans of detections that have no ids"
+    proposal.choose(fitting[0], "for scans of detections that have no ids")
     return True
 
 
@@ -75,22 +91,44 @@ def _recognise(sample: Sample, proposal: Proposal, told: dict[str, list[str]], t
         meant = {row for row in at_home or range(mapped.count) if mapped.faults.get(row, ("",))[0] != "ignored"}
         if len(meant & {*usable}) <= len(meant) / 4:
             continue
-        proposal.set("preset", name, "by its topics and fields" if at_home else "by its fields")
         narrower = topic and not any(covers(topic, each) for each in feed.topics)
         if sample.topics and (narrower or not at_home):
             proposal.set("topics", _topics(sample, topic))
-        for role, fields in told.items():
-            proposal.set(role if role in FIELD_KEYS else f"values.{role}", fields or "")
-        if not proposal.model:
-            proposal.model, proposal.reasons["model"] = _model_for(feed), f"suits {name}"
+        _adopt(proposal, name, told, "by its topics and fields" if at_home else "by its fields")
         return True
     return False
 
 
-def _model_for(feed: Feed) -> str:
-    kind = vocabulary.kind_of_target([*(feed.id or ()), *(name for fields in feed.values.values() for name in fields)])
-    # A distance that comes with a signal strength was worked out from it.
-    return kind or "land" if "lat" in feed.values else model_for_readings(None, feed.values.get("rssi"), kind)[0]
+def _recognise_quiet(sample: Sample, proposal: Proposal, told: dict[str, list[str]], topic: str) -> bool:
+    """A known feed's topic, on which no position came: a phone at rest may send none for hours."""
+    feeds = {name: Feed(preset=name) for name in preset_names("feeds")}
+    # A filter that begins with a wildcard names no feed in particular.
+    known = [
+        name
+        for name, feed in feeds.items()
+        if topic[0] not in "+#" and any(covers(topic, each) or covers(each, topic) for each in feed.topics)
+    ]
+    if len(known) != 1:
+        return False
+    feed = feeds[known[0]]
+    if sample.letters:
+        # What came must be the feed's other kinds of message.
+        stated = feed.only and all(any(sample.cells(name)) for name in feed.only)
+        if not stated or [fault[0] for fault in _try(sample, feed)[0].faults.values()].count("ignored") < len(
+            sample.rows
+        ):
+            return False
+    if not any(covers(topic, each) for each in feed.topics):
+        proposal.set("topics", topic)
+    _adopt(proposal, known[0], told, "by its topic alone")
+    return True
+
+
+def _adopt(proposal: Proposal, preset: str, told: dict[str, list[str]], reason: str) -> None:
+    proposal.set("preset", preset, reason)
+    for role, fields in told.items():
+        proposal.set(role if role in FIELD_KEYS else f"values.{role}", fields or "")
+    proposal.choose(model_suited_by(preset), f"suits {preset}")
 
 
 def _topics(sample: Sample, listened_to: str | None) -> str:

@@ -25,6 +25,11 @@ class Proposal:
         self.feed[key] = value[0] if isinstance(value, list) and len(value) == 1 else value
         self.reasons[key] = reason
 
+    def choose(self, model: str, reason: str, *, anew: bool = False) -> None:
+        """Unless the user has, whose choice has no reason. `anew` overrules an earlier guess."""
+        if not self.model or (anew and self.reasons["model"]):
+            self.model, self.reasons["model"] = model, reason
+
     def table(self) -> dict[str, Any]:
         table: dict[str, Any] = {}
         for key, value in self.feed.items():
