@@ -1,13 +1,16 @@
 """`trackerd init` and `trackerd check`."""
 
 import json
+import os
+import re
+import subprocess
 import tomllib
 from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 
-from tests.support import example
+from tests.support import TRACKERD, example, tracker
 from tests.test_feeds import SAMPLES, T, packed
 from tracker import TrackerError
 from tracker.config.feed import SPEED_UNITS
@@ -244,3 +247,33 @@ def test_times_of_day_across_midnight_are_not_sorted(init):
     found = init("time,lat,lon", lambda fix: f"{fix['when']:%H:%M:%S},{fix['lat']},{fix['lon']}", given=given)
     assert "sort" not in found["feed"]
     assert "midnight" in found["log"]
+
+
+def test_init_names_the_targets_and_why_rows_are_lost(command, tmp_path):
+    rows = [f"{fix['id'].replace('a', 'Müller')},{fix['t']},{fix['lat']},{fix['lon']}" for fix in fixes()]
+    (path := tmp_path / "My fixes.csv").write_text("\n".join(["id,time,lat,lon", *rows]), encoding="cp1252")
+    *_, summary, following = command("init", path, "-o", tmp_path / "fleet.toml").log.splitlines()
+    assert re.search(r"60 can be read, with 2 targets in all: 'b', 'c'; .*csv:2: .*save the file as UTF-8", summary)
+    assert following.endswith(f" '{path}'")
+
+
+def test_ranges_are_not_tracked_until_their_anchors_are_placed(init, command, tmp_path):
+    init("time,tag,anchor,distance", "{t},7,{id},{speed}")
+    with pytest.raises(TrackerError, match=r"sensor 'a' is not among feed\.places"):
+        command("check", tmp_path / "config.toml", tmp_path / "My fixes.csv")
+
+
+def test_check_shows_any_id_in_an_ascii_locale():
+    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    arguments, sample = [*TRACKERD, "check", example("walk"), "-"], "id,t,x\nÅsa,1,2\n".encode()
+    result = subprocess.run(arguments, input=sample, capture_output=True, env=os.environ | locale, check=True)
+    assert rb'"id":"\xc5sa"' in result.stdout
+
+
+def test_check_counts_the_memory_that_plain_readings_take_and_the_rest_apart(command):
+    out, trk = command("check", example("plane")).out, tracker("plane")
+    bank = trk._tracking.bank
+    trk.update("a", t=0, x=0, y=0)
+    untouched = bank.readings[~bank.given].nbytes
+    assert f"If readings state sensor, at, std, up to {untouched / 1e6:.0f} MB more." in out
+    assert f"written, up to {(bank.nbytes - untouched) / 1e6:.0f} MB more" in out

@@ -31,8 +31,9 @@ class Sources:
         self._inbox, self._paths, self._bar = inbox, paths, bar and sys.stderr.isatty()
         self._wanted = set(map(folded, inbox.mapping.wanted))
         self._found: list[str] = []
-        self._shown = Counter[str]()
         self._first_cause = ""
+        self.noted = Counter[str]()
+        """The refusals that it has been told of, by outcome."""
 
     def items(self) -> Iterator[Table | Letter | Passed]:
         """One file that cannot be read does not stop the others."""
@@ -58,10 +59,14 @@ class Sources:
         while len(inbox):
             yield
 
-    def show(self, outcome: str, reason: str, source: str) -> None:
-        self._shown[outcome] += 1
+    def note(self, outcome: str, reason: str, source: str) -> int:
+        """Returns how many there now are of this outcome."""
+        self.noted[outcome] += 1
         self._first_cause = self._first_cause or f"; {source}: {reason}"
-        if self._shown[outcome] <= REFUSALS_SHOWN and outcome not in ("duplicate", "ignored"):
+        return self.noted[outcome]
+
+    def show(self, outcome: str, reason: str, source: str) -> None:
+        if self.note(outcome, reason, source) <= REFUSALS_SHOWN and outcome not in ("duplicate", "ignored"):
             log.warning("%s: %s", source, reason)
 
     def show_faults(self, mapped: Mapped, rows: Rows) -> None:

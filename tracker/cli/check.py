@@ -38,7 +38,9 @@ def _describe(config: Config, tracking: Tracking) -> None:
     capacity = len(bank.tracks)
     filter = _FILTERS.get(kind, f"{config.filter.particles:,} particles") + " in each mode" * bool(config.modes)
     learned = [key for key, each in find_unknowns(named, named, {}).items() if each.free.any() and tracking.learns]
-    held = bank.nbytes + (tracking.scene.nbytes if isinstance(tracking, Scanning) else 0)
+    unexpected = _unexpected_fields(tracking)
+    spare = sum(unexpected.values()) * bank.readings[0].nbytes
+    held = bank.nbytes - spare + (tracking.scene.nbytes if isinstance(tracking, Scanning) else 0)
     each = held / capacity + _ID
     parts = {
         f"{capacity:,} targets of {each / 1000:,.1f} kB, as they come": capacity * each,
@@ -56,5 +58,19 @@ def _describe(config: Config, tracking: Tracking) -> None:
     print(f"Needs about {sum(parts.values()) / _MEGABYTE:,.0f} MB of memory when full:")
     for what, size in parts.items():
         print(f"{size / _MEGABYTE:10,.0f} MB  {what}")
+    if spare >= _MEGABYTE:
+        print(f"If readings state {', '.join(unexpected)}, up to {spare / _MEGABYTE:,.0f} MB more.")
     print(f"While a checkpoint is written, up to {held / _MEGABYTE:,.0f} MB more, for the targets that change.")
     print(f"The state directory needs up to {(3 * held + 3 * MOST_JOURNAL_BYTES) / _MEGABYTE:,.0f} MB of disk.")
+
+
+def _unexpected_fields(tracking: Tracking) -> dict[str, int]:
+    """How many numbers each field has that the config gives no cause to expect. It takes no memory until it comes."""
+    named, feed = tracking.named, tracking.named.config.feed
+    placed = any(sensor.uses_at for sensor in named.sensors)
+    fields = {
+        "sensor": 0 if placed or len(named.config.sensors) > 1 or (feed and feed.sensor) else 1,
+        "at": 0 if placed else 3,
+        "std": 0 if feed and (feed.accuracy or feed.std) else len(named.values),
+    }
+    return {name: count for name, count in fields.items() if count}

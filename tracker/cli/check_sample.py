@@ -61,9 +61,9 @@ def explain_sample(tracking: Tracking, inbox: Inbox, path: Path, most: int) -> I
     """The first rows, and then the first few of each fault. Nothing is tracked, so nothing is late or an outlier."""
     sources, counts, targets = Sources(inbox, [path], bar=False), Counter[str](), set[str]()
 
-    def shown(outcome: str) -> bool:
+    def refuse(outcome: str, reason: str, source: str) -> Iterator[str]:
         counts[outcome] += 1
-        return counts.total() <= most or (outcome != "usable" and counts[outcome] <= _SHOWN_OF_A_FAULT)
+        return _fault(sources, outcome, reason, source, anyway=counts.total() <= most)
 
     for _ in sources.fill(ROWS_AT_ONCE):
         mapped, rows = inbox.take(ROWS_AT_ONCE)
@@ -72,13 +72,15 @@ def explain_sample(tracking: Tracking, inbox: Inbox, path: Path, most: int) -> I
         for row, code in enumerate(batch.outcomes.tolist()):
             if code == Outcome.APPLIED:
                 targets.add(batch.ids[row])
-                if shown("usable"):
+                counts["usable"] += 1
+                if counts.total() <= most:
                     yield f"{rows.envelope(row).source}: {ENCODERS['json'](mapped.observation(row)).decode()}"
-            elif shown(outcome := Outcome(code).name.lower()):
-                yield f"{rows.envelope(row).source}: {outcome}: {tracking.reader.reason(batch, row)}"
-        yield from (
-            f"{source}: {outcome}: {reason}" for outcome, reason, source in inbox.take_passed() if shown(outcome)
-        )
+            else:
+                yield from refuse(
+                    Outcome(code).name.lower(), tracking.reader.reason(batch, row), rows.envelope(row).source
+                )
+        for passed in inbox.take_passed():
+            yield from refuse(*passed)
     if not targets:
         raise sources.nothing_usable(format_counts(counts))
     yield f"{format_counts(counts)} targets={len(targets)}"
@@ -86,7 +88,7 @@ def explain_sample(tracking: Tracking, inbox: Inbox, path: Path, most: int) -> I
 
 def explain_scans(config: Config, path: Path, most: int) -> Iterator[str]:
     """The first scans, and the first few of each fault. Nothing is tracked, so nothing is late."""
-    pipeline, faults = ScanPipeline(config, refits_inline=False), Counter[Outcome]()
+    pipeline = ScanPipeline(config, refits_inline=False)
     sources, tracking, detections = Sources(pipeline.inbox, [path], bar=False), pipeline.tracking, 0
     for _ in sources.fill(ROWS_AT_ONCE):
         refusals = []
@@ -102,10 +104,13 @@ def explain_scans(config: Config, path: Path, most: int) -> Iterator[str]:
                     head = f"{scan.source}: t={scan.look[TIME, 0]:.15g}, {usable.shape[1]} detections"
                     yield head + f", the first {values}" * bool(values)
         for outcome, reason, source, _id in refusals + pipeline.passed():
-            faults[outcome] += 1
-            if faults[outcome] <= _SHOWN_OF_A_FAULT:
-                yield f"{source}: {outcome.name.lower()}: {reason}"
+            yield from _fault(sources, outcome.name.lower(), reason, source)
     counts = {"usable" if name == "applied" else name: count for name, count in pipeline.counts().items()}
     if "usable" not in counts:
         raise sources.nothing_usable(format_counts(counts))
     yield f"{format_counts(counts)} detections={detections}"
+
+
+def _fault(sources: Sources, outcome: str, reason: str, source: str, *, anyway: bool = False) -> Iterator[str]:
+    if sources.note(outcome, reason, source) <= _SHOWN_OF_A_FAULT or anyway:
+        yield f"{source}: {outcome}: {reason}"

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
@@ -39,9 +38,10 @@ def run_playback(config: Config, paths: Sequence[Path], broker: str, speed: floa
             await publish_when_due(client, _scheduled(messages, speed))
 
     asyncio.run(publish())
-    if not playback.counts["published"]:
-        raise playback.sources.nothing_usable(format_counts(+playback.counts))
-    log.info("%s", format_counts(playback.counts))
+    refused = playback.sources.noted
+    if not playback.published:
+        raise playback.sources.nothing_usable(format_counts(refused))
+    log.info("%s", format_counts({"published": playback.published, **refused}))
 
 
 class _Playback:
@@ -51,16 +51,16 @@ class _Playback:
         self._config, self._topics, self._inbox = config, topics_of(config), inbox_of(build_model(config))
         if self._topics.is_feed(self._topics.observations):
             raise TrackerError(f"--broker publishes on {self._topics.observations}, which feed.topics has taken")
-        self.sources, self.counts = Sources(self._inbox, paths), Counter[str]()
+        self.sources, self.published = Sources(self._inbox, paths), 0
 
     def messages(self) -> Iterator[tuple[float, Message]]:
         """Each with its time in the recording, or NaN."""
         for item in self.sources.items():
             if isinstance(item, Letter) and (capture := item.capture):
                 if not capture.topic or {"+", "#", "\0"} & {*capture.topic} or len(capture.topic.encode()) > 65535:
-                    self._refuse("unreadable", f"{capture.topic!r:.60} is no topic", item.envelope.source)
+                    self.sources.show("unreadable", f"{capture.topic!r:.60} is no topic", item.envelope.source)
                     continue
-                self.counts["published"] += 1
+                self.published += 1
                 yield capture.received or math.nan, Message(capture.topic, capture.payload, 1, capture.retained)
             else:
                 self._inbox.add(item)
@@ -74,10 +74,10 @@ class _Playback:
         while len(self._inbox):
             mapped, rows = self._inbox.take(ROWS_AT_ONCE)
             for passed in self._inbox.take_passed():
-                self._refuse(*passed)
+                self.sources.show(*passed)
             for row in range(mapped.count):
                 if row in mapped.faults:
-                    self._refuse(*mapped.faults[row], rows.envelope(row).source)
+                    self.sources.show(*mapped.faults[row], rows.envelope(row).source)
                     continue
                 observation = mapped.observation(row)
                 yield observation["t"], self._message(self._inbox.as_sent(observation))
@@ -86,19 +86,14 @@ class _Playback:
         while scan := inbox.take_scan():
             look, detections = scan.mapped()
             if look.faults:
-                self._refuse(*look.faults[0], scan.source)
+                self.sources.show(*look.faults[0], scan.source)
                 continue
-            for row, fault in detections.faults.items():
-                self._refuse(*fault, scan.detections.envelope(row).source)
+            self.sources.show_faults(detections, scan.detections)
             yield look.columns["t"][0], self._message(inbox.scan_as_sent(look, detections))
 
     def _message(self, sent: dict[str, Any]) -> Message:
-        self.counts["published"] += 1
+        self.published += 1
         return Message(self._topics.observations, ENCODERS[self._config.output.format](sent), 1)
-
-    def _refuse(self, outcome: str, reason: str, source: str) -> None:
-        self.counts[outcome] += 1
-        self.sources.show(outcome, reason, source)
 
 
 def _scheduled(messages: Iterable[tuple[float, Message]], speed: float) -> Iterator[tuple[float, Message]]:
