@@ -13,8 +13,8 @@ import pytest
 from tests.support import TRACKERD, example, tracker
 from tests.test_feeds import SAMPLES, T, packed
 from tracker import TrackerError
-from tracker.config.feed import SPEED_UNITS
 from tracker.config.presets import preset_names
+from tracker.config.units import SPEED_UNITS
 from tracker.ingest.captures import Capture, write_capture
 
 

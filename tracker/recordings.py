@@ -1,30 +1,27 @@
-"""The pipeline over files: `replay` and `smooth`."""
+"""The pipeline over files, as they are read or after reading them whole."""
 
 import itertools
 import logging
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 
 from engine.association.history import Scan
-from engine.readings import LAST_ABSORBED, TIME, Outcome
+from engine.readings import TIME, Outcome
 from engine.screening import check
-from engine.structs import Integers, Matrix
 from tracker.config.schema import Config
-from tracker.errors import ObservationError, TrackerError
-from tracker.gathering import Growing, Numbering
+from tracker.errors import TrackerError
+from tracker.gathering import Growing
 from tracker.ingest.batches import Batch
 from tracker.pipeline import ROWS_AT_ONCE, Pipeline, Refusal, format_counts
 from tracker.publish.columns import Columns
 from tracker.publish.encoding import json_lines
 from tracker.publish.files import WRITERS, Writer
 from tracker.scan_pipeline import ReadScan, ScanPipeline, pipeline_of
-from tracker.smoothing import Smoothed
 from tracker.sources import REFUSALS_SHOWN, Sources
-from tracker.tracking import Tracking
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +29,12 @@ _LINES_AT_ONCE = 1024
 """Small parts stay in the processor's cache."""
 
 
-class _Series(NamedTuple):
-    """A part of one target's. Only an HMM has a `path`."""
-
-    id: str
-    estimates: Matrix
-    path: list[int]
-
-
 def replay(
     config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "jsonl", events: BinaryIO | None = None
 ) -> None:
     """Write each posterior, and each event if there is a place for them, and log the counts by outcome."""
     pipeline = pipeline_of(config, refits_inline=True)
-    writer = _writer(pipeline, out, format)
+    writer = writer_for(pipeline, out, format)
     for posteriors in track(pipeline, paths, events, bar=out is not sys.stdout.buffer or not out.isatty()):
         writer.write(posteriors)
     writer.finish()
@@ -66,28 +55,6 @@ def track(
             yield posteriors
     if not pipeline.any_usable:
         raise sources.nothing_usable(format_counts(pipeline.counts()))
-
-
-def smooth(config: Config, paths: Sequence[Path], out: BinaryIO, format: str = "jsonl") -> None:
-    """Write each target's smoothed series in turn. A model that learns first goes once through them all."""
-    if config.scans:
-        raise TrackerError("smooth needs observations with ids, and this config takes scans; use replay")
-    pipeline = pipeline_of(config, refits_inline=True)
-    writer, tracking, batch = _writer(pipeline, out, format), pipeline.tracking, read_whole(pipeline, paths)
-    order = np.argsort(batch.readings[TIME], kind="stable")
-    if tracking.schedule:
-        tracking.absorb(Batch.of(batch.readings[:, order], batch.keys[order]))
-        log.info("smoothing with %s", json_lines([tracking.parameters.params]).decode().strip())
-    waiting, rows = list[_Series](), 0
-    for series in _smooth_each(pipeline, batch, order):
-        waiting.append(series)
-        # Short series are written several at a time, since a call costs more than their lines do.
-        if (rows := rows + len(series.estimates)) >= _LINES_AT_ONCE:
-            _write_series(tracking, waiting, writer)
-            waiting, rows = [], 0
-    _write_series(tracking, waiting, writer)
-    writer.finish()
-    report_counts(pipeline)
 
 
 def read_whole(pipeline: Pipeline, paths: Sequence[Path]) -> Batch:
@@ -180,37 +147,10 @@ def _gather(pipeline: Pipeline, sources: Sources, names: list[str] | None) -> Ba
     return whole
 
 
-def _writer(pipeline: Pipeline, out: BinaryIO, format: str) -> Writer:
+def writer_for(pipeline: Pipeline, out: BinaryIO, format: str) -> Writer:
     if format == "geojson" and not pipeline.tracking.named.geodetic:
         raise TrackerError("GeoJSON holds only WGS 84, and this model has no lat and lon; use --format csv or jsonl")
     return WRITERS[format](out)
-
-
-def _smooth_each(pipeline: Pipeline, batch: Batch, order: Integers) -> Iterator[_Series]:
-    """`order` has the rows by time. Targets come as they first stand in the files."""
-    targets = (ids := Numbering()).of(batch.ids)
-    by_target = order[np.argsort(targets[order], kind="stable")]
-    for id, rows in zip(ids, np.split(by_target, np.bincount(targets).cumsum()[:-1]), strict=True):
-        try:
-            smoothed = Smoothed(pipeline.tracking, Batch.of(batch.readings[:, rows], 0))
-        except ObservationError as error:
-            log.warning("target %r: %s", id, error)
-            pipeline.count(np.full(len(rows), Outcome.DIVERGED, np.uint8))
-            continue
-        pipeline.count(smoothed.outcomes)
-        absorbed, path = np.flatnonzero(smoothed.outcomes <= LAST_ABSORBED), smoothed.path
-        for start in range(0, len(absorbed), _LINES_AT_ONCE):
-            chosen = absorbed[start : start + _LINES_AT_ONCE]
-            yield _Series(id, smoothed.estimates[chosen], [] if path is None else path[chosen].tolist())
-
-
-def _write_series(tracking: Tracking, series: list[_Series], writer: Writer) -> None:
-    if series:
-        ids = [each.id for each in series for _ in range(len(each.estimates))]
-        columns = {"id": ids, **tracking.describer.smoothed(np.vstack([each.estimates for each in series]))}
-        if path := [tracking.named.labels[state] for each in series for state in each.path]:
-            columns["path"] = path
-        writer.write(columns)
 
 
 def _show(sources: Sources, refusals: list[Refusal]) -> None:

@@ -13,7 +13,8 @@ from tracker.ingest.files import STDIN, Letter, Recording
 from tracker.ingest.inbox import Inbox, Passed
 from tracker.ingest.mapping import Mapped
 from tracker.ingest.messages import decode
-from tracker.ingest.rows import Envelope, Records, Rows, Table
+from tracker.ingest.paths import paths_in
+from tracker.ingest.rows import Rows, Table
 from tracker.ingest.scans import ScanInbox
 from tracker.ingest.spellings import folded
 from tracker.ingest.text import Skipped
@@ -109,10 +110,9 @@ class Sources:
 
 def _fields_in(payload: bytes) -> list[str]:
     with suppress(ObservationError):
-        message, records = decode(payload, lenient=True), Records()
+        message = decode(payload, lenient=True)
         if isinstance(first := message[0] if isinstance(message, list) and message else message, dict):
-            records.add(first, Envelope(""), first)
-            return records.names() or list(map(str, first))
+            return list(dict.fromkeys(paths_in(first))) or list(map(str, first))
     return []
 
 

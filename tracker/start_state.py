@@ -14,10 +14,10 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 from engine.learning.sightings import Evidence, Guess, ImpossibleSighting, Sightings
 from engine.parameter import Numbers
 from engine.state_graph import recurrent_classes
-from tracker.config.load import describe
 from tracker.config.options import normalised
 from tracker.config.schema import Density
 from tracker.config.section import AnyCase, Section
+from tracker.config.wording import describe
 from tracker.errors import ConfigError, ObservationError
 
 _MOST_STATES = 512

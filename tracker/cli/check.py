@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from tracker.cli.check_sample import explain_feed, explain_sample, explain_scans
+from tracker.cli.check_feed import explain_feed
+from tracker.cli.check_sample import explain_sample, explain_scans
 from tracker.config.filters import choose_kind
 from tracker.config.schema import Config
 from tracker.learning.unknowns import find_unknowns

@@ -16,8 +16,8 @@ from pydantic import ValidationError
 
 from tracker.bus.address import LOOPBACK, Address
 from tracker.config.feed import Feed
-from tracker.config.load import describe
 from tracker.config.presets import preset_names
+from tracker.config.wording import describe
 from tracker.errors import TrackerError
 from tracker.guessing.feeds import propose
 from tracker.guessing.proposal import Proposal

@@ -228,9 +228,9 @@ def replay(
 def smooth(config: Path, files: tuple[Path, ...], no_learning: bool, **where: Any) -> None:
     """Print each target's state at each of its times, given all its observations in the files."""
     loaded = _load(config, no_learning)
-    from tracker import recordings
+    from tracker.cli.smooth import run_smooth
 
-    recordings.smooth(loaded, files, *_open_output([config, *files], **where))
+    run_smooth(loaded, files, *_open_output([config, *files], **where))
 
 
 @trackerd.command()

@@ -16,9 +16,10 @@ from pydantic import ValidationError
 
 from tracker.bus.address import Address
 from tracker.bus.listener import Listener
-from tracker.cli.reaching import locate, until_stopped
+from tracker.cli.reaching import locate
+from tracker.cli.stopping import until_stopped
 from tracker.config.feed import Feed
-from tracker.config.load import describe
+from tracker.config.wording import describe
 from tracker.errors import TrackerError
 from tracker.ingest.captures import Capture, write_capture
 from tracker.subscription import topics_named

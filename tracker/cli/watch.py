@@ -8,7 +8,8 @@ from contextlib import aclosing, suppress
 from pydantic_core import PydanticSerializationError
 
 from tracker.bus.address import Address
-from tracker.cli.reaching import locate, until_stopped
+from tracker.cli.reaching import locate
+from tracker.cli.stopping import until_stopped
 from tracker.subscription import Results, follow
 
 

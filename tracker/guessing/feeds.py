@@ -11,7 +11,7 @@ from tracker.guessing import vocabulary
 from tracker.guessing.columns import FIELD_KEYS, Guesser
 from tracker.guessing.proposal import Proposal
 from tracker.guessing.sample import Sample
-from tracker.ingest.mapping import Mapped, Mapping
+from tracker.ingest.mapping import FeedMapping, Mapped
 from tracker.ingest.rows import Table
 from tracker.ingest.spellings import folded
 from tracker.topics import Topics, covers
@@ -74,7 +74,7 @@ def _propose_for_scans(sample: Sample, proposal: Proposal) -> bool:
 
 def _try(sample: Sample, feed: Feed) -> tuple[Mapped, list[int]]:
     """The sample as this feed reads it, and the rows that have an id, a time and a first value."""
-    mapped = Mapping(feed, list(feed.values)).apply(sample.rows if feed.each == sample.each else sample.rows[:0])
+    mapped = FeedMapping(feed, list(feed.values)).apply(sample.rows if feed.each == sample.each else sample.rows[:0])
     known = np.isfinite(mapped.columns[next(name for name, fields in feed.values.items() if fields)])
     return mapped, [row for row in np.flatnonzero(known).tolist() if row not in mapped.faults]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.config.feed import SPEED_UNITS
+from tracker.config.units import SPEED_UNITS
 from tracker.ingest.mapping import Numbers
 
 Labels = NDArray[np.int64]

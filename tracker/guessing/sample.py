@@ -15,9 +15,10 @@ from tracker.config.feed import Feed
 from tracker.errors import ObservationError
 from tracker.guessing.vocabulary import likeness
 from tracker.ingest.files import Item, Letter
-from tracker.ingest.mapping import Mapping, Numbers
+from tracker.ingest.mapping import FeedMapping, Numbers
 from tracker.ingest.messages import DETECTIONS, as_maps, decode, split, split_foreign
-from tracker.ingest.rows import Records, Rows, Table
+from tracker.ingest.paths import paths_in
+from tracker.ingest.rows import Records, Rows, Table, cells_of
 from tracker.ingest.spellings import is_blank
 
 _MOST_ROWS, _MOST_CELLS, MOST_MESSAGES, _MOST_NAMES = 50_000, 2_000_000, 5000, 300
@@ -76,14 +77,14 @@ class Sample:
     def cells(self, name: str) -> list[Any]:
         """With None for what is absent."""
         if name not in self._cells:
-            column = self.rows.column(name) or [None] * len(self.rows)
+            column = cells_of(self.rows, name)
             self._cells[name] = [None if type(cell) in (dict, list) or is_blank(str(cell)) else cell for cell in column]
         return self._cells[name]
 
     def numbers(self, name: str, role: str = "value") -> Numbers:
         """NaN where there is none."""
         if (name, role) not in self._numbers:
-            mapping = Mapping(Feed(values={role: [name]}, id=[], t=[]), [role])
+            mapping = FeedMapping(Feed(values={role: [name]}, id=[], t=[]), [role])
             self._numbers[name, role] = mapping.apply(self.rows).columns[role]
         return self._numbers[name, role]
 
@@ -115,7 +116,7 @@ class Sample:
                 found = split_foreign(message, self.each, optional=True) if self.each else _split_own(message)
                 for record in itertools.islice(found, max(_MOST_ROWS - len(records), 0)):
                     if isinstance(record, dict):
-                        records.add(record, envelope, message if self.each else record)
+                        records.extend([record], envelope, message if self.each else record)
         return records
 
 
@@ -129,7 +130,7 @@ def _lists_in(message: Any, path: str) -> Iterator[str]:
         for key, value in message.items():
             yield from _lists_in(value, f"{path}.{key}" if path else str(key))
     elif path and isinstance(message, list):
-        maps = [each for each in message[:20] if isinstance(each, dict)]
-        names = Records(maps, [], maps).names()[:_MOST_NAMES]
+        paths = dict.fromkeys(name for each in message[:20] if isinstance(each, dict) for name in paths_in(each))
+        names = list(paths)[:_MOST_NAMES]
         if any(likeness(name, role) for name in names for role in ("lat", "x", "range", "rssi")):
             yield path

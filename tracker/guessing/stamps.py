@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracker.config.feed import TIME_UNITS, Feed
+from tracker.config.feed import Feed
+from tracker.config.units import TIME_UNITS
 from tracker.errors import TrackerError
 from tracker.guessing.proposal import Proposal
 from tracker.guessing.sample import Sample
 from tracker.guessing.vocabulary import is_second_hand, likeness, unit_in
-from tracker.ingest.mapping import Mapping, Numbers
+from tracker.ingest.mapping import FeedMapping, Numbers
 from tracker.ingest.times import CLOCK, DAY_AND_MONTH, Times, date_order_of
 
 _TRIED = 50
@@ -24,7 +25,7 @@ _ZONED = re.compile(r":\d\d([.,]\d+)?\s*(Z|UTC|GMT|[-+]\d\d)", re.IGNORECASE)
 _ORDERS = "day-first", "month-first"
 
 
-class Kind(IntEnum):
+class _Stamp(IntEnum):
     """Best first."""
 
     MOMENT = 0
@@ -35,7 +36,7 @@ class Kind(IntEnum):
 
 
 class _Candidate(NamedTuple):
-    kind: Kind
+    kind: _Stamp
     second_hand: bool
     likeness: tuple[int, int]
     fields: list[str]
@@ -63,7 +64,7 @@ def guess_time(sample: Sample, proposal: Proposal, told: list[str] | None) -> Nu
 def _read(sample: Sample, table: dict[str, Any]) -> Numbers:
     keys = {key: table[key] for key in ("t", "time_format", "date_order", "time_zone") if key in table}
     units = {name: unit for name, unit in table.get("units", {}).items() if name == "t"}
-    t: Numbers = Mapping(Feed.model_validate(keys | {"id": [], "units": units}), []).apply(sample.rows).columns["t"]
+    t: Numbers = FeedMapping(Feed.model_validate(keys | {"id": [], "units": units}), []).apply(sample.rows).columns["t"]
     return t
 
 
@@ -73,27 +74,27 @@ def _find(sample: Sample) -> list[str]:
         for name in sample.names
         if not name.startswith("topic") and (kind := _kind_of(sample, name)) is not None
     ]
-    dates, clocks = (sorted(each for each in found if each.kind == kind) for kind in (Kind.DATE, Kind.CLOCK))
+    dates, clocks = (sorted(each for each in found if each.kind == kind) for kind in (_Stamp.DATE, _Stamp.CLOCK))
     if dates and clocks:
-        found.append(clocks[0]._replace(kind=Kind.MOMENT, fields=dates[0].fields + clocks[0].fields))
+        found.append(clocks[0]._replace(kind=_Stamp.MOMENT, fields=dates[0].fields + clocks[0].fields))
     # A message's arrival says more than a date, or a count from who knows when.
-    found = [each for each in found if each.kind == Kind.MOMENT or each.fields == ["t"] or not sample.has_arrivals]
+    found = [each for each in found if each.kind == _Stamp.MOMENT or each.fields == ["t"] or not sample.has_arrivals]
     return min(found, key=lambda each: each[:3]).fields if found else []
 
 
-def _kind_of(sample: Sample, name: str) -> Kind | None:
+def _kind_of(sample: Sample, name: str) -> _Stamp | None:
     cells = [str(cell).strip() for cell in sample.cells(name) if cell is not None]
     if len(cells) < len(sample.rows) / 10 or not (tried := cells[:: -(-len(cells) // _TRIED)]):
         return None
     if _most(_is_date(cell) for cell in tried):
-        with_clock = Kind.MOMENT if _most(":" in cell or "T" in cell[8:9] for cell in tried) else Kind.DATE
-        kind = Kind.CLOCK if _most(bool(CLOCK.fullmatch(cell)) for cell in tried) else with_clock
+        with_clock = _Stamp.MOMENT if _most(":" in cell or "T" in cell[8:9] for cell in tried) else _Stamp.DATE
+        kind = _Stamp.CLOCK if _most(bool(CLOCK.fullmatch(cell)) for cell in tried) else with_clock
         # One that hardly changes is that of a trip or an export.
-        return kind if kind == Kind.DATE or likeness(name, "t") or len({*tried}) > len(tried) / 4 else None
+        return kind if kind == _Stamp.DATE or likeness(name, "t") or len({*tried}) > len(tried) / 4 else None
     if likeness(name, "t") and sample.is_numeric(name):
-        return Kind.MOMENT if _epoch_unit(sample.numbers(name)) or _COMPACT.fullmatch(tried[-1]) else Kind.COUNT
+        return _Stamp.MOMENT if _epoch_unit(sample.numbers(name)) or _COMPACT.fullmatch(tried[-1]) else _Stamp.COUNT
     return (
-        Kind.UNNAMED
+        _Stamp.UNNAMED
         if name.startswith("column ") and sample.is_numeric(name) and _epoch_unit(sample.numbers(name))
         else None
     )

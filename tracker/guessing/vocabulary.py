@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from tracker.config.feed import unit_named, units_of
+from tracker.config.units import unit_named, units_of
 
 # Best first. A phrase is its words run together.
 _NAMES = {

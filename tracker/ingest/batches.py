@@ -13,10 +13,10 @@ from engine.models.declarations import LARGEST_VALUE
 from engine.readings import AT, SENSOR, TIME, VALUES, Outcome, blank_readings, spread_stds
 from engine.screening import LARGEST_TIME
 from engine.structs import Codes, Integers, Matrix, Vector
-from tracker.config.feed import TIME_UNITS
 from tracker.config.named import NamedModel
 from tracker.config.noise import sensor_number
-from tracker.ingest.fields import copy_plain, read_at, read_number, read_time, read_value
+from tracker.config.units import TIME_UNITS
+from tracker.ingest.fields import copy_plain, read_at, read_each, read_number, read_time, read_value
 from tracker.ingest.ids import LONGEST_ID, Keys, id_text
 from tracker.ingest.mapping import Mapped
 
@@ -61,6 +61,11 @@ class Batch:
         if row not in self.reasons:
             self.outcomes[row], self.reasons[row] = outcome, reason
 
+    def each(
+        self, read: Callable[[Any], Any], column: Sequence[Any], blank: Any, outcome: Outcome = Outcome.BAD_VALUE
+    ) -> list[Any]:
+        return read_each(read, column, blank, lambda row, reason: self.refuse(row, outcome, reason))
+
 
 class BatchReader:
     """Checks types, a column at a time. Ranges are the engine's to check."""
@@ -94,7 +99,7 @@ class BatchReader:
         if "sensor" in columns:
             self.read_sensors(batch, columns["sensor"])
         if "at" in columns:
-            batch.readings[AT:VALUES] = np.transpose(_each(batch, read_at, columns["at"], [math.nan] * 3))
+            batch.readings[AT:VALUES] = np.transpose(batch.each(read_at, columns["at"], [math.nan] * 3))
         self.route(batch)
         self._read_all_stds(batch, mapped)
         return batch
@@ -131,17 +136,17 @@ class BatchReader:
                 return
             except ValueError:
                 pass  # One of them is bad; the loop below finds which.
-        batch.ids = _each(batch, id_text, ids, "", Outcome.BAD_ID)
+        batch.ids = batch.each(id_text, ids, "", Outcome.BAD_ID)
         batch.keys[:] = [self.keys[text] if text else 0 for text in batch.ids]
 
     def read_times(self, batch: Batch, times: Sequence[Any]) -> None:
         if not copy_plain(batch.readings[TIME], times) or (isinstance(times, list) and None in times):
-            batch.readings[TIME] = _each(batch, read_time, times, math.nan, Outcome.BAD_TIME)
+            batch.readings[TIME] = batch.each(read_time, times, math.nan, Outcome.BAD_TIME)
 
     def read_values(self, batch: Batch, index: int, column: Sequence[Any]) -> None:
         value = self.values[index]
         if value.symbols or not copy_plain(batch.readings[VALUES + index], column):
-            batch.readings[VALUES + index] = _each(batch, partial(read_value, value), column, math.nan)
+            batch.readings[VALUES + index] = batch.each(partial(read_value, value), column, math.nan)
 
     def route(self, batch: Batch) -> None:
         """Where several sensors report a value of one name, keep it only for the one that the row names."""
@@ -160,10 +165,10 @@ class BatchReader:
         lone = np.full(len(column), np.nan)
         if not copy_plain(lone, column):
             plain = [None if isinstance(std, dict) else std for std in column]
-            lone[:] = _each(batch, partial(read_number, "std"), plain, math.nan)
+            lone[:] = batch.each(partial(read_number, "std"), plain, math.nan)
             maps = [std if isinstance(std, dict) else {} for std in column]
             batch.readings[self._stated :] = np.transpose(
-                _each(batch, self._read_map, maps, [math.nan] * len(self.values))
+                batch.each(self._read_map, maps, [math.nan] * len(self.values))
             )
         self.spread_stds(batch, lone)
 
@@ -176,7 +181,7 @@ class BatchReader:
         return [read_number("std", stds.get(value.name)) for value in self.values]
 
     def read_sensors(self, batch: Batch, sensors: Sequence[Any]) -> None:
-        batch.readings[SENSOR] = _each(batch, self.read_sensor, sensors, math.nan)
+        batch.readings[SENSOR] = batch.each(self.read_sensor, sensors, math.nan)
 
     def read_sensor(self, given: Any) -> float:
         if (number := _number_of(given)) not in self.sensor_names and given is not None:
@@ -226,16 +231,3 @@ def _unit_hint(t: float) -> str:
         if LARGEST_TIME / 1000 <= t * TIME_UNITS[unit] < LARGEST_TIME:
             return f'; is it in {name}? Then set feed.units.t = "{unit}"'
     return ""
-
-
-def _each(
-    batch: Batch, read: Callable[[Any], Any], column: Sequence[Any], blank: Any, outcome: Outcome = Outcome.BAD_VALUE
-) -> list[Any]:
-    results = []
-    for row, given in enumerate(column):
-        try:
-            results.append(read(given))
-        except ValueError as error:
-            batch.refuse(row, outcome, str(error))
-            results.append(blank)
-    return results

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,20 @@ def copy_plain(out: NDArray[np.float64], column: Sequence[Any] | NDArray[np.floa
         return False
     finite = int(np.count_nonzero(np.isfinite(out)))
     return finite == len(out) or finite + column.count(None) == len(out)
+
+
+def read_each(
+    read: Callable[[Any], Any], column: Sequence[Any], blank: Any, refuse: Callable[[int, str], object]
+) -> list[Any]:
+    """A cell that cannot be read gives `blank`, and costs only its row: `refuse` is told which, and why."""
+    results = []
+    for row, given in enumerate(column):
+        try:
+            results.append(read(given))
+        except ValueError as error:
+            refuse(row, str(error))
+            results.append(blank)
+    return results
 
 
 def read_number(name: str, given: Any) -> float:

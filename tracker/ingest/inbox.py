@@ -9,7 +9,7 @@ import numpy as np
 from tracker.config.feed import Feed
 from tracker.errors import ConfigError, ObservationError
 from tracker.ingest.files import Letter
-from tracker.ingest.mapping import Mapped, Mapping
+from tracker.ingest.mapping import FeedMapping, Mapped
 from tracker.ingest.messages import as_maps, decode, split, split_foreign
 from tracker.ingest.rows import Envelope, Lists, Records, Rows, Table
 from tracker.topics import Topics
@@ -33,12 +33,12 @@ class Inbox:
     ) -> None:
         feed = feed or Feed()
         self._topics, self._values = topics, values
-        self.mapping = Mapping(feed, values, symbolic)
+        self.mapping = FeedMapping(feed, values, symbolic)
         if not any(self.mapping.values.values()):
             raise ConfigError(f"feed.values: expected at least one of the model's, {', '.join(values)}")
-        self._standard = Mapping(Feed(unknown=feed.unknown, places=feed.places), values, symbolic)
+        self._standard = FeedMapping(Feed(unknown=feed.unknown, places=feed.places), values, symbolic)
         self._own = self._standard if feed.is_foreign else self.mapping
-        self._runs: deque[tuple[Mapping, Rows]] = deque()
+        self._runs: deque[tuple[FeedMapping, Rows]] = deque()
         self._waiting, self._passed = 0, list[Passed]()
         self._taken = 0
         """Rows of the first run."""
@@ -83,7 +83,7 @@ class Inbox:
                 sent[name] = np.divide(sent[name], factor).tolist()
         return sent
 
-    def mapping_for(self, table: Table) -> Mapping:
+    def mapping_for(self, table: Table) -> FeedMapping:
         return self._standard if table.header.standard else self.mapping
 
     def pass_over(self, outcome: str, reason: str, source: str) -> None:
@@ -112,7 +112,7 @@ class Inbox:
         self._runs.append((self.mapping_for(table), table))
         self._waiting += len(table)
 
-    def _add_decoded(self, mapping: Mapping, message: Any, envelope: Envelope) -> None:
+    def _add_decoded(self, mapping: FeedMapping, message: Any, envelope: Envelope) -> None:
         if isinstance(found := self._split(mapping, message, envelope), dict):
             if (count := len(next(iter(found.values())))) >= _FEWEST_AS_COLUMNS:
                 self._open_run(mapping, Lists).extend(found, envelope)
@@ -128,14 +128,14 @@ class Inbox:
         self._open_run(mapping, Records).extend(found, envelope, message)
         self._waiting += len(found)
 
-    def _split(self, mapping: Mapping, message: Any, envelope: Envelope) -> list[Any] | dict[str, list[Any]]:
+    def _split(self, mapping: FeedMapping, message: Any, envelope: Envelope) -> list[Any] | dict[str, list[Any]]:
         if not mapping.foreign:
             return split(message, self._values)
         if not (records := split_foreign(message, mapping.feed.each, optional=bool(mapping.feed.only))):
             self.pass_over("ignored", "it lists no targets", envelope.source)
         return records
 
-    def _open_run(self, mapping: Mapping, kind: type[_Run]) -> _Run:
+    def _open_run(self, mapping: FeedMapping, kind: type[_Run]) -> _Run:
         """One that is partly taken must not grow, or it would hold its rows for as long as more came."""
         joins = len(self._runs) > bool(self._taken) and self._runs[-1][0] is mapping
         if not (joins and isinstance(run := self._runs[-1][1], kind)):

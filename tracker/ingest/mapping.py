@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from pydantic_core import from_json
 
 from tracker.config.feed import Feed
-from tracker.ingest.fields import NO_TIME, copy_plain, read_at, read_number
-from tracker.ingest.rows import ENCLOSING, Rows, Table
+from tracker.ingest.fields import NO_TIME, copy_plain, read_at, read_each, read_number
+from tracker.ingest.rows import ENCLOSING, Rows, Table, cells_of
 from tracker.ingest.spellings import are_plain_labels, read_label, read_spelled
 from tracker.ingest.times import Times
 
@@ -40,14 +40,7 @@ class Mapped:
     """By row, the name of its outcome and the reason."""
 
     def each(self, read: Callable[[Any], Any], column: Sequence[Any], outcome: str = "bad_value") -> list[Any]:
-        results = []
-        for row, given in enumerate(column):
-            try:
-                results.append(read(given))
-            except ValueError as error:
-                self.faults.setdefault(row, (outcome, str(error)))
-                results.append(None)
-        return results
+        return read_each(read, column, None, lambda row, reason: self.faults.setdefault(row, (outcome, reason)))
 
     def observation(self, row: int) -> dict[str, Any]:
         """As a message of the tracker's own."""
@@ -63,7 +56,7 @@ class Mapped:
         return observation | ({"std": stds} if stds else {})
 
 
-class Mapping:
+class FeedMapping:
     """`values` are the model's, and `symbolic` those of them that are words."""
 
     def __init__(self, feed: Feed, values: Sequence[str], symbolic: Collection[str] = ()) -> None:
@@ -139,11 +132,11 @@ class Mapping:
 
     def _filter(self, rows: Rows, mapped: Mapped, applies: Callable[[str], bool] = bool) -> None:
         for name in filter(applies, self._only):
-            for row, given in enumerate(rows.column(name) or [None] * len(rows)):
+            for row, given in enumerate(cells_of(rows, name)):
                 if _as_code(given) not in self._only[name]:
                     mapped.faults.setdefault(row, ("ignored", f"{name} is {given!r:.40}, which feed.only leaves out"))
         for name in filter(applies, self.feed.needs):
-            for row, given in enumerate(rows.column(name) or [None] * len(rows)):
+            for row, given in enumerate(cells_of(rows, name)):
                 if given is None or given == "":
                     mapped.faults.setdefault(row, ("ignored", f"it lacks {name}, which feed.needs asks for"))
 
@@ -170,7 +163,7 @@ class Mapping:
 
     def _stamps(self, rows: Rows, mapped: Mapped) -> Numbers:
         feed, times, stamps = self.feed, self._times[self._is_spelled(rows)], np.full(len(rows), np.nan)
-        parts = [rows.column(name) or [None] * len(rows) for name in self.t]
+        parts = [cells_of(rows, name) for name in self.t]
         if parts:
             column, decimal = self._known("t", _joined(parts, " ")), feed.decimal or rows.decimal(self.t[0])
             if not feed.time_format and _copy(stamps, column, rows, decimal):
@@ -200,9 +193,7 @@ class Mapping:
         for other in fields[1:]:
             numbers = np.where(np.isnan(numbers), self._numbers(rows, mapped, name, other), numbers)
         if side := self.feed.hemispheres.get(name.lower()):
-            negative = [
-                _as_code(each) in ("s", "w", "south", "west") for each in rows.column(side) or [None] * len(rows)
-            ]
+            negative = [_as_code(each) in ("s", "w", "south", "west") for each in cells_of(rows, side)]
             numbers = np.where(negative, -abs(numbers), numbers)
         return numbers * factor if (factor := self.feed.factor(name)) != 1 else numbers
 

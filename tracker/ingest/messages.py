@@ -10,7 +10,7 @@ import msgpack
 from pydantic_core import from_json
 
 from tracker.errors import ObservationError
-from tracker.ingest.rows import look_up
+from tracker.ingest.paths import look_up
 
 LARGEST_MESSAGE = 16 * 2**20
 LONGEST_BATCH = 200_000

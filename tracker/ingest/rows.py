@@ -1,22 +1,18 @@
 """Input that has been split into rows and not yet understood: maps or lists from messages, or a table's cells."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tracker.errors import ObservationError
+from tracker.ingest.paths import look_up, paths_in, topic_level
 from tracker.ingest.spellings import folded
 
-_STEP = re.compile(r"\[(-?\d{1,9})\]|([^.[]+)")
 _TOPIC = re.compile(r"topic(?:\[(-?\d{1,9})\])?")
 _PART = re.compile(r"(.+)(\[\d\])")
-_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 ENCLOSING = "$."
-_DEEPEST_SHOWN, _LONGEST_SHOWN = 6, 4
 
 
 class Envelope(NamedTuple):
@@ -43,11 +39,6 @@ class Records:
     def __getitem__(self, rows: slice) -> "Records":
         return Records(self.maps[rows], self.envelopes[rows], self.enclosing[rows])
 
-    def add(self, record: dict[str, Any], envelope: Envelope, enclosing: Any) -> None:
-        self.maps.append(record)
-        self.envelopes.append(envelope)
-        self.enclosing.append(enclosing)
-
     def extend(self, records: list[dict[str, Any]], envelope: Envelope, enclosing: Any) -> None:
         self.maps += records
         self.envelopes += [envelope] * len(records)
@@ -64,7 +55,7 @@ class Records:
             topics = (
                 envelope.topic or each.get("topic") for each, envelope in zip(self.maps, self.envelopes, strict=True)
             )
-            column = [_level(topic, level[1]) for topic in topics]
+            column = [topic_level(topic, level[1]) for topic in topics]
         elif name.startswith(ENCLOSING):
             column = [look_up(each, name.removeprefix(ENCLOSING)) for each in self.enclosing]
         else:
@@ -75,9 +66,9 @@ class Records:
         return None
 
     def names(self) -> list[str]:
-        found = dict.fromkeys(path for each in self.maps for path in _paths("", each, 0))
+        found = dict.fromkeys(path for each in self.maps for path in paths_in(each))
         wholes = {id(whole): whole for each, whole in zip(self.maps, self.enclosing, strict=True) if whole is not each}
-        outer = (path for whole in wholes.values() if isinstance(whole, dict) for path in _paths("", whole, 0))
+        outer = (path for whole in wholes.values() if isinstance(whole, dict) for path in paths_in(whole))
         return [*found, *dict.fromkeys(ENCLOSING + path for path in outer)]
 
 
@@ -157,7 +148,7 @@ class Table:
         if (place := self.header.index(name)) is not None:
             return list(map(itemgetter(place), self.cells))
         if (level := _TOPIC.fullmatch(name)) and level[1] and (topics := self.column("topic")) is not None:
-            return [_level(topic, level[1]) for topic in topics]
+            return [topic_level(topic, level[1]) for topic in topics]
         if (part := _PART.fullmatch(name)) and (cells := self.column(part[1])) is not None:
             return [look_up(cell, part[2]) for cell in cells]
         return None
@@ -172,43 +163,10 @@ class Table:
 Rows = Records | Lists | Table
 
 
+def cells_of(rows: Rows, name: str) -> list[Any]:
+    """With None in each row, if none has it."""
+    return rows.column(name) or [None] * len(rows)
+
+
 def _unless_blank(column: list[Any]) -> list[Any] | None:
     return column if column and (column[0] is not None or column.count(None) < len(column)) else None
-
-
-def look_up(message: Any, path: str) -> Any:
-    """Such as `position.coordinates[0]`. A key that holds the dots itself comes first.
-
-    An index into text, such as `POINT (24.9 60.1)`, counts its numbers.
-    """
-    if isinstance(message, dict) and path in message:
-        return message[path]
-    for step in _steps(path):
-        if isinstance(step, int):
-            message = _NUMBER.findall(message[:200]) if isinstance(message, str) else message
-            message = message[step] if isinstance(message, list) and -len(message) <= step < len(message) else None
-        else:
-            message = message.get(step) if isinstance(message, dict) else None
-    return message
-
-
-@lru_cache(maxsize=1024)
-def _steps(path: str) -> tuple[str | int, ...]:
-    return tuple(key or int(index) for index, key in _STEP.findall(path))
-
-
-def _level(topic: Any, index: str | None) -> str | None:
-    if not isinstance(topic, str):
-        return None
-    return topic if index is None else look_up(topic.split("/"), f"[{index}]") or None
-
-
-def _paths(path: str, value: Any, depth: int) -> Iterator[str]:
-    """Of the plain values in a message, and in short lists such as coordinates."""
-    if isinstance(value, dict) and depth < _DEEPEST_SHOWN:
-        for key, each in value.items():
-            yield from _paths(f"{path}.{key}" if path else str(key), each, depth + 1)
-    elif not isinstance(value, list):
-        yield path
-    elif len(value) <= _LONGEST_SHOWN:
-        yield from (f"{path}[{index}]" for index, each in enumerate(value) if not isinstance(each, dict | list))

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 from tracker.config.feed import Feed
 from tracker.errors import ObservationError
 from tracker.ingest.inbox import Inbox
-from tracker.ingest.mapping import Mapped, Mapping
+from tracker.ingest.mapping import FeedMapping, Mapped
 from tracker.ingest.messages import DETECTIONS, as_maps, columns_of_lists, split_foreign
-from tracker.ingest.rows import Envelope, Records, Rows, Table, look_up
+from tracker.ingest.paths import look_up
+from tracker.ingest.rows import Envelope, Records, Rows, Table
 from tracker.topics import Topics
 
 
 class RawScan(NamedTuple):
-    mapping: Mapping
+    mapping: FeedMapping
     head: Rows
     """One row, with what holds for all the detections."""
     detections: Rows
@@ -72,7 +73,7 @@ class ScanInbox(Inbox):
             self._open[key].cells.append(table.cells[row])
             self._open[key].lines.append(table.lines[row])
 
-    def _add_decoded(self, mapping: Mapping, message: Any, envelope: Envelope) -> None:
+    def _add_decoded(self, mapping: FeedMapping, message: Any, envelope: Envelope) -> None:
         each, first = mapping.feed.each or DETECTIONS, message[0] if isinstance(message, list) and message else None
         if mapping.foreign and isinstance(message, list) and look_up(first, each) is None:
             # A bare list is one scan's detections, as cameras send them.
@@ -91,7 +92,7 @@ class ScanInbox(Inbox):
                 self.pass_over("unreadable", str(error), envelope.source)
         return None
 
-    def _add_scan(self, mapping: Mapping, scan: dict[str, Any], listed: Any, envelope: Envelope) -> None:
+    def _add_scan(self, mapping: FeedMapping, scan: dict[str, Any], listed: Any, envelope: Envelope) -> None:
         listed = [] if listed == {} else listed
         if isinstance(listed, dict) and any(isinstance(column, list) for column in listed.values()):
             listed = as_maps(columns_of_lists(listed, self._values))

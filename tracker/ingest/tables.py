@@ -16,7 +16,7 @@ _DATA = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?|\d+[-/.:]\d+[-/.:]\d.*")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     header: Header
     delimiter: str
     first_line: int
@@ -24,7 +24,7 @@ class Layout:
     fewest_cells: int
 
 
-def find_layout(head: list[str], knows: Callable[[str], bool], file: str, id: str) -> Layout | None:
+def find_layout(head: list[str], knows: Callable[[str], bool], file: str, id: str) -> TableLayout | None:
     """From a file's first lines. `knows` tells the names of columns that are looked for, and so the header."""
     delimiter = _find_delimiter([line for line in head[:_LINES_TRIED] if line.strip()])
     rows = [[cell.strip() for cell in _cells(line, delimiter)] for line in head[: 5 * _LINES_TRIED]]
@@ -54,7 +54,7 @@ def find_layout(head: list[str], knows: Callable[[str], bool], file: str, id: st
     marks = [decimal_mark(row[index] for row in data if index < len(row)) for index in range(len(names))]
     shared = _shared_mark(marks, delimiter, data)
     header = Header(file, names, [mark or shared for mark in marks], id)
-    return Layout(header, delimiter, place + 2, min(usual, len(names)))
+    return TableLayout(header, delimiter, place + 2, min(usual, len(names)))
 
 
 def _is_data(row: list[str], usual: int) -> bool:
@@ -87,7 +87,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
         return []
 
 
-def read_tables(layout: Layout, parts: Iterable[Lines | Skipped]) -> Iterator[Table | Skipped]:
+def read_tables(layout: TableLayout, parts: Iterable[Lines | Skipped]) -> Iterator[Table | Skipped]:
     held = Lines(layout.first_line, [])
     for part in parts:
         if isinstance(part, Skipped):
@@ -102,7 +102,7 @@ def read_tables(layout: Layout, parts: Iterable[Lines | Skipped]) -> Iterator[Ta
     yield from skipped
 
 
-def _read_rows(layout: Layout, lines: Lines, *, final: bool) -> tuple[Table, list[Skipped], Lines]:
+def _read_rows(layout: TableLayout, lines: Lines, *, final: bool) -> tuple[Table, list[Skipped], Lines]:
     """Also returns the lines of a quoted cell that is still open. A stray quote costs only its own line."""
     (first, texts), width = lines, len(layout.header.names)
     table, skipped, done = Table(layout.header, [], []), [], 0
@@ -126,7 +126,7 @@ def _read_rows(layout: Layout, lines: Lines, *, final: bool) -> tuple[Table, lis
     return table, skipped, Lines(first + done, texts[done:])
 
 
-def _fit(cells: list[str], layout: Layout) -> bool:
+def _fit(cells: list[str], layout: TableLayout) -> bool:
     """Pad a row that lacks only the cells that most rows do. With others missing or added, it may have shifted."""
     width = len(layout.header.names)
     if len(cells) < layout.fewest_cells or any(map(str.strip, cells[width:])):
