@@ -4,6 +4,7 @@ import io
 import os
 import pty
 import signal
+import zlib
 from contextlib import asynccontextmanager
 
 import msgpack
@@ -115,18 +116,25 @@ def test_the_table_fits_its_screen_and_drops_what_has_ended():
 async def test_a_recording_survives_a_cut_and_ctrl_c_and_replays(mosquitto, tmp_path, command, name):
     broker, path = mosquitto.start(), tmp_path / name
     fixes = [Message("tracker/walk/obs/a", msgpack.packb({"t": t, "x": 0.5}), 1) for t in range(900)]
+
+    def written():
+        content = path.read_bytes() if path.exists() else b""
+        return (zlib.decompressobj(31).decompress(content) if name.endswith("gz") else content).count(b"\n")
+
     await publish(broker, fixes[0]._replace(retain=True))
     async with (
         relay_to(broker) as relay,
         running("record", example("walk"), "--broker", relay.address, "-o", path) as process,
     ):
         await logged(process, "recording tracker/walk/obs/#")
-        await until(lambda: path.exists() and path.stat().st_size)
-        size = path.stat().st_size
+        await until(lambda: written() == 1)
         relay.cut()
-        await publish(broker, *fixes[1:100])
+        await publish(broker, *fixes[1:99])
         relay.open = True
-        await until(lambda: path.stat().st_size > size + 200)
+        await until(lambda: written() == 99)
+        # The backlog comes with the handshake; one more shows that the connection is past that.
+        await publish(broker, fixes[99])
+        await until(lambda: written() == 100)
         # These are still on their way when the signal comes.
         process.send_signal(signal.SIGSTOP)
         paho.multiple(fixes[100:], broker.host, broker.port)
