@@ -13,7 +13,7 @@ from tests.support import build, config, example, tracker
 from tracker import ConfigError, Tracker
 from tracker.config.load import load_config
 from tracker.config.shapes import build_shapes
-from tracker.publish.columns import Listed, Named, Names, rows
+from tracker.publish.columns import Listed, Named, NameList, rows
 from tracker.publish.encoding import encode_each
 
 EARTH = pyproj.Geod(ellps="WGS84")
@@ -217,7 +217,7 @@ def test_a_zone_that_does_not_fit_the_model_is_refused(name, zone, cause):
 
 
 def test_lists_of_names_are_written_as_json_just_as_they_are_given_as_maps():
-    names, numbers = Names(["a,b", 'c"\n', "ö"]), np.array([[2, 1], [0, 0], [3, 0]])
+    names, numbers = NameList(["a,b", 'c"\n', "ö"]), np.array([[2, 1], [0, 0], [3, 0]])
     columns = {
         "id": ["x", "y", "z"],
         "zones": Listed(names, numbers, np.array([[1, 0.25], [0, 0], [1e-4, 0]])),

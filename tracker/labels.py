@@ -14,7 +14,7 @@ from engine.summary import HEADER, TIME
 from engine.zones.chances import unpack
 from engine.zones.changes import CHANGE, ENTERS, INFERRED, LAST, OF_STATE, Labels, judge, show
 from tracker.config.schema import Config
-from tracker.publish.columns import Columns, Listed, Named, Names
+from tracker.publish.columns import Columns, Listed, Named, NameList
 from tracker.tracking import Tracking
 from tracker.zones import filled
 
@@ -28,7 +28,7 @@ class Labeller:
         section, zones, named, capacity = config.events, tracking.zones, tracking.named, len(tracking.bank.tracks)
         self._bank, self._zones = tracking.bank, [shape.name for shape in tracking.shapes]
         self._states = named.shown_labels if section.states else ()
-        self._state_names, self._zone_names = Names(self._states), tracking.zone_names
+        self._state_names, self._zone_names = NameList(self._states), tracking.zone_names
         self.active = bool(self._zones or self._states)
         self.columns = slice(tracking.labels_column, tracking.labels_column + 1 + zones.listed)
         self._labels = Labels(

@@ -13,7 +13,7 @@ from engine.zones.geometry import MOST_LISTED, NO_SURVEY, Zones
 from tracker.config.named import NamedModel
 from tracker.config.shapes import Shape
 from tracker.errors import ConfigError
-from tracker.publish.columns import Listed, Names
+from tracker.publish.columns import Listed, NameList
 
 _CIRCLE_BOX = 1.002
 """A circle's outline lies a little inside it."""
@@ -48,7 +48,7 @@ def _edges(shape: Shape) -> Matrix:
     return np.vstack([np.zeros((0, 4)), *(np.hstack([ring[:-1], ring[1:]]) for ring in rings)])
 
 
-def chances_by_name(names: Names, packed: Matrix) -> Listed:
+def chances_by_name(names: NameList, packed: Matrix) -> Listed:
     zones, chances = unpack(filled(packed))
     return Listed(names, zones.astype(np.int64) + 1, chances.round(4))
 

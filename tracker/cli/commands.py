@@ -175,9 +175,9 @@ def smooth(
     """Print each target's state at each of its times, given all its observations in the files."""
     check_outputs([output], [config, *files], force)
     loaded = _load(config, no_learning)
-    from tracker import recordings
+    from tracker.cli.smooth import run_smooth
 
-    recordings.smooth(loaded, files, open_output(output), format or format_of(output))
+    run_smooth(loaded, files, open_output(output), format or format_of(output))
 
 
 @trackerd.command()

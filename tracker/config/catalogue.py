@@ -10,10 +10,10 @@ from pydantic import BaseModel, ValidationError, create_model
 
 from engine.models.declarations import Domain
 from engine.parameter import Kind
-from tracker.config.load import describe
 from tracker.config.options import Options
 from tracker.config.schema import Noise, Place
 from tracker.config.section import Section
+from tracker.config.wording import describe
 from tracker.errors import ConfigError
 
 Built = TypeVar("Built")

@@ -27,7 +27,7 @@ class Sometimes:
     column: Any
 
 
-class Names:
+class NameList:
     """Each is known by its place, counted from 1, and is made into JSON once."""
 
     def __init__(self, names: Sequence[str]) -> None:
@@ -39,7 +39,7 @@ class Names:
 class Named:
     """One name for each message. Where the number is 0 the key is left out, so it is never a map's first."""
 
-    names: Names
+    names: NameList
     numbers: Integers
 
     @property
@@ -51,7 +51,7 @@ class Named:
 class Listed:
     """For each message a list of names, up to its first 0; or with `values`, a map."""
 
-    names: Names
+    names: NameList
     numbers: Integers
     values: Matrix | None = None
 
