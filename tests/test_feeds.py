@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
@@ -246,6 +248,30 @@ def test_the_sensors_places_serve_the_trackers_own_messages_too():
     placed, moved, stranger = read(feed, *readings, topic="tracker/test/obs")
     assert (placed["range"], placed["at"], moved["at"]) == (3, [20, 5], [1, 2])
     assert stranger == ("bad_value", "sensor 'B' is not among feed.places")
+
+
+def test_sensors_that_nothing_places_are_refused_and_not_put_at_the_origin():
+    reading = {"id": "a", "t": T, "anchor": "A", "range": 3}
+    feed = {"topics": "in", "sensor": "anchor"}
+    pipeline, [refusal] = run("uwb", feed, ("in", reading), ("in", reading | {"at": [1, 2]}))
+    assert (refusal.reason, pipeline.counts()["started"]) == ("sensor 'A' is not among feed.places", 1)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])
+def test_the_hour_that_comes_twice_is_told_apart(order):
+    times = [1792886400 + 600 * step for step in range(-3, 15)][::order]
+    stamps = [f"{datetime.fromtimestamp(t, ZoneInfo('Europe/Berlin')):%d.%m.%Y %H:%M:%S}" for t in times]
+    assert len({*stamps}) == len(stamps) - 6
+    feed = Feed(time_zone="Europe/Berlin", date_order="day-first")
+
+    def taken(*arrivals):
+        inbox = Inbox(Topics("test"), feed, ["x"])
+        for stamp, arrival in arrivals:
+            inbox.add_message(packed({"id": "a", "t": stamp, "x": 1}), Envelope("test", None, arrival))
+        return inbox.take(99)[0].columns["t"].tolist()
+
+    assert taken(*((stamp, None) for stamp in stamps)) == times
+    assert [taken((stamp, t + 5))[0] for stamp, t in zip(stamps, times, strict=True)] == times
 
 
 def test_places_that_no_field_could_name_are_refused():

@@ -1,6 +1,5 @@
 """Bytes and the time in; posteriors, events and refusals out. No await, socket, file or clock."""
 
-import logging
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -26,8 +25,6 @@ from tracker.roster import Ids, Roster
 from tracker.scanning import tracking_of
 from tracker.topics import Topics
 
-log = logging.getLogger(__name__)
-
 ROWS_AT_ONCE = 2048
 
 
@@ -51,8 +48,6 @@ class Pipeline:
         self.posteriors = self._queue_type(config, self.tracking, self.roster, self.labeller)
         self.inbox = inbox_of(self.tracking.named)
         self.clock_offset = ClockOffset()
-        if complaint := unplaced(self.tracking.named):
-            log.warning("%s", complaint)
         self.tally = np.zeros(len(Outcome), np.int64)
         self.before_absorbing: Callable[[Batch], None] = lambda _: None
         """Is shown each batch of observations."""
@@ -152,19 +147,20 @@ def topics_of(config: Config) -> Topics:
 
 
 def inbox_of(named: NamedModel) -> Inbox:
+    topics, feed = topics_of(named.config), named.config.feed
+    if feed and lacks_places(named):
+        # Each is then refused by name, and not taken to stand at the origin with all the others.
+        feed = feed.model_copy(update={"places": {}})
     if named.config.scans:
-        return ScanInbox(topics_of(named.config), named.config.feed, named.value_names)
-    symbolic = {value.name for value in named.values if value.symbols}
-    return Inbox(topics_of(named.config), named.config.feed, named.value_names, symbolic)
+        return ScanInbox(topics, feed, named.value_names)
+    return Inbox(topics, feed, named.value_names, {value.name for value in named.values if value.symbols})
 
 
-def unplaced(named: NamedModel) -> str | None:
-    """A complaint, if the feed has several sensors whose positions matter and nothing gives them."""
+def lacks_places(named: NamedModel) -> bool:
+    """Whether the feed names sensors whose positions matter, and the config says nothing of those."""
     feed, sections = named.config.feed, named.config.sensors.values()
     placeless = any(kind.uses_at and not section.at for kind, section in zip(named.sensors, sections, strict=False))
-    if feed and feed.sensor and placeless and not (feed.at or feed.places):
-        return "Every sensor is taken to stand at the origin; give their positions in [feed.places]"
-    return None
+    return bool(feed and feed.sensor and placeless and not (feed.at or feed.places))
 
 
 def format_counts(counts: dict[str, int]) -> str:

@@ -196,15 +196,10 @@ class Tracking:
             for index, dt in enumerate(self.horizons.tolist()[1:], 1):
                 rescale(self.parameters.calibration, dt, layout, summaries[:, HEADER + index * layout.width :])
 
-    @property
-    def bytes_a_target(self) -> int:
-        """Roughly."""
-        config = self._config
-        held = max(config.time.late_observations, config.output.lag) + 1 + config.outliers.enabled
-        return 8 * (reading_size(len(self.named.values)) + self.filter.state_size) * held
-
     def _create_bank(self) -> Bank:
-        time, lag, each = self._config.time, self._config.output.lag, self.bytes_a_target
+        time, lag = self._config.time, self._config.output.lag
+        sizes = (reading_size(len(self.named.values)), self.filter.state_size)
+        each = 8 * sum(sizes) * (max(time.late_observations, lag) + 1 + self._config.outliers.enabled)
         capacity = self._config.targets.capacity or max(1, min(_USUAL_CAPACITY, USUAL_MEMORY // each))
         try:
             return Bank.create(

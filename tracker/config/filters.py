@@ -42,6 +42,8 @@ def choose_kind(named: NamedModel) -> str:
     obstacles = {kind: next(KINDS[kind].obstacles(named), None) for kind in preferred}
     able = [kind for kind, obstacle in obstacles.items() if not obstacle]
     kind = section.kind or (able or ["ukf" if named.chain else "particle"])[0]
+    if obstacles[kind] and not section.kind:
+        raise ConfigError(f"no filter can serve this model; {kind} cannot, since {obstacles[kind]}")
     if obstacles[kind]:
         others = f"; expected {' or '.join(able)}" if able else ""
         raise ConfigError(f"filter.kind: {kind} cannot serve this model, since {obstacles[kind]}{others}")
@@ -157,7 +159,7 @@ def _build_particles(named: NamedModel, smoothing: bool) -> Estimator:
 def _start_obstacles(model: Model, *, placed: bool) -> Iterator[str]:
     """For a filter that must start from a place. `placed` is whether something can give it one."""
     if model.diffuse.any() and not (placed and model.diffuse[: model.axes].all()):
-        yield "no reading tells it where to start, and [start] gives no prior for the position"
+        yield "no reading tells it where to start; set start.position and start.position_variance"
 
 
 KINDS = {

@@ -251,8 +251,5 @@ class Config(Section):
     def has_model_of(self, other: "Config") -> bool:
         return all(getattr(self, table) == getattr(other, table) for table in ("motion", "modes", "chain", "sensors"))
 
-    def with_capacity(self, targets: int) -> "Config":
-        return self.model_copy(update={"targets": self.targets.model_copy(update={"capacity": targets})})
-
     def without_learning(self) -> "Config":
         return self.model_copy(update={"learning": self.learning.model_copy(update={"enabled": False})})

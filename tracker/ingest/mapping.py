@@ -169,6 +169,8 @@ class FeedMapping:
             if not feed.time_format and _copy(stamps, column, rows, decimal):
                 stamps = times.scaled(stamps)
             else:
+                if len(rows) and (arrival := rows.envelope(0).arrival) is not None:
+                    times.latest = arrival - feed.time_offset_seconds
                 stamps[:] = mapped.each(partial(times.read, decimal=decimal), column, "bad_time")
         missing = np.flatnonzero(np.isnan(stamps)).tolist()
         stamps += feed.time_offset_seconds

@@ -20,6 +20,7 @@ CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?(\s*[ap]m)?", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,'\s]+([eE][-+]?\d+)?")
 _WITHIN_HOUR = re.compile(r"(?<![^\sT])(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?(?![\d:]|[.,]\d)")
 _LONGEST_STAMP, _HOURS_REMEMBERED = 80, 20_000
+_LEAP = 900, 7200
 _Numbers = TypeVar("_Numbers", float, NDArray[np.float64])
 
 
@@ -31,6 +32,8 @@ class Times:
         self._zone: tzinfo = ZoneInfo(feed.time_zone) if feed.time_zone else UTC
         self._spelled = spelled or bool(feed.date_order)
         self._parse_once = lru_cache(_HOURS_REMEMBERED)(self._parse)
+        self.latest = math.nan
+        """The time that the feed has reached: that of the last local stamp, or of an arrival."""
 
     def read(self, given: Any, decimal: str | None = None) -> float:
         """NaN if there is none. Raises ValueError with the cause."""
@@ -57,7 +60,14 @@ class Times:
         )
 
     def _seconds(self, moment: datetime) -> float:
-        return (moment if moment.tzinfo else moment.replace(tzinfo=self._zone)).timestamp()
+        if moment.tzinfo:
+            return moment.timestamp()
+        seconds = (local := moment.replace(tzinfo=self._zone)).timestamp()
+        # When clocks go back an hour comes twice, and a stamp that would leap back into the first is of the second.
+        if _LEAP[0] < self.latest - seconds < _LEAP[1]:
+            seconds = max(seconds, local.replace(fold=1).timestamp())
+        self.latest = seconds
+        return seconds
 
     def _formatted(self, text: str) -> datetime:
         try:
