@@ -324,6 +324,21 @@ async def test_the_example_cluster_has_tls_and_keeps_each_user_to_its_part(tmp_p
         await eventually(running, "posterior/+", lambda found: {*found} ^ {"posterior/obs%2Fb", "posterior/obs"})
 
 
+def test_posteriors_are_retained_again_at_an_election_and_once_more_when_stalled_ones_have_landed(monkeypatch):
+    pipeline, clock = Pipeline(example_config("walk"), refits_inline=False), [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    outlet = Outlet(Outbox(pipeline), "", bool, Counter())
+    pipeline.deliver("tracker/walk/obs/a", b'{"x": 1}', 1.0)
+    pipeline.advance()
+    pipeline.posteriors.take(9)
+    sent = []
+    for clock[0] in range(60):
+        outlet.note_retainer("successor" if clock[0] >= 5 else None)
+        outlet.tick()
+        sent += [clock[0]] * bool(pipeline.posteriors.take(9))
+    assert sent == [5, 26]
+
+
 @given(st.lists(st.integers(0, 12), min_size=3, max_size=3), st.sampled_from([700, 10**6]))
 def test_what_two_routers_forward_in_any_groups_counts_once(cuts, largest):
     """With no stamps and no values alike, nothing else would tell a repeat."""

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import math
 import secrets
 import time
 from collections import Counter
@@ -17,7 +18,7 @@ from tracker.topics import Message
 
 log = logging.getLogger(__name__)
 
-_MOST_UNANSWERED, _DRAIN_SECONDS, _DOUBT_SECONDS = 64, 3.0, 30.0
+_MOST_UNANSWERED, _DRAIN_SECONDS, _HELD_UP_SECONDS, _DOUBT_SECONDS = 64, 3.0, 20.0, 30.0
 
 
 class Outlet:
@@ -34,6 +35,8 @@ class Outlet:
         self._unanswered, self.connected_at = 0, time.monotonic()
         self._cleared: dict[str, float] = {}
         """When, by topic."""
+        self._retainer: str | None = None
+        self._retain_again_at = math.inf
 
     async def stay_connected(self, listeners: list[Address], keepalive: int) -> None:
         """Raises TrackerError for what waiting cannot mend."""
@@ -83,9 +86,19 @@ class Outlet:
         self.connected_at = now if self.connected.is_set() else self.connected_at
         for topic in [*itertools.takewhile(lambda each: self._cleared[each] < now - _DOUBT_SECONDS, self._cleared)]:
             del self._cleared[topic]
+        if now > self._retain_again_at:
+            self._retain_again_at = math.inf
+            self._retain_again()
 
-    def retain_again(self) -> None:
-        """What was to be retained while the servers chose who stores it is lost, without a word."""
+    def note_retainer(self, server: str | None) -> None:
+        """What was to be retained while the servers chose who stores it is lost, without a word. And what an earlier
+        owner sent then can wait in its connection, and replace newer posteriors later.
+        """
+        if server != self._retainer:
+            self._retainer, self._retain_again_at = server, time.monotonic() + _HELD_UP_SECONDS
+            self._retain_again()
+
+    def _retain_again(self) -> None:
         for topic in self._cleared:
             self.outbox.notify(Message(topic, b"", 1, True))
         self._cleared.clear()
@@ -104,7 +117,7 @@ class Outlet:
                 await self._connections[-1].connect(keepalive)
             await self._connections[1].subscribe([(self._topics.status, 0)])
             self.connected.set()
-            self.retain_again()
+            self._retain_again()
             lost = [each.lost for each in self._connections]
             for ended in (await asyncio.wait(lost, return_when=asyncio.FIRST_COMPLETED))[0]:
                 ended.result()

@@ -245,7 +245,7 @@ class Worker:
             log.info("gave up %s", label)
 
     async def _survey(self) -> None:
-        retainer, found_at = None, time.monotonic()
+        found_at = time.monotonic()
         while True:
             with suppress(*PASSING):
                 try:
@@ -259,8 +259,7 @@ class Worker:
                     self.incidents["nearly_full"] += 1
                 self._standings = await self._leases.standings(self._model.workers)
                 await self._model.follow()
-                if retainer != (retainer := await self._commons.retainer()):
-                    self._outlet.retain_again()
+                self._outlet.note_retainer(await self._commons.retainer())
             found_at = found_at if self.trouble and self._commons.client.is_connected else time.monotonic()
             await asyncio.sleep(_SURVEY_SECONDS)
 
