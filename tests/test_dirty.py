@@ -362,14 +362,71 @@ def test_setting_off_and_turning_back_between_sparse_fixes_is_followed(name, ste
         assert np.linalg.norm(place(posterior) - [x, 0]) < 100
 
 
-@pytest.mark.parametrize("stuck", [{"speed": 0, "course": 0}, {"speed": 20, "course": 0}], ids=["speed", "course"])
-def test_a_stuck_velocity_does_not_lead_a_vehicle_astray(stuck):
-    land = tracker("land")
-    misses = [
-        np.linalg.norm(place(land.update("a", t, **on_the_earth(20 * t, 0), **stuck)) - [20 * t, 0])
-        for t in range(0, 500, 5)
-    ]
-    assert np.median(misses) < 15
+def voyage(step, speed):
+    """Rows of a target that weaves and changes its speed, and its true places."""
+    rng, k = np.random.default_rng(0), np.arange(200)
+    speeds, courses = speed * (1 + np.sin(k / 20) / 3), 90 + 60 * np.sin(k / 30)
+    velocity = speeds * np.array([np.sin(np.radians(courses)), np.cos(np.radians(courses))])
+    true = step * (velocity.cumsum(axis=1) - velocity / 2)
+    rows = {"t": step * k, "speed": speeds, "course": courses} | on_the_earth(*rng.normal(true, 3))
+    return rows, true.T
+
+
+def misses_and_radii(trk, rows, true):
+    posteriors = [trk.update("a", **{name: column[k] for name, column in rows.items()}) for k in range(len(true))]
+    misses = np.linalg.norm([place(each) for each in posteriors] - true, axis=1)
+    return misses, np.array([each.r95 for each in posteriors])
+
+
+@pytest.mark.parametrize(("name", "step", "speed"), [("land", 1, 15), ("ships", 5, 4)])
+@pytest.mark.parametrize("stuck", ["speed", "course", "speed course", "always zero"])
+def test_a_stuck_speed_or_course_does_not_lead_a_track_astray(name, step, speed, stuck):
+    rows, true = voyage(step, speed)
+    if stuck == "always zero":
+        rows["speed"][:] = 0
+    else:
+        for value in stuck.split():
+            rows[value][40:] = rows[value][40]
+    misses, radii = misses_and_radii(tracker(name, targets={"capacity": 1}), rows, true)
+    assert np.mean(misses) < 6
+    assert np.mean(misses < radii) > 0.9
+
+
+def test_a_velocity_counts_while_it_is_steady_and_again_once_it_is_no_longer_stuck():
+    ships, doubts = tracker("ships", targets={"capacity": 1}), []
+    for t in range(0, 900, 10):
+        speed, course = (5, 90) if t < 300 else (0, 90) if t < 600 else (5 + t % 20 / 1000, 90 + t % 20 / 100)
+        doubts.append(ships.update("a", t, **on_the_earth(5 * t, 0), speed=speed, course=course).cov[2, 2])
+    steady, stuck, freed = doubts[29::30]
+    assert max(steady, freed) < stuck / 4
+
+
+def test_a_wild_fix_is_not_taken_for_a_sign_that_a_moored_ship_is_under_way():
+    ships, t = tracker("ships", targets={"capacity": 1}), np.arange(0, 400, 10)
+    outcomes = ships.update_many("a", t, **on_the_earth(300 * np.isin(t, [200, 210]), 0 * t), speed=0, course=0)
+    assert t[outcomes == Outcome.OUTLIER].tolist() == [200, 210]
+
+
+@pytest.mark.parametrize(("excess", "onset"), [(0.6, 0.01), (1.5, 8)], ids=["at once", "by degrees"])
+def test_an_anchor_that_stays_obstructed_does_not_lead_a_tag_astray(excess, onset):
+    rng, t = np.random.default_rng(0), np.arange(600) / 20
+    at = np.tile([[0, 0, 2], [24, 0, 2], [24, 16, 2], [0, 16, 2]], (150, 1))
+    true = np.column_stack([12 + 8 * np.cos(t / 8), 8 + 5 * np.sin(t / 8), np.ones(600)])
+    ranges = rng.normal(np.linalg.norm(true - at, axis=1), 0.05)
+    ranges[::4] += excess * np.clip((t[::4] - 5) / onset, 0, 1)
+    rows = {"t": t, "at": at, "range": ranges}
+    misses, radii = misses_and_radii(tracker("uwb", targets={"capacity": 1}), rows, true[:, :2])
+    assert np.mean(misses[100:]) < 0.15
+    assert np.mean(misses[100:] < radii[100:]) > 0.85
+
+
+@pytest.mark.parametrize("name", ["land", "ships"])
+def test_a_fix_that_states_two_centimetres_gets_a_radius_of_centimetres(name):
+    rows, true = voyage(1, 1)
+    rows |= on_the_earth(*np.random.default_rng(1).normal(true.T, 0.02)) | {"std": np.full(200, 0.02)}
+    misses, radii = misses_and_radii(tracker(name, targets={"capacity": 1}), rows, true)
+    assert np.median(radii) < 0.1
+    assert np.mean(misses < radii) > 0.9
 
 
 def test_what_heavy_tails_explain_away_counts_towards_a_restart():

@@ -74,7 +74,7 @@ def test_ten_seconds_across_the_antimeridian_are_111_metres_east(name):
     trk.update("a", 0, lat=0, lon=179.9995, std=0.01)
     posterior = trk.update("a", 10, lat=0, lon=-179.9995, std=0.01)
     assert posterior.outcome == Outcome.APPLIED
-    assert miss(posterior.mean, -179.9995, 0) < 0.05  # the presets allow for a drift
+    assert miss(posterior.mean, -179.9995, 0) < 0.05
     assert (posterior.mean["speed"], posterior.mean["course"]) == pytest.approx((11.132, 90), rel=0.1)
 
 

@@ -123,6 +123,26 @@ def test_lasting_errors_give_the_exact_posterior_of_a_linear_model(proposal, lat
     assert posterior.cov[0, 0] == pytest.approx(variance, rel=0.1)
 
 
+@pytest.mark.parametrize("filter", [{"kind": "kalman"}, {"kind": "particle", "particles": 20_000}], ids=str)
+def test_a_stated_accuracy_is_the_whole_error_with_the_drift_in_it(filter):
+    t, x = np.arange(5.0), np.array([0.3, -0.4, 1.0, 0.2, 0.6])
+    stated = np.array([np.nan, 0.4, 3, np.nan, 0.2])
+    trk = build(
+        motion={"model": "random_walk", "dimensions": 1, "noise": 0.2},
+        start={"position": [0], "position_variance": 1},
+        sensors={"fix": {"model": "position", "std": 0.5, "drift": 1, "drift_seconds": 10}},
+        filter=filter,
+        targets={"capacity": 1},
+    )
+    trk.update_many("a", t, x=x, std=stated)
+    drift, walk = np.fmin(0.75**0.5 * stated, 1), 1 + 0.2 * np.minimum.outer(t, t)
+    errors = np.outer(drift, drift) * np.exp(-abs(t - t[:, None]) / 10)
+    np.fill_diagonal(errors, np.nan_to_num(stated**2, nan=1.25))
+    gain, posterior = np.linalg.solve(walk + errors, walk[-1]), trk.posterior("a")
+    expected, within = (gain @ x, walk[-1, -1] - gain @ walk[-1]), 1e-9 if filter["kind"] == "kalman" else 0.05
+    assert (posterior.mean["x"], posterior.cov.item()) == pytest.approx(expected, rel=within)
+
+
 def test_a_small_cloud_stays_as_unsure_of_a_bias_as_it_should_be():
     sensor = {"model": "position", "std": 0.1, "bias_std": 1}
     motion, start = {"model": "random_walk", "dimensions": 1, "noise": 0.05}, {"position": [0], "position_variance": 1}

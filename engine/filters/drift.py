@@ -6,9 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from engine.jit import kernel
+from engine.block import Block
+from engine.jit import inline, kernel
 from engine.model import DRIFT, DRIFT_SECONDS, Model
+from engine.readings import VALUES
 from engine.structs import Cube, Vector
+
+_MOST_OF_STATED = 0.75
+"""The share of a stated variance that may be drift."""
 
 
 def with_drift(model: Model) -> Model:
@@ -32,3 +37,25 @@ def discretise_drift(model: Model, dt: Vector, F: Cube, Q: Cube, n: int) -> None
         for lane in range(n):
             lost = -math.expm1(-dt[lane] / lasting[DRIFT_SECONDS])
             F[i, i, lane], Q[i, i, lane] = 1 - lost, lasting[DRIFT] * lost * (2 - lost)
+
+
+@inline
+def split_stated(model: Model, block: Block, index: int, lane: int) -> tuple[float, float]:
+    """A stated accuracy is the reading's whole error, so a precise reading has less than the usual drift in it.
+
+    Returns the factor on the value's drift, and the share of its variance that is left for independent noise.
+    """
+    stated, drift = block.reading[VALUES + len(block.value) + index, lane], model.lasting[index, DRIFT]
+    if not (stated > 0 and drift):
+        return 1.0, 1.0
+    share = min(drift / stated**2, _MOST_OF_STATED)
+    return stated * math.sqrt(share / drift), 1 - share
+
+
+@kernel
+def fit_drift_to_stated(model: Model, block: Block, H: Cube, R: Cube, n: int) -> None:
+    for number in range(len(model.drifting)):
+        index, i = model.drifting[number], model.size - len(model.drifting) + number
+        for lane in range(n):
+            H[index, i, lane], left = split_stated(model, block, index, lane)
+            R[index, index, lane] *= left

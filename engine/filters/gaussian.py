@@ -5,7 +5,7 @@ import numpy as np
 from engine import earth
 from engine.block import NO_SOURCE, Block, fill_noise, interpret, round_steps
 from engine.filters.conditioning import Evidence, condition
-from engine.filters.drift import with_drift
+from engine.filters.drift import fit_drift_to_stated, with_drift
 from engine.filters.dynamics import Dynamics, predict, retrodict
 from engine.filters.moments import DIFFUSE, Belief, blend_moments, cell, load, moments_size, store, turn
 from engine.filters.observing import Linearise, Observer, linearise_sensors
@@ -196,6 +196,7 @@ def advance(gaussian: Gaussian, n: int) -> None:
     fill_noise(model, block, evidence.R, evidence.dense, n)
     if gaussian.linearise is not None:
         present(gaussian.linearise)(gaussian.observer, model, block, belief, evidence, n)
+    fit_drift_to_stated(model, block, evidence.H.entries, evidence.R, n)
     fill(block.loglik, 0.0, n)
     condition(belief, evidence, block.loglik, n)
     for i in range(model.size):

@@ -10,6 +10,7 @@ from engine.chain import Chain, climb
 from engine.filters.dynamics import predict
 from engine.filters.gaussian import Gaussian, advance, gather, known_axes, revise, write_moments
 from engine.filters.moments import DIFFUSE, blend_moments, cell, store
+from engine.filters.reckoning import LOG_SIZE, Reckoning, give_back, widen_misled, withhold_stuck
 from engine.filters.weights import reweigh
 from engine.jit import entry, kernel
 from engine.ladder import ticks_at, ticks_before
@@ -23,10 +24,11 @@ from engine.triangular import factor
 
 
 class Imm(Struct):
-    """A state is each mode's Gaussian state, then the modes' probabilities."""
+    """A state is each mode's Gaussian state, then the modes' probabilities, then the log of its reckoning."""
 
     modes: tuple[Gaussian, ...]
     chain: Chain
+    reckoning: Reckoning
     block: Block
     state_size: int
     layout: Layout
@@ -43,14 +45,15 @@ class Imm(Struct):
     exact, chains = False, False
 
     @staticmethod
-    def create(models: Sequence[Model], chain: Chain, *, unscented: bool) -> "Imm":
+    def create(models: Sequence[Model], chain: Chain, reckoning: Reckoning, *, unscented: bool) -> "Imm":
         count, block = len(models), Block.create(len(models[0].period), LANES)
         modes = tuple(Gaussian.create(model, unscented=unscented, mode_in=block) for model in models)
         return Imm(
             modes=modes,
             chain=chain,
+            reckoning=reckoning,
             block=block,
-            state_size=count * (modes[0].state_size + 1),
+            state_size=count * (modes[0].state_size + 1) + LOG_SIZE,
             layout=Layout.create(models[0].size, count),
             probs=np.zeros((LANES, count)),
             logliks=np.zeros((LANES, count)),
@@ -70,9 +73,11 @@ class Imm(Struct):
         block = self.block
         _gather(self, states, n)
         _switch_since_last(self, n)
+        _distrust_stuck(self, states, n)
         for number in range(len(self.modes)):
             advance(self.modes[number], n)
             copy(self.logliks[:, number], block.loglik, n)
+        give_back(self.reckoning, block, n)
         for lane in range(n):
             if block.outcome[lane] == Outcome.APPLIED and _is_outlier(self, lane):
                 block.outcome[lane] = Outcome.OUTLIER
@@ -80,7 +85,9 @@ class Imm(Struct):
             if block.outcome[lane] == Outcome.APPLIED and not np.isfinite(block.loglik[lane]):
                 block.outcome[lane] = Outcome.DIVERGED
             if block.outcome[lane] == Outcome.APPLIED:
-                _store(self, lane, states[block.destination[lane]])
+                row = states[block.destination[lane]]
+                _store(self, lane, row)
+                copy(row[self.state_size - LOG_SIZE :], self.reckoning.logs[lane], LOG_SIZE)
 
     @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
@@ -157,6 +164,17 @@ def _store(imm: Imm, lane: int, row: Vector) -> None:
     for number in range(count):
         store(imm.modes[number].belief.state, lane, row[number * width :])
     copy(row[count * width :], imm.probs[lane], count)
+
+
+@kernel
+def _distrust_stuck(imm: Imm, states: Matrix, n: int) -> None:
+    reckoning, count = imm.reckoning, len(imm.modes)
+    withhold_stuck(reckoning, imm.modes[0].model, imm.block, states, imm.state_size - LOG_SIZE, n)
+    for lane in range(n):
+        if reckoning.misled[lane, 0]:
+            copy(imm.probs[lane], imm.chain.start, count)
+            for number in range(count):
+                widen_misled(imm.modes[number].model, imm.modes[number].belief, lane, reckoning.misled[lane])
 
 
 @kernel

@@ -12,8 +12,9 @@ import numpy as np
 from engine.crew import spread
 from engine.filters.chunks import span
 from engine.filters.cloud import Cloud
+from engine.filters.drift import split_stated
 from engine.filters.importance import Importance, on_its_side
-from engine.jit import kernel
+from engine.jit import inline, kernel
 from engine.lanes import add_scaled, copy, dot, fill, set_product, total
 from engine.model import DEVICE_BIAS, DRIFT, DRIFT_SECONDS, TARGET_BIAS, Model
 from engine.random import mix_number, uniform
@@ -22,6 +23,8 @@ from engine.structs import Integers, Matrix, Struct, Vector
 
 _USED, _TARGET = 0, 0
 _UNHEARD = -1
+_OBSTACLE = 2.0
+"""The standard deviation of an obstacle's error, in multiples of what has shown of it so far."""
 
 
 class Lasting(Struct):
@@ -82,22 +85,53 @@ def expect(lasting: Lasting, importance: Importance, cloud: Cloud, source: Vecto
     for drift in range(2, int(lasting.head[_USED]), 2):
         _renew(lasting, drift, fade, sizes[DRIFT])
     lasting.seat[0] = _UNHEARD
+    drift_factor, left = split_stated(importance.model, block, lasting.value, 0)
+    block.variance[lasting.value, 0] *= left
     if not np.isnan(block.value[lasting.value, 0]):
         seat = lasting.seat[0] = _take_seat(lasting, block.reading[:, 0], sizes)
+        skew, silence = importance.model.skew[lasting.value], block.reading[TIME, 0] - lasting.heard[seat]
+        if skew and silence and sizes[DRIFT]:
+            _allow_for_obstacle(lasting, cloud, source, sizes, skew, silence)
+        lasting.heard[seat] = block.reading[TIME, 0]
         fill(lasting.Ph, 0.0, len(P))
-        for error in _TARGET, 1 + 2 * seat, 2 + 2 * seat:
-            add_scaled(lasting.Ph, 1.0, P[error], len(P))
-        importance.doubts[lasting.value] = lasting.Ph[_TARGET] + lasting.Ph[1 + 2 * seat] + lasting.Ph[2 + 2 * seat]
-    spread(_add_up, len(cloud.tallies), cloud.workers, lasting, source)
+        for error, factor in _parts(seat, drift_factor):
+            add_scaled(lasting.Ph, factor, P[error], len(P))
+        importance.doubts[lasting.value] = 0.0
+        for error, factor in _parts(seat, drift_factor):
+            importance.doubts[lasting.value] += factor * lasting.Ph[error]
+    spread(_add_up, len(cloud.tallies), cloud.workers, lasting, source, drift_factor)
+
+
+@inline
+def _parts(seat: int, drift_factor: float) -> tuple[tuple[int, float], ...]:
+    """The errors in a reading of this seat's device, each with its factor."""
+    return (int(_TARGET), 1.0), (1 + 2 * seat, 1.0), (2 + 2 * seat, drift_factor)
 
 
 @kernel
-def _add_up(chunk: int, _: int, lasting: Lasting, source: Vector) -> None:
+def _allow_for_obstacle(lasting: Lasting, cloud: Cloud, source: Vector, sizes: Vector, side: float, dt: float) -> None:
+    """A device's error that stands out on the side of the skew is likely an obstacle's, of unknown size. So its drift's
+    steady variance grows with it, which acts as a heavy tail: one device takes the blame, and not the position.
+
+    `dt` is the time since the device was last heard.
+    """
+    drift, mean = 2 + 2 * lasting.seat[0], 0.0
+    biases, drifts = source[_run(lasting, drift - 1) :], source[_run(lasting, drift) :]
+    for lane in range(cloud.count):
+        ancestor = np.uint64(cloud.ancestors[lane])
+        mean += cloud.weights[lane] * (biases[ancestor] + drifts[ancestor])
+    excess = max(math.copysign(1.0, side) * mean - math.sqrt(max(sizes[DEVICE_BIAS], sizes[DRIFT])), 0.0)
+    lasting.P[drift, drift] -= math.expm1(-2 * dt / sizes[DRIFT_SECONDS]) * (_OBSTACLE * excess) ** 2
+
+
+@kernel
+def _add_up(chunk: int, _: int, lasting: Lasting, source: Vector, drift_factor: float) -> None:
     seat, (first, n) = lasting.seat[0], span(chunk, len(lasting.expected))
     fill(lasting.expected[first:], 0.0, n)
-    for error in _TARGET, 1 + 2 * seat, 2 + 2 * seat:
+    for error, factor in _parts(seat, drift_factor):
         if seat != _UNHEARD and lasting.carried[error]:
-            add_scaled(lasting.expected[first:], lasting.carried[error], source[_run(lasting, error) + first :], n)
+            means = source[_run(lasting, error) + first :]
+            add_scaled(lasting.expected[first:], factor * lasting.carried[error], means, n)
 
 
 @kernel
@@ -126,7 +160,6 @@ def _take_seat(lasting: Lasting, reading: Vector, sizes: Vector) -> int:
     device, taken, seat = uniform(name), int(lasting.head[_USED]) // 2, 0
     for each in range(taken):
         if lasting.devices[each] == device:
-            lasting.heard[each] = reading[TIME]
             return each
         seat = each if lasting.heard[each] < lasting.heard[seat] else seat
     if taken < len(lasting.devices):

@@ -11,6 +11,7 @@ from engine.filters.weights import Resampling
 from engine.model import DRIFT
 from engine.models.motions import MOTIONS
 from engine.structs import Struct
+from tracker.config.guards import build_reckoning
 from tracker.config.named import NamedModel
 from tracker.config.sensors import place
 from tracker.errors import ConfigError
@@ -88,7 +89,7 @@ def build_own(named: NamedModel, *, smoothing: bool) -> Struct:
         exact_start = smoothing or not _observes_components_singly(named)
         return Gaussian.create(models[0], unscented=kind == "ukf", exact_start=exact_start)
     if models:
-        return Imm.create(models, named.chain, unscented=kind == "ukf")
+        return Imm.create(models, named.chain, build_reckoning(named), unscented=kind == "ukf")
     emissions, first = [], 0
     for emission, sensor in zip(named.emissions, config.sensors.values(), strict=True):
         stop, at = first + len(emission.values), place(sensor.at or [0]) if ":" in sensor.model else np.zeros(0)

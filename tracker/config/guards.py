@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from engine.filters.reckoning import Patience, Reckoning
 from engine.gate import NO_GATE, Gate
 from engine.guard import NO_GUARD, Guard
+from engine.models.sensors import NEED_VELOCITY
 from tracker.config.named import NamedModel
 
 # The support that a rival needs, and its dissent. A few ranges or bearings agree with each other whatever they say,
 # and some of them fit a wrong place too.
 _WITH_FIXES, _WITHOUT = (4, 2.0), (12, 1.0)
+_PATIENCE = Patience(repeats=3, fix_stds=2.0, velocity_stds=0.5, seconds=120.0)
 
 
 def build_gate(named: NamedModel) -> Gate:
@@ -20,6 +23,17 @@ def build_gate(named: NamedModel) -> Gate:
         return Gate.create(gated, section.probability, 0.0)
     dof = named.model.dof[named.model.gated]
     return Gate.create(named.model.gated, section.probability, min(dof[dof > 0], default=0.0))
+
+
+def build_reckoning(named: NamedModel) -> Reckoning:
+    """For the first sensor of fixes and the first of velocities. Scans need all tracks to weigh the same values."""
+    config = named.config
+    kinds = [config.sensors[owner].model for owner in named.owners]
+    fixes = [index for index, kind in enumerate(kinds) if kind in ("lat_lon", "position")]
+    velocities = [index for index, kind in enumerate(kinds) if kind in NEED_VELOCITY]
+    if not (config.outliers.enabled and fixes and velocities) or config.scans or named.model.axes < 2:
+        return Reckoning.create(_PATIENCE, 0, 0, 0)
+    return Reckoning.create(_PATIENCE, fixes[0], velocities[0], named.model.axes)
 
 
 def build_guard(named: NamedModel, state_size: int) -> Guard:
