@@ -90,7 +90,8 @@ def expect(lasting: Lasting, importance: Importance, cloud: Cloud, source: Vecto
     if not np.isnan(block.value[lasting.value, 0]):
         seat = lasting.seat[0] = _take_seat(lasting, block.reading[:, 0], sizes)
         skew, silence = importance.model.skew[lasting.value], block.reading[TIME, 0] - lasting.heard[seat]
-        if skew and silence and sizes[DRIFT]:
+        # With only one device more than there are axes, any of them could be the one that is wrong.
+        if skew and silence and sizes[DRIFT] and _count_heard(lasting, seat, silence, sizes) > cloud.model.axes + 1:
             _allow_for_obstacle(lasting, cloud, source, sizes, skew, silence)
         lasting.heard[seat] = block.reading[TIME, 0]
         fill(lasting.Ph, 0.0, len(P))
@@ -106,6 +107,15 @@ def expect(lasting: Lasting, importance: Importance, cloud: Cloud, source: Vecto
 def _parts(seat: int, drift_factor: float) -> tuple[tuple[int, float], ...]:
     """The errors in a reading of this seat's device, each with its factor."""
     return (int(_TARGET), 1.0), (1 + 2 * seat, 1.0), (2 + 2 * seat, drift_factor)
+
+
+@kernel
+def _count_heard(lasting: Lasting, seat: int, silence: float, sizes: Vector) -> int:
+    """The devices heard since shortly before this seat's last reading."""
+    since, count = lasting.heard[seat] - max(silence, sizes[DRIFT_SECONDS]), 0
+    for each in range(int(lasting.head[_USED]) // 2):
+        count += lasting.heard[each] >= since
+    return count
 
 
 @kernel
