@@ -13,6 +13,7 @@ from engine.filters.kalman.imm import Imm
 from engine.filters.particles.filter import Particles, Sampling
 from engine.filters.particles.resampling import Resampling
 from engine.model import DRIFT, Model
+from tracker.config.guards import build_reckoning
 from tracker.config.named import NamedModel
 from tracker.config.sensors import place
 from tracker.errors import ConfigError
@@ -114,7 +115,7 @@ def _gaussian_obstacles(named: NamedModel) -> Iterator[str]:
 
 def _build_gaussian(named: NamedModel, smoothing: bool, *, unscented: bool = False) -> Estimator:
     if named.chain:
-        return Imm.create(named.models, named.chain, unscented=unscented)
+        return Imm.create(named.models, named.chain, build_reckoning(named), unscented=unscented)
     exact_start = smoothing or not _observes_components_singly(named)
     return Gaussian.create(named.model, unscented=unscented, exact_start=exact_start)
 

@@ -12,6 +12,7 @@ from engine.filters.kalman.dynamics import predict
 from engine.filters.kalman.gaussian import Gaussian, advance, gather, known_axes, revise, write_moments
 from engine.filters.kalman.mixture_radius import Mixture, mixture_radius, set_part
 from engine.filters.kalman.moments import DIFFUSE, blend_moments, cell, store
+from engine.filters.kalman.reckoning import LOG_SIZE, Reckoning, give_back, widen_misled, withhold_stuck
 from engine.filters.weights import reweigh
 from engine.jit import entry, kernel
 from engine.model import Model, chance_to_enter
@@ -24,10 +25,11 @@ from engine.summary import EAST, MEAN, NORTH, RADIUS, WEIGHT, XX, XY, YY, Layout
 
 
 class Imm(Estimator):
-    """A state is each mode's Gaussian state, then the modes' probabilities."""
+    """A state is each mode's Gaussian state, then the modes' probabilities, then the log of its reckoning."""
 
     modes: tuple[Gaussian, ...]
     chain: Chain
+    reckoning: Reckoning
     probs: Matrix
     """(lane, mode), as are the log-likelihoods."""
     logliks: Matrix
@@ -42,14 +44,15 @@ class Imm(Estimator):
     mixture: Mixture
 
     @staticmethod
-    def create(models: Sequence[Model], chain: Chain, *, unscented: bool) -> "Imm":
+    def create(models: Sequence[Model], chain: Chain, reckoning: Reckoning, *, unscented: bool) -> "Imm":
         count, block = len(models), Block.create(len(models[0].period), LANES)
         modes = tuple(Gaussian.create(model, unscented=unscented, mode_in=block) for model in models)
         return Imm(
             modes=modes,
             chain=chain,
+            reckoning=reckoning,
             block=block,
-            state_size=count * (modes[0].state_size + 1),
+            state_size=count * (modes[0].state_size + 1) + LOG_SIZE,
             layout=Layout.create(models[0].size, count),
             exact=False,
             sequential=False,
@@ -71,9 +74,11 @@ class Imm(Estimator):
         block = self.block
         _gather(self, states, n)
         _switch_since_last(self, n)
+        _distrust_stuck(self, states, n)
         for number in range(len(self.modes)):
             advance(self.modes[number], n)
             copy(self.logliks[:, number], block.loglik, n)
+        give_back(self.reckoning, block, n)
         for lane in range(n):
             if block.outcome[lane] == Outcome.APPLIED and _is_outlier(self, lane):
                 block.outcome[lane] = Outcome.OUTLIER
@@ -81,7 +86,9 @@ class Imm(Estimator):
             if block.outcome[lane] == Outcome.APPLIED and not np.isfinite(block.loglik[lane]):
                 block.outcome[lane] = Outcome.DIVERGED
             if block.outcome[lane] == Outcome.APPLIED:
-                _store(self, lane, states[block.destination[lane]])
+                row = states[block.destination[lane]]
+                _store(self, lane, row)
+                copy(row[self.state_size - LOG_SIZE :], self.reckoning.logs[lane], LOG_SIZE)
 
     @entry
     def smooth(self, states: Matrix, smoothed: Matrix, n: int) -> None:
@@ -158,6 +165,17 @@ def _store(imm: Imm, lane: int, row: Vector) -> None:
     for number in range(count):
         store(imm.modes[number].belief.state, lane, row[number * width :])
     copy(row[count * width :], imm.probs[lane], count)
+
+
+@kernel
+def _distrust_stuck(imm: Imm, states: Matrix, n: int) -> None:
+    reckoning, count = imm.reckoning, len(imm.modes)
+    withhold_stuck(reckoning, imm.modes[0].model, imm.block, states, imm.state_size - LOG_SIZE, n)
+    for lane in range(n):
+        if reckoning.misled[lane, 0]:
+            copy(imm.probs[lane], imm.chain.start, count)
+            for number in range(count):
+                widen_misled(imm.modes[number].model, imm.modes[number].belief, lane, reckoning.misled[lane])
 
 
 @kernel
