@@ -3,7 +3,8 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS)
 PIP := $(BIN)/python $(INSTALL)
 UV := $(BIN)/uv --quiet
-PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+# Files run in the order that tests/conftest.py gives. Every core has a worker, so BLAS's threads would only spin.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(1)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 # The tests start hundreds of processes, and each would parse the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -15,7 +16,7 @@ demo: .venv/installed
 	$(BIN)/trackerd demo $(ARGS)
 
 test: .venv/dev
-	$(BIN)/$(PYTEST)
+	$(call PYTEST,$(BIN))
 
 # The lowest and the newest versions that pyproject.toml allows on $(PYTHON), each in a new venv.
 test-lowest: RESOLUTION := lowest-direct
@@ -25,7 +26,7 @@ test-lowest test-newest: test-%: .venv/dev
 	$(UV) pip compile --python .venv-$* --resolution $(RESOLUTION) pyproject.toml --extra cluster --extra plot \
 		> .venv-$*/versions.txt
 	$(UV) pip install --python .venv-$* -r .venv-$*/versions.txt --group dev -e .
-	.venv-$*/bin/$(PYTEST)
+	$(call PYTEST,.venv-$*/bin)
 
 # Needs nats-server. Three rounds of each fault, and the limit on a takeover.
 test-cluster: .venv/dev

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import re
@@ -20,6 +21,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 MOSQUITTO = shutil.which("mosquitto", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/usr/local/sbin"]))
+
+
+# Each of these compiles a different part of the engine, so two workers on a cold cache seldom repeat each other's
+# work, and the daemons of later tests find everything compiled.
+FIRST = "particles", "kalman", "imm", "hmm", "e_steps", "scans", "zones", "learning", "combinations"
+
+
+def pytest_configure():
+    # As the command line does: the compiler makes millions of objects, and the collector would look through them all.
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(FIRST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -32,12 +32,12 @@ def test_replay_of_a_simulation_is_deterministic_and_honest(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["walk", "plane", "radar", "ships"])
-def test_simulated_targets_follow_the_configs_own_model(tmp_path, name):
+def test_simulated_targets_follow_the_configs_own_model(command, tmp_path, name):
     fixes, truth = tmp_path / "fixes.jsonl", tmp_path / "truth.jsonl"
     # A ship's drift makes its errors alike for a minute, so it takes more of them.
     size = ("--targets", 400, "--seconds", 25) if name == "ships" else ("--targets", 50, "--duration", 100)
-    trackerd("simulate", example(name), *size, "--seed", 3, "-o", fixes, "--truth", truth)
-    posteriors = lines(trackerd("replay", example(name), fixes, "--no-learning").stdout)
+    command("simulate", example(name), *size, "--seed", 3, "-o", fixes, "--truth", truth)
+    posteriors = command("replay", example(name), fixes, "--no-learning").lines
     metres = {"x": 1, "y": 1, "lat": 111_132, "lon": 78_847}
     held = [
         np.linalg.norm([(p["mean"][axis] - true[axis]) * metres[axis] for axis in metres if axis in true]) <= p["r95"]
@@ -47,21 +47,19 @@ def test_simulated_targets_follow_the_configs_own_model(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["plane", "radar", "vehicle", "pendulum", "regimes", "counts"])
-def test_smoothing_a_simulation_comes_nearer_the_truth_than_replaying_it(tmp_path, name):
+def test_smoothing_a_simulation_comes_nearer_the_truth_than_replaying_it(command, tmp_path, name):
     fixes, truth = tmp_path / "fixes.jsonl", tmp_path / "truth.jsonl"
-    trackerd("simulate", example(name), "--targets", 4, "--seconds", 500, "-o", fixes, "--truth", truth)
+    command("simulate", example(name), "--targets", 4, "--seconds", 500, "-o", fixes, "--truth", truth)
     truths = {(true["id"], true["t"]): true for true in lines(truth.read_text())}
 
-    def error(command):
-        pairs = [
-            (line, truths[line["id"], line["t"]]) for line in lines(trackerd(command, example(name), fixes).stdout)
-        ]
+    def error(verb):
+        pairs = [(line, truths[line["id"], line["t"]]) for line in command(verb, example(name), fixes).lines]
         assert len(pairs) == 2000
         if "mean" in pairs[0][0]:
             return np.mean(
                 [(line["mean"][key] - true[key]) ** 2 for line, true in pairs for key in [*line["mean"]][:2]]
             )
-        assert command == "replay" or np.mean([line["path"] == true["state"] for line, true in pairs]) > 0.8
+        assert verb == "replay" or np.mean([line["path"] == true["state"] for line, true in pairs]) > 0.8
         return np.mean([1 - line["probs"][true["state"]] for line, true in pairs])
 
     assert error("smooth") < 0.85 * error("replay")

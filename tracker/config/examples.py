@@ -13,5 +13,6 @@ def example_files() -> list[Path]:
 def advice_if_example(path: Path) -> str:
     """What to add to the complaint about a missing file that the docs name; for any other path, nothing."""
     if path.parent.name == "examples" and not path.exists() and path.name in {each.name for each in example_files()}:
-        return f"; get it with `trackerd examples {path.parent}`"
+        folder = "" if path.parent == Path("examples") else f" {path.parent}"
+        return f"; get it with `trackerd examples{folder}`"
     return ""
