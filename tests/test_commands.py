@@ -35,7 +35,7 @@ def test_replay_of_a_simulation_is_deterministic_and_honest(tmp_path):
 def test_simulated_targets_follow_the_configs_own_model(command, tmp_path, name):
     fixes, truth = tmp_path / "fixes.jsonl", tmp_path / "truth.jsonl"
     # A ship's drift makes its errors alike for a minute, so it takes more of them.
-    size = ("--targets", 400, "--seconds", 25) if name == "ships" else ("--targets", 50, "--duration", 100)
+    size = ("--targets", 400, "--seconds", 25) if name == "ships" else ("--targets", 50, "--seconds", 100)
     command("simulate", example(name), *size, "--seed", 3, "-o", fixes, "--truth", truth)
     posteriors = command("replay", example(name), fixes, "--no-learning").lines
     metres = {"x": 1, "y": 1, "lat": 111_132, "lon": 78_847}
