@@ -5,8 +5,9 @@ import pytest
 from scipy import optimize, stats
 from scipy.linalg import expm
 
+from engine.learning.objectives import Sampled
 from engine.learning.pool import Pool, predict
-from engine.learning.search import Effort
+from engine.learning.search import Effort, maximise
 from engine.readings import SENSOR, TIME, VALUES, blank_readings
 from tests import oracles
 from tests.support import config, draw, model, wander
@@ -202,3 +203,17 @@ def test_with_a_prior_the_penalised_likelihood_never_falls(accelerate):
     assert climb.trace[0] < climb.end.objective < climb.end.loglik
     assert climb.converged
     assert len(climb.trace) < 80 if accelerate else len(climb.trace) > 80
+
+
+def test_a_misleading_sampled_score_leads_neither_far_down_nor_to_convergence():
+    space = problem(config("plane"), [series([0.0], [[0.0], [0.0]])]).space
+
+    def sample(values, variants, seed):
+        """The score says that more noise is better, and the height falls with it."""
+        rises = [np.log(each["motion.noise"] / values["motion.noise"]) for each in variants]
+        return np.full(100, -0.05 * np.log(values["motion.noise"])), np.tile(rises, (100, 1))
+
+    objective = Sampled(space, 0.0, sample)
+    climb = maximise(objective, space.start, Effort(iterations=30))
+    assert climb.end.loglik > climb.trace[0] - objective.resolution
+    assert not climb.converged

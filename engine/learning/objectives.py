@@ -60,7 +60,9 @@ class Objective(ABC):
     resolution = 0.0
     """Differences in height below this mean nothing."""
     least_share = 0.0
-    """A combination of parameters with less than this share of their information is not known to have any."""
+    """A combination of parameters with less than this share of their information may have none."""
+    probe = 2.0
+    """How many standard errors out the likelihood is then asked."""
 
     def __init__(self, space: Space, prior_weight: float) -> None:
         self.space, self.prior_weight = space, prior_weight
@@ -71,6 +73,10 @@ class Objective(ABC):
     @abstractmethod
     def information(self, point: Point, chosen: Mask) -> Numbers | None:
         """Of the likelihood alone, in the chosen coordinates; None if that would take too long."""
+
+    def fall(self, point: Point, lower: Numbers, upper: Numbers) -> float:
+        """Of the likelihood, on average, from a point to these on either side of it."""
+        return point.loglik - (self.at(lower).loglik + self.at(upper).loglik) / 2
 
     def _observed_information(self, point: Point, chosen: Mask, step: float, *, threaded: bool = False) -> Numbers:
         centre, lengths = point.plain_slope()[0], step / np.fmax(1.0, np.sqrt(point.diagonal) / 10)
@@ -170,30 +176,42 @@ class Sampled(Objective):
     """For an E-step by particles. Each point has a seed of its own."""
 
     sampled = True
-    least_share = 3e-2
-    _STEP = 1e-5
+    least_share, probe = 3e-2, 5.0
+    _STEP, _MOST_RUNS = 1e-5, 5
 
     def __init__(self, space: Space, prior_weight: float, sample: Sample) -> None:
         super().__init__(space, prior_weight)
         self._sample, self._seed = sample, 0
-        self._recent: deque[tuple[Numbers, Numbers]] = deque(maxlen=2)
+        self._recent: deque[tuple[Numbers, float, Numbers]] = deque(maxlen=self._MOST_RUNS)
 
     def at(self, x: Numbers) -> Point:
         self._seed += 1
         variants = [self.space.values(x + step) for step in self._STEP * np.eye(len(x))]
         logliks, rises = self._sample(self.space.values(x), variants, self._seed)
         scores = np.nan_to_num(rises / self._STEP, posinf=0, neginf=0)
-        self._recent.append((x, scores))
+        self._recent.append((x, float(logliks.sum()), scores))
         # Several times the Monte Carlo error of a cloud that follows its target well.
         self.resolution = float(np.sqrt(len(logliks)))
         return Point(self, x, float(logliks.sum()), lambda: _slope(self.space, scores))
 
     def information(self, point: Point, chosen: Mask) -> Numbers:
         """From the scores of two runs: in the product of one run's with itself, its noise would pass for data."""
-        while len(self._recent) < 2 or not all(np.array_equal(x, point.x) for x, _ in self._recent):
-            self.at(point.x)
-        product = self._recent[0][1][:, chosen].T @ self._recent[1][1][:, chosen]
+        first, second = self._two_runs(point.x)
+        product = first[:, chosen].T @ second[:, chosen]
         return np.asarray((product + product.T) / 2)
+
+    def fall(self, point: Point, lower: Numbers, upper: Numbers) -> float:
+        """From the scores, since the heights are too rough."""
+        below, above = (np.add(*self._two_runs(x)).sum(axis=0) / 2 for x in (lower, upper))
+        return float((below - above) @ (upper - lower) / 8)
+
+    def _two_runs(self, x: Numbers) -> tuple[Numbers, Numbers]:
+        """Their scores. A run far below another has lost its target, and is replaced."""
+        while True:
+            runs = sorted((run[1:] for run in self._recent if np.array_equal(run[0], x)), key=lambda run: -run[0])
+            if len(runs) == self._MOST_RUNS or (len(runs) > 1 and not runs[0][0] - runs[1][0] > self.resolution):
+                return runs[0][1], runs[1][1]
+            self.at(x)
 
 
 def _slope(space: Space, scores: Numbers) -> tuple[Numbers, Numbers]:

@@ -14,7 +14,7 @@ import numpy as np
 from engine.block import NO_SOURCE, interpret
 from engine.filter import Filter
 from engine.filters.kalman.moments import Sparse, cell, moments_size, transform
-from engine.filters.particles.cloud import Cloud, keep_all, move, take_moments
+from engine.filters.particles.cloud import Cloud, bounce, keep_all, move, take_moments
 from engine.filters.particles.filter import Particles
 from engine.filters.particles.importance import Importance, add_likelihood
 from engine.filters.particles.states import carry_to
@@ -149,6 +149,8 @@ def _write_moments(cloud: Cloud, out: Vector, noisy: bool) -> None:
 def _forecast(particles: Particles, cloud: Cloud, state: Vector, after: Vector, out: Vector) -> None:
     move(cloud, state, particles.block.dt[0])
     carry_to(particles, state, after)
+    # What the walls do would otherwise be put down to the reading.
+    bounce(cloud, cloud.moved, cloud.count)
     take_moments(cloud, cloud.moved, cloud.weights)
     _write_moments(cloud, out, True)
 

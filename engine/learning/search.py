@@ -64,13 +64,13 @@ def _climb(objective: Objective, start: Numbers, effort: Effort, progress: Progr
     trace, gain = [here.objective], np.inf
     while np.isfinite(here.objective) and len(trace) <= effort.iterations:
         tolerance = max(effort.tolerance, objective.resolution, _RELATIVE * abs(here.objective))
-        score = space.restrict(here.x, here.score)
-        solve = _inverse(space, here, score)
+        score, reach = space.restrict(here.x, here.score), _reach(space, here)
+        solve = _inverse(space, here, score, reach)
         plain = solve(score)
         corrected = _corrected(score, here.diagonal, solve, pairs) if pairs else None
         promise = max(score @ plain, 0.0 if corrected is None else score @ corrected)
         settled = gain < _SLOWED * tolerance and promise < tolerance
-        steps = _attempts(corrected, plain, _reach(space, here))
+        steps = _attempts(corrected, plain, reach)
         best = None if settled else _first_rise(objective, here, steps, 0.0, tolerance / 10)
         if not best and not (best := _first_rise(objective, here, _releases(space, here, score), tolerance, -np.inf)):
             return Climb(here, trace, bool(np.isfinite(score).all()))
@@ -122,20 +122,29 @@ def _reach(space: Space, here: Point) -> Numbers:
     return np.where(space.logarithmic, np.minimum(1 + come, _REACH), 0.25 + come)
 
 
-def _inverse(space: Space, here: Point, score: Numbers) -> Callable[[Numbers], Numbers]:
+def _inverse(space: Space, here: Point, score: Numbers, reach: Numbers | float) -> Callable[[Numbers], Numbers]:
     """Of the curvature among the coordinates that can move, raised until the plain step is within reach."""
-    moving, reach = (score != 0) & (here.diagonal > 0), _reach(space, here)
+    moving = (score != 0) & (here.diagonal > 0)
     if here.curvature.ndim == 1:
         curvature = np.maximum(here.curvature, space.noise * abs(score) / reach)
         factors = np.where(moving, 1 / curvature, 0.0)
         return lambda vector: factors * vector
     scales = np.where(moving, here.diagonal**-0.5, 0.0)
+    ties = space.shifts * scales
+    within = np.eye(len(score)) - np.linalg.pinv(ties) @ ties if space.gauged else None
     for damping in 0, *4.0 ** np.arange(-20, 2) * max(abs(score / reach).max(), 1e-300):
         balanced = scales[:, None] * here.curvature * scales + np.diag(1e-9 + damping * scales**2)
-        inverse = scales[:, None] * np.linalg.inv(balanced) * scales
+        inverse = scales[:, None] * _inverse_within(balanced, within) * scales
         if (abs(inverse @ score) <= reach).all():
             break
     return lambda vector: np.asarray(inverse @ vector)
+
+
+def _inverse_within(matrix: Numbers, within: Numbers | None) -> Numbers:
+    """On the subspace onto which `within` projects, if there is one."""
+    if within is None:
+        return np.linalg.inv(matrix)
+    return np.asarray(within @ np.linalg.inv(within @ matrix @ within + np.eye(len(matrix)) - within) @ within)
 
 
 def _corrected(score: Numbers, diagonal: Numbers, solve: Callable[[Numbers], Numbers], pairs: deque[_Pair]) -> Numbers:
@@ -153,22 +162,42 @@ def _corrected(score: Numbers, diagonal: Numbers, solve: Callable[[Numbers], Num
 
 def _average(objective: Objective, start: Numbers, effort: Effort, progress: Progress) -> Climb:
     """A sampled likelihood is too rough to compare two points by. Follow its score to within a standard error or
-    so, and then average the steps (Robbins and Monro).
+    so, and then average the steps (Robbins and Monro). No step ends clearly below the highest point so far.
+
+    The noise goes first: while it is far off, other parameters would stand in for it, and stray to another hill.
     """
     space, here = objective.space, objective.at(start)
-    trace, averaged = [here.objective], 0
-    pace, before = np.ones(len(here.x)), np.zeros(len(here.x))
+    trace, best, averaged, level = [here.objective], here, 0, here.objective
+    pace, before, noise_first = 1.0, np.zeros(len(here.x)), not space.noise.all()
     while np.isfinite(here.objective) and len(trace) <= effort.iterations and averaged < effort.averaged:
-        score = space.restrict(here.x, here.score)
-        step = _inverse(space, here, score)(score)
-        averaged += bool(averaged or score @ step < 2 * space.freedom)
+        score, reach = space.restrict(here.x, here.score), _reach(space, here)
+        if noise_first:
+            step = _inverse(space, here, score * space.noise, reach)(score)
+            noise_first = score @ step > 2 * objective.resolution
+        if not noise_first:
+            step, whole = (_inverse(space, here, score, each)(score) for each in (reach, np.inf))
+            averaged += bool(averaged or score @ whole < 2 * space.freedom)
         if not averaged:
-            pace, before = np.where(step * before < 0, pace / 2, np.minimum(1.5 * pace, 1.0)), step
-        for shortened in range(3):
-            point = objective.at(space.project(here.x + pace * step / max(averaged, 1) / 4**shortened))
-            if point.objective > here.objective - objective.resolution:
-                here = point
-                break
+            # One pace for all, since a step along a narrow ridge must keep its direction.
+            pace, before = pace / 2 if score @ before < 0 else min(1.5 * pace, 1.0), step
+        ahead = [space.project(here.x + each) for each in _shortening(pace * step / max(averaged, 1), 3)]
+        lowest = best.objective - objective.resolution
+        if point := _first_above(objective, ahead, lowest):
+            here = point
+        elif averaged < effort.averaged:
+            # The score may have come from a cloud that lost its target, so it is drawn again.
+            here, noise_first = _first_above(objective, [best.x], lowest) or best, False
+            pace /= 1 if averaged else 4
+        best = max(best, here, key=lambda each: each.objective)
+        if averaged <= 1:
+            level = best.objective
+        elif here.objective > level + objective.resolution:
+            # It is still climbing.
+            averaged = 0
         trace.append(here.objective)
         progress(here.objective)
     return Climb(here, trace, averaged > 0)
+
+
+def _first_above(objective: Objective, places: list[Numbers], lowest: float) -> Point | None:
+    return next((point for point in map(objective.at, places) if point.objective > lowest), None)

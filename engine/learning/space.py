@@ -8,7 +8,7 @@ from engine.learning.coordinates import Reals, Unknown, coordinates_of
 from engine.parameter import Numbers, Slope
 
 Gauge = Sequence[tuple[str, int]]
-"""Entries of real parameters, by name and flat index, whose common shift no data can show."""
+"""Entries of real parameters, by name and flat index, whose common shift no data can tell from something else."""
 
 
 class Space:
@@ -25,7 +25,9 @@ class Space:
         self.noise = self.logarithmic & (
             self._join(lambda part, _: np.full(len(part.start), part.parameter.kind.is_noise)) > 0
         )
-        self._shifts = [shift for gauge in gauges if (shift := self._shift(gauge)) is not None]
+        shifts = [shift for gauge in gauges if (shift := self._shift(gauge)) is not None]
+        self.shifts = np.reshape(shifts, (len(shifts), size))
+        """Rows along which no step goes."""
 
     @property
     def freedom(self) -> int:
@@ -33,18 +35,18 @@ class Space:
 
     @property
     def gauged(self) -> bool:
-        return bool(self._shifts)
+        return bool(len(self.shifts))
 
     def values(self, x: Numbers) -> dict[str, Numbers]:
         return {name: part.values(x[place]) for name, (part, place) in self.parts.items()}
 
     def project(self, x: Numbers) -> Numbers:
-        for shift in self._shifts:
+        for shift in self.shifts:
             x = x - shift * (shift @ (x - self.start))
         return self._join(lambda part, place: part.project(x[place]))
 
     def restrict(self, x: Numbers, score: Numbers) -> Numbers:
-        for shift in self._shifts:
+        for shift in self.shifts:
             score = score - shift * (shift @ score)
         return self._join(lambda part, place: part.restrict(x[place], score[place]))
 
@@ -59,7 +61,7 @@ class Space:
         return sum(densities), np.concatenate(scores), np.concatenate(curvatures)
 
     def ties(self, x: Numbers) -> Numbers:
-        rows = [np.reshape(self._shifts, (len(self._shifts), len(x)))]
+        rows = [self.shifts]
         for part, place in self.parts.values():
             own = part.ties(x[place])
             rows.append(np.zeros((len(own), len(x))))

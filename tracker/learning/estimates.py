@@ -9,7 +9,7 @@ import numpy as np
 from engine.learning.coordinates import Mask, Unknown
 from engine.parameter import Kind, Numbers
 from tracker.config.named import NamedModel
-from tracker.learning.unknowns import find_unknowns
+from tracker.learning.unknowns import find_unknowns, of_section
 
 _VANISHED = 1e-4
 
@@ -48,8 +48,11 @@ def entry_names(marks: Mapping[str, Mask]) -> list[str]:
 def lacking_errors(
     unknowns: Mapping[str, Unknown], configured: NamedModel, stderr: Mapping[str, Any]
 ) -> dict[str, list[str]]:
-    """The entries without a standard error: on a bound or as good as zero, or else undetermined."""
-    boundary, undetermined = {}, {}
+    """The entries without a standard error: on a bound or as good as zero, or else undetermined.
+
+    What a section's devices have for themselves is not missed in the section.
+    """
+    boundary, undetermined, refined = {}, {}, {of_section(key) for key in unknowns if key != of_section(key)}
     for key in filter(stderr.__contains__, unknowns):
         unknown, null = unknowns[key], np.isnan(np.array(stderr[key], float))
         kind, value = unknown.parameter.kind, unknown.parameter.value
@@ -58,5 +61,5 @@ def lacking_errors(
             edge |= np.minimum(value, 1 - value) < _VANISHED
         elif kind in (Kind.DENSITY, Kind.STD, Kind.RATE):
             edge |= (value / np.max(configured.parameters.get(key, unknown.parameter).value)) ** kind.power < _VANISHED
-        boundary[key], undetermined[key] = null & edge, null & ~edge
+        boundary[key], undetermined[key] = null & edge, null & ~edge & (key not in refined)
     return {"boundary": entry_names(boundary), "undetermined": entry_names(undetermined)}

@@ -19,6 +19,7 @@ from tracker.config.build import revise
 from tracker.config.named import NamedModel
 from tracker.learning.devices import centre_biases, find_gauges, find_uninformed
 from tracker.learning.likelihoods import Likelihood
+from tracker.learning.offsets import find_offset_gauges
 
 _TRIED_FIRST, _WIDEST = 40, 5
 
@@ -40,10 +41,11 @@ class Problem:
     @cached_property
     def space(self) -> Space:
         named = self.likelihood.named
-        gauges = (
-            find_gauges(named, [key for key in named.parameters if key not in self.uninformed]) if named.models else []
-        )
-        return Space({key: each for key, each in self.unknowns.items() if key not in self.uninformed}, gauges)
+        keys = [key for key in named.parameters if key not in self.uninformed]
+        unknowns = {key: each for key, each in self.unknowns.items() if key not in self.uninformed}
+        if not named.models:
+            return Space(unknowns)
+        return Space(unknowns, find_gauges(named, keys) + find_offset_gauges(named, unknowns, self.pool, keys))
 
     def starting_from(self, values: Values) -> "Problem":
         likelihood = self.likelihood.revised(values)

@@ -37,10 +37,11 @@ RANGES = {
 _PRIOR_WEIGHT = 0.5
 """Enough to keep what the data say little about from collapsing, and too little to hold it down."""
 _EFFORT = Effort(tolerance=0.05, iterations=60, averaged=1)
-_SAMPLED_EFFORT = replace(_EFFORT, iterations=8)
+_SAMPLED_ITERATIONS, _SAMPLED_BEYOND_NOISE = 8, 24
+"""Where more than noise is learned, that takes steps of its own afterwards."""
 _HELD_OUT, _SHORT = 0.2, 8
 _CLEARLY = 5.0
-"""Nats by which a refit from another start must be the better."""
+"""Nats by which a refit from another start, or one that moves what is undetermined, must be the better."""
 
 
 class _Candidate(NamedTuple):
@@ -186,15 +187,26 @@ def _candidate(
     unknowns = find_unknowns(likelihood.named, configured, RANGES)
     unknowns.pop("chain.start", None)
     problem = Problem(likelihood, configured, unknowns, hold_out.earlier, burn_in, _PRIOR_WEIGHT)
-    if not (solution := _solve(problem, held)) or not (gain := hold_out.gain(solution)) > 0:
+    if not (free := _solve(problem, held)) or not (free_gain := hold_out.gain(free)) > 0:
         return None
-    errors = solution.errors or {}
-    if marks := entries_to_hold(solution):
-        held = held | {key: held.get(key, False) | marked for key, marked in marks.items()}
-        if not (solution := _solve(problem, held)) or not (gain := hold_out.gain(solution)) > 0:
-            return None
+
+    def also_holding(marks: dict[str, Mask]) -> tuple[Solution | None, float, dict[str, Any]]:
+        if not marks:
+            return free, free_gain, held
+        more = held | {key: held.get(key, False) | marked for key, marked in marks.items()}
+        found = _solve(problem, more)
+        return found, hold_out.gain(found) if found else 0.0, more
+
+    errors, marks = free.errors or {}, entries_to_hold(free)
+    solution, gain, kept = also_holding(marks)
+    # Real numbers that are undetermined one by one may have a combination that the data insist on.
+    rest = {key: marked for key, marked in marks.items() if unknowns[key].parameter.kind is not Kind.REAL}
+    if configured.models and len(rest) < len(marks) and free_gain > gain + _CLEARLY:
+        solution, gain, kept = also_holding(rest)
+    if not solution or not gain > 0:
+        return None
     errors = {
-        key: np.where(each.free & held.get(key, False), np.nan, errors.get(key, 0.0))
+        key: np.where(each.free & kept.get(key, False), np.nan, errors.get(key, 0.0))
         for key, each in unknowns.items()
         if each.free.any() and errors
     }
@@ -215,7 +227,8 @@ def _solve(problem: Problem, held: dict[str, Any]) -> Solution | None:
     problem = problem.holding(held)
     if not problem.pool.rows or not problem.space.freedom:
         return None
-    solution = problem.solve(_SAMPLED_EFFORT if problem.likelihood.sampled else _EFFORT)
+    most = _SAMPLED_ITERATIONS if problem.space.noise.all() else _SAMPLED_BEYOND_NOISE
+    solution = problem.solve(replace(_EFFORT, iterations=most) if problem.likelihood.sampled else _EFFORT)
     return solution if np.isfinite(solution.climb.end.loglik) else None
 
 

@@ -276,6 +276,12 @@ def draw_points(cloud: Cloud, out: Matrix, n: int) -> None:
             for j in range(i):
                 if root[i, j]:
                     add_scaled(row, root[i, j], cloud.normal[j][first:], stop - first)
+    bounce(cloud, out, n)
+
+
+@kernel
+def bounce(cloud: Cloud, out: Matrix, n: int) -> None:
+    """Off the floor's edges."""
     model = cloud.model
     for axis in range(len(model.floor)):
         position, signs, lowest, highest = out[axis], cloud.spare[0], model.floor[axis, 0], model.floor[axis, 1]
