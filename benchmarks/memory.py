@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 from benchmarks.support.launching import packed_fixes
+from tests.pipelines import receive
 from tests.support import config
 from tracker import Tracker
 from tracker.pipeline import Pipeline
@@ -28,7 +29,7 @@ def pipeline(settings):
 
     def absorb(ids, t, x):
         before = pipeline.tally[:2].sum()
-        pipeline.receive("fleet", packed_fixes(ids, t, x, x))
+        receive(pipeline, packed_fixes(ids, t, x, x))
         while pipeline.unabsorbed:
             pipeline.advance(time.time())
         pipeline.roster.confirm(pipeline.roster.raised)

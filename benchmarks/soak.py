@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 
 from benchmarks.support.launching import OBSERVATIONS, mosquitto, packed_fixes, publish, run_command, scratch, serving
+from tests.pipelines import take_posteriors
 from tests.support import config, example
 from tracker.bus.clients import connect
 from tracker.state.deliveries import Delivery
@@ -71,7 +72,7 @@ def checkpoint_stall(state):
     store, longest = Store(Directory(state), config("plane"), Counter()), 0.0
     for t in 100, 101, 102:
         store.absorb([Delivery(OBSERVATIONS, fixes(range(FLEET), t), False, 1)], 1e9)
-        store.state.pipeline.take_posteriors(1)
+        take_posteriors(store.state.pipeline, 1)
         store.state.work, before = 10.0, store.checkpointed_at
         # A second more covers the deletion of the oldest.
         while store.checkpointed_at == before or time.monotonic() < store.checkpointed_at + 1:

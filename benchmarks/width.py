@@ -15,6 +15,7 @@ import numpy as np
 
 import benchmarks.support.one_core  # noqa: F401
 from benchmarks.support.recordings import zones
+from tests.pipelines import receive
 from tests.support import config, example
 from tracker import Outcome, Tracker
 from tracker.config.load import load_config
@@ -112,7 +113,7 @@ def through_pipeline(case, settings):
 
     def absorb(payload):
         before = pipeline.tally[: Outcome.REPLAYED + 1].sum()
-        pipeline.receive("fleet", payload)
+        receive(pipeline, payload)
         while pipeline.unabsorbed:
             pipeline.advance()
             while posteriors := pipeline.posteriors.take(256):

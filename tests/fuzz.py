@@ -19,14 +19,16 @@ def _pipeline(name):
 
 def messages(data):
     """Each input is counted, and what goes out is strict JSON."""
+    from tests.pipelines import receive, take_posteriors
+
     for pipeline in map(_pipeline, ("plane", "harbour")):
         before = pipeline.tally.sum()
-        pipeline.receive("fuzz", data, "topic-id", 1.0)
+        receive(pipeline, data, "topic-id", 1.0)
         while pipeline.unabsorbed:
             pipeline.advance(1e9)
         pipeline.roster.events.clear()
         assert pipeline.tally.sum() > before
-        json.dumps(pipeline.take_posteriors(10**6, 1e9), allow_nan=False)
+        json.dumps(take_posteriors(pipeline, 10**6, 1e9), allow_nan=False)
 
 
 def journal(data):

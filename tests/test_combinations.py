@@ -19,7 +19,7 @@ from tracker.cluster.worker import Worker
 from tracker.config.build import build_model
 from tracker.config.load import load_config
 from tracker.config.presets import overlay
-from tracker.learner import Learner
+from tracker.service.learner import Learner
 from tracker.simulation import Scene, simulate
 from tracker.simulation.scans import simulate_scans
 from tracker.state.directory import Directory

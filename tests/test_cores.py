@@ -17,7 +17,7 @@ from engine.filters.particles.chunks import CHUNK
 from engine.jit import kernel
 from engine.learning import kalman_pass
 from tests.support import ROOT, config, tracker, vector
-from tracker.learner import Learner
+from tracker.service.learner import Learner
 
 LARGE = 12 * CHUNK + 37
 

@@ -21,7 +21,7 @@ from tests.support import TRACKERD, config, example, holds, trackerd, wander
 from tracker import Tracker
 from tracker.bus.address import Address
 from tracker.bus.clients import connect
-from tracker.learner import Learner
+from tracker.service.learner import Learner
 from tracker.tracking import Tracking
 
 

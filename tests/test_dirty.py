@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.pipelines import receive, take_posteriors
 from tests.support import config, draw, model, tracker, vector
 from tracker import Outcome, Tracker
 from tracker.pipeline import Pipeline
@@ -278,10 +279,10 @@ def test_redeliveries_and_stray_stamps_restart_nothing(family):
     assert repr(scene.tracker.posterior(scene.id)) == repr(before)
 
 
-def receive(pipeline, now, **observation):
-    pipeline.receive("test", json.dumps({"id": "a"} | observation).encode())
+def observe(pipeline, now, **observation):
+    receive(pipeline, json.dumps({"id": "a"} | observation).encode())
     pipeline.advance(now)
-    return pipeline.take_posteriors(10, now)
+    return take_posteriors(pipeline, 10, now)
 
 
 def events(pipeline):
@@ -296,7 +297,7 @@ def ships():
 def sail(pipeline, times, now=None, shift=0):
     posteriors = []
     for t in times:
-        posteriors += receive(pipeline, EPOCH + (now or t), t=EPOCH + t + shift, **on_the_earth(2 * t, 0))
+        posteriors += observe(pipeline, EPOCH + (now or t), t=EPOCH + t + shift, **on_the_earth(2 * t, 0))
     return posteriors
 
 
@@ -318,11 +319,11 @@ def test_a_stamp_half_an_hour_ahead_costs_only_a_few_fixes(ships):
 
 def test_an_outlier_is_published_coasted_and_a_jump_is_an_event(ships):
     sail(ships, range(0, 300, 10))
-    [coasted] = receive(ships, EPOCH + 300, t=EPOCH + 300, lat=0, lon=0)
+    [coasted] = observe(ships, EPOCH + 300, t=EPOCH + 300, lat=0, lon=0)
     assert (coasted["t"], coasted["n"]) == (EPOCH + 300, 30)
     assert coasted["mean"]["lon"] == pytest.approx(on_the_earth(600, 0)["lon"], abs=5e-5)
     for t in range(310, 360, 10):
-        receive(ships, EPOCH + t, t=EPOCH + t, **on_the_earth(0, 50_000))
+        observe(ships, EPOCH + t, t=EPOCH + t, **on_the_earth(0, 50_000))
     assert events(ships) == [("started", False), ("reacquired", True)]
 
 
@@ -331,13 +332,13 @@ def test_after_nine_hours_of_silence_the_target_was_lost_where_it_was_and_its_fi
     steady = {"motion": {"noise": 1e-6}, **GATED} if name == "geodetic" else {}
     pipeline = Pipeline(config(name, targets={"capacity": 2}, **steady), refits_inline=False)
     for t in range(0, 300, 10):
-        [last] = receive(pipeline, t, t=t, **on_the_earth(20 * t, 0), speed=20, course=90)
+        [last] = observe(pipeline, t, t=t, **on_the_earth(20 * t, 0), speed=20, course=90)
     pipeline.roster.clock = 9 * HOUR
     pipeline.expire()
-    [lost] = pipeline.take_posteriors(10)
+    [lost] = take_posteriors(pipeline, 10)
     assert (lost["status"], lost["mean"]) == ("lost", last["mean"])
     fix = on_the_earth(20 * t + 50, 0)
-    [found] = receive(pipeline, 9 * HOUR, t=9 * HOUR, **fix)
+    [found] = observe(pipeline, 9 * HOUR, t=9 * HOUR, **fix)
     assert {axis: found["mean"][axis] for axis in fix} == pytest.approx(fix, abs=1e-5)
     assert [event for event, _ in events(pipeline)] == ["started", "lost", "reacquired"]
 

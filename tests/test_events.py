@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 
+from tests.pipelines import receive, take_posteriors
 from tests.scans import message, scan_config
 from tests.service import service, until, variant
 from tests.support import build, config, example, vector
@@ -24,11 +25,11 @@ class Run:
 
     def feed(self, messages, now=np.nan):
         """Returns the posteriors that go out."""
-        self.pipeline.receive("test", json.dumps(messages).encode(), "a", now)
+        receive(self.pipeline, json.dumps(messages).encode(), "a", now)
         posteriors = []
         while self.pipeline.unabsorbed:
             assert not self.pipeline.advance(now)
-            posteriors += self.pipeline.take_posteriors(10**6, now)
+            posteriors += take_posteriors(self.pipeline, 10**6, now)
         return posteriors
 
     def wait(self, until):
@@ -38,7 +39,7 @@ class Run:
             roster.clock += 0.25
             self.pipeline.expire()
             self.pipeline.posteriors.release(roster.clock)
-            posteriors += self.pipeline.take_posteriors(10**6, roster.clock)
+            posteriors += take_posteriors(self.pipeline, 10**6, roster.clock)
         return posteriors
 
     @property
@@ -178,7 +179,7 @@ def test_an_old_fix_and_a_backlog_raise_no_arrival():
     [old] = run.feed(fixes([2800], -100), now=10_000)
     assert (old["stale"], old["zones"], old["inside"]) == (True, {"yard": 1}, ["yard"])
     run.feed(fixes([10_000], 100), now=10_000)
-    run.pipeline.receive("test", json.dumps(fixes(range(9900, 9950), -100)).encode(), "a")
+    receive(run.pipeline, json.dumps(fixes(range(9900, 9950), -100)).encode(), "a")
     assert len(run.pipeline.advance(10_001)) == 50
     assert not run.events
     run.feed(fixes([10_100], -100), now=10_100)

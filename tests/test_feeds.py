@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.pipelines import take_posteriors
 from tests.support import config
 from tracker import ConfigError
 from tracker.config.feed import Feed
@@ -147,7 +148,7 @@ def test_own_messages_keep_their_meaning_and_order_beside_a_feed():
     pipeline, refusals = run(
         "ships", {"preset": "ais-catcher"}, ("ais/data", fix), (None, own), ("ais/data", fix | {"mmsi": 8})
     )
-    found = pipeline.take_posteriors(9)
+    found = take_posteriors(pipeline, 9)
     assert not refusals
     assert [each["id"] for each in found] == ["7", "own", "8"]
     assert [each["mean"]["speed"] for each in found] == pytest.approx([10 * KNOT, 10, 10 * KNOT], rel=0.05)
@@ -160,7 +161,7 @@ def test_the_codes_of_ais_for_unknown(foreign):
 
     def posteriors(*changes):
         fixes = [{"type": 1, "mmsi": 1, "id": 1} | PLACE | change for change in changes]
-        return run("ships", feed, *((topic, fix) for fix in fixes))[0].take_posteriors(9)
+        return take_posteriors(run("ships", feed, *((topic, fix) for fix in fixes))[0], 9)
 
     assert posteriors({"speed": 102.3, "course": 360, "heading": 511}) == posteriors({}) != []
     assert posteriors({"lat": 91, "lon": 181, "speed": 5, "course": 9}) == []
@@ -173,7 +174,7 @@ def test_an_accuracy_of_0_or_minus_1_or_none_is_the_configured_one():
     def variance(**accuracy):
         message = {"name": "a", "x": 1, "y": 2} | accuracy
         feed = {"topics": "in", "id": "name", "accuracy": "acc", "accuracy_is": "r95"}
-        return run("plane", feed, ("in", message))[0].take_posteriors(1)[0]["cov"][0][0]
+        return take_posteriors(run("plane", feed, ("in", message))[0], 1)[0]["cov"][0][0]
 
     assert variance(acc=0) == variance(acc=-1) == variance(acc=None) == variance() == pytest.approx(1)
     assert variance(acc=24.477) == pytest.approx(100, rel=1e-4)
@@ -183,7 +184,7 @@ def test_milliseconds_are_refused_with_the_key_that_mends_them():
     message = (None, {"id": "a", "t": T * 1000 + 250, "x": 1})
     _, [refusal] = run("walk", {}, message)
     assert 'milliseconds? Then set feed.units.t = "ms"' in refusal.reason
-    assert run("walk", {"units": {"t": "ms"}}, message)[0].take_posteriors(1)[0]["t"] == T + 0.25
+    assert take_posteriors(run("walk", {"units": {"t": "ms"}}, message)[0], 1)[0]["t"] == T + 0.25
 
 
 @pytest.mark.parametrize("early", [4 * 3600, 1024 * 7 * 86400])
@@ -194,7 +195,7 @@ def test_a_steady_offset_is_tracked_reported_once_and_corrected(early):
             pipeline.deliver("tracker/walk/obs/a", packed({"t": stamp(step), "x": 1}), T + step)
             pipeline.advance(T + step + 0.1 * (step % 3))
             news.append(pipeline.clock_offset.take_news())
-        return pipeline.take_posteriors(99, T + 40), list(filter(None, news))
+        return take_posteriors(pipeline, 99, T + 40), list(filter(None, news))
 
     found, news = live({}, lambda step: T + step - early)
     assert (found[-1]["n"], found[-1]["stale"], news) == (40, True, [pytest.approx(early, abs=1)])

@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from tests.pipelines import receive, take_posteriors
 from tests.service import until
 from tests.support import config, strict_json
 from tracker.config.service import Service
-from tracker.daemon import Daemon
 from tracker.errors import TrackerError
+from tracker.service.daemon import Daemon
 from tracker.state.directory import Directory
 from tracker.web import clients, frames, geojson, live
 from tracker.web.budget import CpuBudget
@@ -36,7 +37,7 @@ class Served:
         self.daemon, self.port, self.session = daemon, site.port, session
 
     def absorb(self, message):
-        self.daemon.pipeline.receive("test", json.dumps(message).encode())
+        receive(self.daemon.pipeline, json.dumps(message).encode())
         while self.daemon.pipeline.unabsorbed:
             self.daemon.pipeline.advance()
 
@@ -151,7 +152,7 @@ async def test_geojson_has_the_newest_posteriors_longitude_first(serving):
         assert await served.features() == []
         for t in range(3):
             served.absorb({"id": ["a", HOSTILE], "t": t, "lat": [60, -33], "lon": [25 + t * 1e-4, 179.9]})
-            published = served.daemon.pipeline.take_posteriors(10, time.time())
+            published = take_posteriors(served.daemon.pipeline, 10, time.time())
             for feature, posterior in zip(await served.features(), published, strict=True):
                 mean = posterior["mean"]
                 assert feature["geometry"] == {"type": "Point", "coordinates": [mean["lon"], mean["lat"]]}

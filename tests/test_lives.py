@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from engine.bank import NO_SLOT
 from engine.reporting import SNAPSHOT_STATE, take_snapshot
+from tests.pipelines import receive
 from tests.support import config, tracker
 from tracker import Outcome
 from tracker.pipeline import Pipeline
@@ -22,7 +23,7 @@ class Scene:
         self.outbox, self.retained, self.events = Outbox(self.pipeline), {}, []
 
     def send(self, id, t, **values):
-        self.pipeline.receive("test", json.dumps({"id": id, "t": t} | (values or {"x": 0})).encode())
+        receive(self.pipeline, json.dumps({"id": id, "t": t} | (values or {"x": 0})).encode())
         while self.pipeline.unabsorbed:
             self.pipeline.advance(1e6)
         return self.publish()

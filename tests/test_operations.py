@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.service import client, daemon, fetch, logged, service, until, variant
 from tests.support import ROOT, example, free_port, trackerd
-from tracker.logs import Trickle
+from tracker.service.logs import Trickle
 
 
 @pytest.mark.parametrize(("scheme", "version"), [("mqtts", "5"), ("mqtts", "3.1.1"), ("ws", "5"), ("wss", "3.1.1")])

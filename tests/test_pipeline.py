@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.pipelines import receive, take_posteriors
 from tests.support import config, strict_json
 from tracker.ingest.messages import LARGEST_MESSAGE, as_maps, split
 from tracker.pipeline import Pipeline
@@ -18,7 +19,7 @@ GOOD = {"id": "good", "t": 1, "x": 1, "y": 2}
 def feed(*payloads, name="plane", now=math.nan, **context):
     pipeline, refusals = Pipeline(config(name), refits_inline=True), []
     for payload in payloads:
-        pipeline.receive("test", payload if isinstance(payload, bytes) else json.dumps(payload).encode(), **context)
+        receive(pipeline, payload if isinstance(payload, bytes) else json.dumps(payload).encode(), **context)
     while pipeline.unabsorbed:
         refusals += pipeline.advance(now)
     return pipeline, refusals
@@ -27,7 +28,7 @@ def feed(*payloads, name="plane", now=math.nan, **context):
 def posteriors(*payloads, **options):
     pipeline, refusals = feed(*payloads, **options)
     assert not refusals
-    return pipeline.take_posteriors(1000)
+    return take_posteriors(pipeline, 1000)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_a_bad_field_costs_only_its_observation(field, outcome, cause):
     pipeline, [refusal] = feed(b'[{"id": "bad", "t": 1, "x": 1, %s}, %s]' % (field, json.dumps(GOOD).encode()))
     assert cause in refusal.reason
     assert pipeline.counts() == {outcome: 1, "started": 1}
-    assert pipeline.take_posteriors(9) == posteriors(GOOD)
+    assert take_posteriors(pipeline, 9) == posteriors(GOOD)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +131,7 @@ ANYTHING = st.recursive(
 def test_no_input_raises_or_gives_a_posterior_that_is_not_finite(changes, noise):
     fix = {"id": "a", "t": 5, "lat": 1, "lon": 2, "speed": 3, "course": 4}
     pipeline, refusals = feed(noise, *(msgpack.packb(fix | change) for change in changes), name="ships")
-    found = pipeline.take_posteriors(1000)
+    found = take_posteriors(pipeline, 1000)
     strict_json(json.dumps(found))
     assert len(found) + len(refusals) == sum(pipeline.counts().values()) > len(changes)
 
@@ -144,7 +145,7 @@ def test_the_clock_marks_old_fixes_stale_and_refuses_future_ones():
     now = 1767225600
     pipeline, [refusal] = feed({"id": ["old", "ahead", "fresh"], "t": [now - 7200, now + 86400, now], "x": 0}, now=now)
     assert (refusal.id, refusal.outcome.name) == ("ahead", "FUTURE")
-    assert [(p["id"], p.get("stale")) for p in pipeline.take_posteriors(9, now)] == [("old", True), ("fresh", None)]
+    assert [(p["id"], p.get("stale")) for p in take_posteriors(pipeline, 9, now)] == [("old", True), ("fresh", None)]
 
 
 @given(st.text(min_size=1))
@@ -159,7 +160,7 @@ def test_under_load_posteriors_merge_and_each_newest_goes_out():
         {"id": ["a", "b"] * 25_000, "t": list(range(50_000)), "x": 0}, {"id": "quiet", "t": 1, "x": 0}, name="walk"
     )
     assert len(pipeline.posteriors.backlog) < 23_000
-    found = pipeline.take_posteriors(10**6)
+    found = take_posteriors(pipeline, 10**6)
     assert len(found) + pipeline.posteriors.backlog.merged == 50_001
     assert {p["id"]: p["n"] for p in found} == {"a": 25_000, "b": 25_000, "quiet": 1}
 
@@ -191,7 +192,7 @@ def test_messages_of_columns_with_different_fields_join_as_their_rows_would(monk
     assert (
         [each.reason for each in refusals] == [each.reason for each in expected] == ["y must be a number, got 'three'"]
     )
-    assert joined.take_posteriors(100) == apart.take_posteriors(100) != []
+    assert take_posteriors(joined, 100) == take_posteriors(apart, 100) != []
 
 
 @pytest.mark.parametrize("output", [{}, {"min_interval_seconds": 1}, {"dead_band": 0.001}], ids=str)
@@ -199,10 +200,10 @@ def test_a_posterior_that_is_summarised_as_it_goes_out_lacks_nothing(output):
     def newest(now):
         pipeline, sent = Pipeline(config("plane", output=output | {"lag": 2}), refits_inline=False), {}
         for t in range(30):
-            pipeline.receive("test", msgpack.packb({"id": [*range(1000)], "t": t, "x": [*range(1000)], "y": t * t}))
+            receive(pipeline, msgpack.packb({"id": [*range(1000)], "t": t, "x": [*range(1000)], "y": t * t}))
             pipeline.advance(now)
             if math.isnan(now):
-                sent |= {each["id"]: each for each in pipeline.take_posteriors(1000)}
-        return sent or {each["id"]: each for each in pipeline.take_posteriors(10**6, now)}
+                sent |= {each["id"]: each for each in take_posteriors(pipeline, 1000)}
+        return sent or {each["id"]: each for each in take_posteriors(pipeline, 10**6, now)}
 
     assert newest(30.0) == newest(math.nan)

@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 
+from tests.pipelines import receive, take_posteriors
 from tests.support import strict_json
 from tracker import ConfigError, Tracker
 from tracker.config.schema import Config
@@ -70,9 +71,9 @@ def test_a_random_accepted_model_tracks_and_smooths_untidy_data(seed):
         {key: value for key, value in each.observation.items() if key not in names or rng.random() > 0.1}
         for each in simulate(pipeline.tracking.named, Scene(targets=3, duration=30, extent=60, seed=seed))
     ]
-    pipeline.receive("test", json.dumps(sorted(sent, key=lambda each: each["t"] + rng.uniform(0, 2))).encode())
+    receive(pipeline, json.dumps(sorted(sent, key=lambda each: each["t"] + rng.uniform(0, 2))).encode())
     pipeline.advance()
-    posteriors = strict_json(json.dumps(pipeline.take_posteriors(len(sent))))
+    posteriors = strict_json(json.dumps(take_posteriors(pipeline, len(sent))))
     assert not pipeline.counts().keys() & {"diverged", "impossible"}
     assert len(posteriors) > len(sent) / 4
     assert all(np.diag(posterior["cov"]).min() >= 0 for posterior in posteriors)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from benchmarks.support.scenes import Points, crossings, identity_switches, mean_gospa
 from tests import fuzz
+from tests.pipelines import take_posteriors
 from tests.scans import lanes, message, scan_config, scanner, see
 from tests.service import client, daemon, logged, service, until
 from tests.support import config, example
@@ -123,7 +124,7 @@ def test_a_cameras_bare_list_is_a_scan_at_its_arrival_and_the_topic_names_a_sens
         pipeline.deliver("cam/door", json.dumps([{"x": t, "y": 0}] * (t < 5)).encode(), 100.0 + t)
         pipeline.deliver("tracker/scene/obs/roof", msgpack.packb(message(100.0 + t, [t, 0])), None)
     pipeline.advance(106)
-    assert pipeline.take_posteriors(100, 106)[-1]["n"] == 11
+    assert take_posteriors(pipeline, 100, 106)[-1]["n"] == 11
     assert {*pipeline.tracking.reader.sensor_names.values()} == {"door", "roof"}
 
 
@@ -144,7 +145,7 @@ def test_a_tracks_events_and_its_last_posterior():
     for t in range(60):
         pipeline.deliver("tracker/scene/obs", json.dumps(message(t, [t, 0] * (t < 10 or 15 <= t < 20))).encode(), None)
         pipeline.advance(t)
-        statuses += [each["status"] for each in pipeline.take_posteriors(100, t)]
+        statuses += [each["status"] for each in take_posteriors(pipeline, 100, t)]
     events = list(pipeline.roster.events)
     assert [each["event"] for each in events] == ["started", "lost", "reacquired", "lost", "ended"]
     assert (len({each["id"] for each in events}), events[-1]["reason"]) == (1, "gone")

@@ -3,6 +3,7 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
+from tests.pipelines import receive
 from tests.support import config, strict_json
 from tracker import messages
 from tracker.publish.outbox import Outbox
@@ -52,7 +53,7 @@ def test_all_that_each_kind_of_model_takes_and_sends_is_valid_and_declared(name,
     inputs = [each for each, _ in (simulate_scans if scans else simulate)(pipeline.tracking.named, Scene(3, 1, 25))]
     for each in [*inputs, "junk"]:
         assert VALIDATORS["scan" if scans else "observation"].is_valid(each) == (each != "junk")
-        pipeline.receive("test", json.dumps(each).encode())
+        receive(pipeline, json.dumps(each).encode())
     while pipeline.unabsorbed:
         for refusal in pipeline.advance(25):
             outbox.reject(refusal, 0)

@@ -15,6 +15,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests import fuzz
+from tests.pipelines import receive, take_posteriors
 from tests.support import config, draw, model
 from tracker.config.schema import Config
 from tracker.learning.refit import refit
@@ -42,9 +43,9 @@ def send_rows(store, rows):
 
 def newest(store):
     pipeline = store.state.pipeline
-    pipeline.take_posteriors(10**6)
+    take_posteriors(pipeline, 10**6)
     pipeline.posteriors.backlog.refresh(np.arange(len(pipeline.roster.ids)))
-    return {posterior["id"]: posterior for posterior in pipeline.take_posteriors(10**6)}
+    return {posterior["id"]: posterior for posterior in take_posteriors(pipeline, 10**6)}
 
 
 def checkpoint(store):
@@ -324,7 +325,7 @@ def test_any_message_is_counted(data, start):
 )
 def test_nesting_and_lengths_past_their_limits_are_refused(payload):
     pipeline = Pipeline(WALK, refits_inline=False)
-    pipeline.receive("test", payload, "a", 1.0)
+    receive(pipeline, payload, "a", 1.0)
     [refusal] = pipeline.advance(1.0)
     assert len(refusal.reason) < 200
 

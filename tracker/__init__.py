@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from engine.readings import Outcome
     from tracker.errors import ConfigError, FitError, ObservationError, TrackerError
     from tracker.learning.initial_state import InitialState, initial_state
-    from tracker.library import Estimate, Fit, Posterior, Smoothed, Tracker, Tracks
+    from tracker.library.tracker import Estimate, Fit, Posterior, Smoothed, Tracker, Tracks
     from tracker.messages import Event
     from tracker.plugins.declare import emission, motion, sensor
     from tracker.subscription import subscribe
@@ -35,21 +35,23 @@ __all__ = [
     "subscribe",
 ]
 _HOMES = {
-    "Event": "messages",
-    "InitialState": "learning.initial_state",
-    "initial_state": "learning.initial_state",
-    "subscribe": "subscription",
+    "errors": ("ConfigError", "FitError", "ObservationError", "TrackerError"),
+    "learning.initial_state": ("InitialState", "initial_state"),
+    "library.tracker": ("Estimate", "Fit", "Outcome", "Posterior", "Smoothed", "Tracker", "Tracks"),
+    "messages": ("Event",),
+    "plugins.declare": ("emission", "motion", "sensor"),
+    "subscription": ("subscribe",),
 }
+_WITH_ENGINE = "learning.initial_state", "library.tracker"
 
 
 def __getattr__(name: str) -> Any:
     # The library loads numba, which takes longer than all that `trackerd --help` does.
-    if name not in __all__:
-        raise AttributeError(f"module 'tracker' has no attribute {name!r}")
-    module = "errors" if name.endswith("Error") else "plugins.declare" if name.islower() else "library"
-    if (module := _HOMES.get(name, module)) in ("library", "start_state"):
-        _refuse_another_engine()
-    return getattr(import_module(f"tracker.{module}"), name)
+    for module in (module for module, names in _HOMES.items() if name in names):
+        if module in _WITH_ENGINE:
+            _refuse_another_engine()
+        return getattr(import_module(f"tracker.{module}"), name)
+    raise AttributeError(f"module 'tracker' has no attribute {name!r}")
 
 
 def _refuse_another_engine() -> None:

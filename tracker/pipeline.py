@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from tracker.ingest.rows import Envelope, Rows
 from tracker.ingest.scans import ScanInbox
 from tracker.labels import Labeller
 from tracker.publish.backlog import Waiting
-from tracker.publish.columns import rows
 from tracker.publish.queue import PosteriorQueue
 from tracker.roster import Ids, Roster
 from tracker.scanning import tracking_of
@@ -66,10 +65,6 @@ class Pipeline:
         return {
             outcome.name.lower(): count for outcome, count in zip(Outcome, self.tally.tolist(), strict=True) if count
         }
-
-    def receive(self, source: str, payload: bytes, id: str | None = None, arrival: float | None = None) -> None:
-        """A message with no topic. `source` names it in refusals; `id` and `arrival` stand in for its id and time."""
-        self.inbox.add_message(payload, Envelope(source, id, arrival))
 
     def deliver(self, topic: str, payload: bytes, arrival: float | None) -> None:
         """A message from the broker, which may also send what the tracker has published, or no longer listens to."""
@@ -131,10 +126,6 @@ class Pipeline:
     def expire(self) -> None:
         """Mark as lost, or end, the targets whose time has come by the roster's clock."""
         self.posteriors.backlog.refresh(self.roster.expire())
-
-    def take_posteriors(self, most: int, now: float = math.nan) -> list[dict[str, Any]]:
-        """The same, each as a map."""
-        return rows(self.posteriors.take(most, now))
 
     def _note(self, ids: Ids, outcomes: Codes, slots: Integers, summaries: Matrix, now: float) -> Integers:
         """Raise the events of these posteriors, whose slots are as the engine gives them. Returns plain slots."""

@@ -17,7 +17,7 @@ from tracker.config.load import load_config
 from tracker.web.site import Site
 
 if TYPE_CHECKING:
-    from tracker.daemon import Daemon
+    from tracker.service.daemon import Daemon
 
 
 def run_demo(seconds: float | None, http: str | None) -> None:

@@ -9,18 +9,18 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tracker import logs
 from tracker.bus.address import Address, usable_port
 from tracker.cluster.servers import Servers
 from tracker.config.schema import Config
 from tracker.extras import require_extra
+from tracker.service import logs
 from tracker.state.directory import Directory, usual_directory
 from tracker.web.site import Site
 
 if TYPE_CHECKING:
     from tracker.cluster.worker import Worker
-    from tracker.daemon import Daemon
-    from tracker.service import Served
+    from tracker.service.daemon import Daemon
+    from tracker.service.shared import Served
 
 _STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 
@@ -29,7 +29,7 @@ Companion = Callable[["Daemon", Address, Site | None], Awaitable[None]]
 
 def serve(config: Config, load: Callable[[], Config], companion: Companion | None = None) -> None:
     """Run until a signal comes, or until `companion`, which runs beside the daemon, returns. SIGHUP calls `load`."""
-    from tracker.learner import Learner
+    from tracker.service.learner import Learner
 
     reloads = asyncio.Queue[Callable[[], Config]]()
     _handle_early_signals(lambda: reloads.put_nowait(load))
@@ -44,7 +44,7 @@ def serve(config: Config, load: Callable[[], Config], companion: Companion | Non
     site = None if service.http is None else Site.open(service.http, service)
     learner = Learner(config) if config.learning.enabled else None
 
-    from tracker.daemon import Daemon
+    from tracker.service.daemon import Daemon
 
     @asynccontextmanager
     async def running(served: "Served") -> AsyncIterator[asyncio.Event]:

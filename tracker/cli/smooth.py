@@ -13,12 +13,12 @@ from tracker.config.schema import Config
 from tracker.errors import ObservationError, TrackerError
 from tracker.gathering import Numbering
 from tracker.ingest.batches import Batch
+from tracker.library.smoothing import Smoothed
 from tracker.pipeline import Pipeline
 from tracker.publish.encoding import json_lines
 from tracker.publish.files import Writer
 from tracker.recordings import read_whole, report_counts, writer_for
 from tracker.scan_pipeline import pipeline_of
-from tracker.smoothing import Smoothed
 from tracker.tracking import Tracking
 
 log = logging.getLogger(__name__)

@@ -14,11 +14,11 @@ from engine.learning.pool import Pool
 from tracker.cluster.commons import PASSING, Commons
 from tracker.cluster.holdings import Holdings
 from tracker.cluster.leases import Lease, Leases
-from tracker.learner import Learner
 from tracker.learning.estimates import Parameters
 from tracker.learning.scenes import SceneJob
 from tracker.learning.schedule import Job
 from tracker.publish.outbox import Outbox
+from tracker.service.learner import Learner
 from tracker.state.migration import keep_parameters
 from tracker.state.records import Settings
 from tracker.state.recovery import rebuild

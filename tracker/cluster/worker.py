@@ -16,7 +16,6 @@ from typing import Any
 import msgspec
 from nats.js.errors import NotFoundError
 
-from tracker import systemd
 from tracker.cluster.commons import PASSING, Commons, insist
 from tracker.cluster.fleet_model import FleetModel
 from tracker.cluster.holdings import Holdings
@@ -30,12 +29,13 @@ from tracker.cluster.servers import Servers
 from tracker.cluster.sweeper import Sweeper
 from tracker.config.schema import Config
 from tracker.errors import TrackerError
-from tracker.learner import Learner
 from tracker.pipeline import Pipeline, format_counts
 from tracker.publish.outbox import Outbox
-from tracker.reports import keep_reporting
 from tracker.scan_pipeline import pipeline_of
-from tracker.service import Gauges, Reloads, calm_collector, refit_when_due, run_until_one_ends, ticks
+from tracker.service import systemd
+from tracker.service.learner import Learner
+from tracker.service.reports import keep_reporting
+from tracker.service.shared import Gauges, Reloads, calm_collector, refit_when_due, run_until_one_ends, ticks
 from tracker.state.directory import Directory
 from tracker.state.records import Settings
 

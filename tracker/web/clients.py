@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from aiohttp import web
 
-from tracker.service import Served
+from tracker.service.shared import Served
 
 log = logging.getLogger(__name__)
 

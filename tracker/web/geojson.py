@@ -10,7 +10,7 @@ from engine.structs import Integers
 from tracker.pipeline import Pipeline
 from tracker.publish.columns import Same
 from tracker.publish.encoding import columns_as_json
-from tracker.service import Served
+from tracker.service.shared import Served
 from tracker.web.budget import CpuBudget
 from tracker.web.clients import hanging_up_on_failure, with_timeout
 

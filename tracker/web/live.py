@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from tracker.config.service import Service
-from tracker.service import Served
+from tracker.service.shared import Served
 from tracker.web.budget import CpuBudget
 from tracker.web.clients import TIMEOUT_SECONDS, hang_up, hanging_up_on_failure, with_timeout
 from tracker.web.frames import Frames, View, encode

@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from engine.readings import Outcome
-from tracker.service import Served
+from tracker.service.shared import Served
 
 _INCIDENTS = (
     "reconnect clash checkpoint_failed state_damaged learner_replaced dropped bad_config fault"

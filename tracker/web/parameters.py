@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracker.learning.estimates import Parameters
-from tracker.service import Served
+from tracker.service.shared import Served
 
 _MOST_VERSIONS, _MOST_ENTRIES, _LOOK_SECONDS = 200, 128, 0.5
 

@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from engine.inspection import estimate
-from tracker.service import Served
+from tracker.service.shared import Served
 from tracker.web.access import NO_TOKEN, STATIC, Access
 from tracker.web.geojson import Export
 from tracker.web.live import Live

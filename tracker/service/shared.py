@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
-from tracker import systemd
 from tracker.config.schema import Config
-from tracker.learner import Learner
 from tracker.learning.scenes import SceneJob
 from tracker.learning.schedule import Job
 from tracker.pipeline import Pipeline
+from tracker.service import systemd
+from tracker.service.learner import Learner
 
 _TICK_SECONDS, _LONGEST_REST = 0.25, 5.0
 _YOUNG_OBJECTS = 20_000

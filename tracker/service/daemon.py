@@ -8,19 +8,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tracker import systemd
 from tracker.bus.address import Address
 from tracker.config.schema import Config
 from tracker.errors import ConfigError
-from tracker.learner import Learner
 from tracker.learning.scenes import SceneJob
 from tracker.learning.schedule import Job
-from tracker.link import Link
 from tracker.pipeline import Pipeline, format_counts
 from tracker.publish.outbox import MOST_EVENTS, Outbox
-from tracker.reports import keep_reporting
 from tracker.scan_pipeline import pipeline_of
-from tracker.service import Gauges, Reloads, calm_collector, refit_when_due, run_until_one_ends, ticks
+from tracker.service import systemd
+from tracker.service.learner import Learner
+from tracker.service.link import Link
+from tracker.service.reports import keep_reporting
+from tracker.service.shared import Gauges, Reloads, calm_collector, refit_when_due, run_until_one_ends, ticks
 from tracker.state.deliveries import Delivery
 from tracker.state.directory import Directory
 from tracker.state.store import Store

@@ -6,7 +6,7 @@ import logging
 
 from tracker.ingest.offset import spoken_duration
 from tracker.pipeline import Pipeline
-from tracker.service import Served
+from tracker.service.shared import Served
 
 log = logging.getLogger(__name__)
 

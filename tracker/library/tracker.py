@@ -23,11 +23,11 @@ from tracker.ingest.fields import read_at, read_number, read_time, read_value
 from tracker.ingest.ids import id_text
 from tracker.learning.estimates import Parameters
 from tracker.learning.fitting import Fit, FitOptions, fit
-from tracker.posterior import Estimate, Posterior, smooth_back
+from tracker.library.posterior import Estimate, Posterior, smooth_back
+from tracker.library.smoothing import Smoothed
+from tracker.library.tracks import Tracks, with_report
 from tracker.scanning import Scanning, new_look, tracking_of
-from tracker.smoothing import Smoothed
 from tracker.tracking import Edition
-from tracker.tracks import Tracks, with_report
 
 __all__ = ["Estimate", "Fit", "Outcome", "Posterior", "Smoothed", "Tracker", "Tracks"]
 

@@ -11,7 +11,7 @@ from engine.association.naming import COPIED, copy_shown
 from engine.readings import Outcome
 from engine.reporting import summarise_states
 from engine.structs import Codes, Cube, Matrix, Vector
-from tracker.posterior import Posterior
+from tracker.library.posterior import Posterior
 from tracker.scanning import Scanning
 
 

@@ -1,0 +1,1 @@
+"""The tracker inside the user's own program, and what it returns."""

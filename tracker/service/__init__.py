@@ -1,0 +1,1 @@
+"""The daemon, and what it shares with a cluster's worker."""
