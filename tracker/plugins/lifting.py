@@ -34,14 +34,19 @@ def lift(function: FunctionType, parameters: Any, results: int, *, scalar_contex
             namespace[name] = _compile(value, namespace)
     point = _compile(function, namespace)
 
+    # Not in the loop itself: on Python 3.13, numba lets the second exception escape from a `try` there.
+    @numba.njit(error_model="numpy")
+    def fails(points: Matrix, context: Matrix, named: Any, out: Matrix, lane: int) -> bool:
+        try:
+            result = point(points[:, lane], _context(context, lane, scalar_context), named)
+            return bool(_store(out, lane, result) != results)
+        except Exception:
+            return True
+
     def loop(points: Matrix, context: Matrix, p: Vector, out: Matrix, n: int) -> None:
         named = parameters(*to_fixed_tuple(p, count))
         for lane in range(n):
-            try:
-                result = point(points[:, lane], _context(context, lane, scalar_context), named)
-                failed = _store(out, lane, result) != results
-            except Exception:
-                failed = True
+            failed = fails(points, context, named, out, lane)
             for row in range(results):
                 failed |= np.isnan(out[row, lane])
             if failed:
