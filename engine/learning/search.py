@@ -143,7 +143,7 @@ def _inverse(space: Space, here: Point, score: Numbers, reach: Numbers | float) 
 def _inverse_within(matrix: Numbers, within: Numbers | None) -> Numbers:
     """On the subspace onto which `within` projects, if there is one."""
     if within is None:
-        return np.linalg.inv(matrix)
+        return np.asarray(np.linalg.inv(matrix))
     return np.asarray(within @ np.linalg.inv(within @ matrix @ within + np.eye(len(matrix)) - within) @ within)
 
 
@@ -173,7 +173,7 @@ def _average(objective: Objective, start: Numbers, effort: Effort, progress: Pro
         score, reach = space.restrict(here.x, here.score), _reach(space, here)
         if noise_first:
             step = _inverse(space, here, score * space.noise, reach)(score)
-            noise_first = score @ step > 2 * objective.resolution
+            noise_first = bool(score @ step > 2 * objective.resolution)
         if not noise_first:
             step, whole = (_inverse(space, here, score, each)(score) for each in (reach, np.inf))
             averaged += bool(averaged or score @ whole < 2 * space.freedom)
