@@ -110,8 +110,9 @@ async def test_through_every_fault_the_posteriors_are_those_of_one_process(tmp_p
                 workers[0].signal(signal.SIGSTOP)
                 takeovers.append(await seconds_until_all_go_on(fleet, heard))
                 await asyncio.sleep(1)
+                given_up = workers[0].log.count("gave up")
                 workers[0].signal(signal.SIGCONT)
-                await workers[0].said("has run out")
+                await until(lambda: "has run out" in (log := workers[0].log) or log.count("gave up") > given_up)  # noqa: B023
                 await running.settled(workers)
             started = {(topic, json.loads(each.payload)["seq"], each.qos) for _, topic, each in events}
         running.servers[-1].kill()

@@ -135,6 +135,5 @@ async def test_observations_wait_for_the_daemon_through_a_restart_of_the_broker(
     assert received == before + after
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, which is too large to install for CI")
 def test_the_alerts_fire_when_they_should():
     run("promtool", "test", "rules", DEPLOY / "alerts.test.yaml")

@@ -376,7 +376,9 @@ def voyage(step, speed):
 def misses_and_radii(trk, rows, true):
     posteriors = [trk.update("a", **{name: column[k] for name, column in rows.items()}) for k in range(len(true))]
     misses = np.linalg.norm([place(each) for each in posteriors] - true, axis=1)
-    return misses, np.array([each.r95 for each in posteriors])
+    radii = np.array([each.r95 for each in posteriors])
+    print(f"mean error {misses.mean():.2f} m, median r95 {np.median(radii):.2f} m, holds {np.mean(misses < radii):.0%}")
+    return misses, radii
 
 
 @pytest.mark.parametrize(("name", "step", "speed"), [("land", 1, 15), ("ships", 5, 4)])

@@ -3,7 +3,6 @@
 import asyncio
 import gzip
 import logging
-import os
 import sys
 import time
 from collections.abc import Sequence
@@ -43,8 +42,6 @@ def run_record(
         filters = widest(Feed(topics=list(topics)).topics or [*topics_named(name).inputs, *feed])
     except ValidationError as error:
         raise TrackerError(describe(error, Feed).replace("topics:", "--topic:")) from None
-    if output and not os.access(output if output.exists() else output.parent, os.W_OK):
-        raise TrackerError(f"{output}: Permission denied")
     with ExitStack() as closing:
         tape = _Tape(output, force, closing)
         asyncio.run(until_stopped(_record(address, filters, tape), seconds))

@@ -40,7 +40,9 @@ class Directory:
                 f"another trackerd is using the state directory {path}; stop it, or pass --state-dir"
             ) from None
         except OSError as error:
-            raise TrackerError(f"cannot use {path} as the state directory: {error.strerror}") from None
+            raise TrackerError(
+                f"cannot use {path} as the state directory: {error.strerror}; pass --state-dir"
+            ) from None
         for number in self.numbers(DRAFT):
             self.file(DRAFT, number).unlink()
 
