@@ -50,7 +50,7 @@ def folder(tmp_path):
 class Fleet:
     """A third each on `obs/<id>`, in batches on `obs`, and with the id inside on a topic that names another."""
 
-    def __init__(self, noise=1.0):
+    def __init__(self, noise=lambda t: 1.0):
         self.single, self.t, self._rng, self._noise = tracker("plane"), 0, np.random.default_rng(0), noise
         self.ids, self.stopped = [f"unit-{number}" for number in range(TARGETS)], False
 
@@ -58,7 +58,9 @@ class Fleet:
         self.t += 1
         fixes = [
             {"id": id, "t": self.t, "x": self.t + x, "y": y}
-            for id, (x, y) in zip(self.ids, self._rng.normal(0, self._noise, (TARGETS, 2)).tolist(), strict=True)
+            for id, (x, y) in zip(
+                self.ids, self._rng.normal(0, self._noise(self.t), (TARGETS, 2)).tolist(), strict=True
+            )
         ]
         for fix in fixes:
             self.single.update(**fix)
@@ -129,7 +131,8 @@ async def test_through_every_fault_the_posteriors_are_those_of_one_process(tmp_p
 
 async def test_workers_learn_one_model_and_hand_all_over_when_they_stop(tmp_path, folder):
     async with cluster(folder, variant(tmp_path, "plane", SERVICE), servers=1) as running:
-        workers, fleet = [running.worker() for _ in range(2)], Fleet(noise=6.0)
+        # Under a steady noise, a later refit need not beat an earlier one, and so might not be adopted.
+        workers, fleet = [running.worker() for _ in range(2)], Fleet(noise=lambda t: 1 + t / 15)
         await running.settled(workers, 180)
         for _ in range(12):
             await running.send(itertools.chain.from_iterable(fleet.step() for _ in range(10)))
@@ -143,7 +146,8 @@ async def test_workers_learn_one_model_and_hand_all_over_when_they_stop(tmp_path
                 pass
             while await versions() != {model["version"]} or model["fit"].get("observations", 0) < 0.6 * 120 * TARGETS:
                 model = json.loads((await running.retained("model"))["model"])
-        assert model["params"]["sensors.fix.std"] == pytest.approx(6, rel=0.1)
+        print(model["version"], model["fit"]["observations"], model["params"])
+        assert 3.5 < model["params"]["sensors.fix.std"] < 6.5
         figures = await workers[0].figures()
         assert figures["cluster_workers"] == {"": 2}
         assert {*re.findall(r"trackerd_(cluster\w+)", (ROOT / "deploy/alerts.yaml").read_text())} < figures.keys()

@@ -53,7 +53,9 @@ class Installed:
         uv("venv", "--python", python, self.venv)
         uv("pip", "install", "--python", self.venv, "--constraints", ROOT / "requirements" / "base.txt", self.wheel)
         # Bytecode for the larger imports, which the user could not write. pip would compile everything, for longer.
-        modules = "tracker.cli.demo, tracker.daemon, tracker.web.server, tracker.bus.embedded, tracker.recordings"
+        modules = (
+            "tracker.cli.demo, tracker.service.daemon, tracker.web.server, tracker.bus.embedded, tracker.recordings"
+        )
         subprocess.run([self.venv / "bin" / "python", "-Ic", f"import {modules}"], check=True)
         # What other tests have compiled is found again, since the source is the same. The rest compiles now.
         cache = self.home / ".cache" / "trackerd" / cache_folder().name

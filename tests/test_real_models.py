@@ -108,7 +108,7 @@ def lasting_oracle(t, devices, x, sizes):
 def test_lasting_errors_give_the_exact_posterior_of_a_linear_model(proposal, late):
     rng, sizes = np.random.default_rng(1), {"target_bias_std": 0.6, "bias_std": 1.0, "drift": 0.7, "drift_seconds": 4}
     t, devices = rng.exponential(0.5, 120).cumsum(), rng.integers(0, 3, 120)
-    x = rng.multivariate_normal(np.zeros(120), lasting_oracle(t, devices, t, sizes)[3])
+    x = rng.multivariate_normal(np.zeros(120), lasting_oracle(t, devices, t, sizes)[3], method="cholesky")
     trk = build(
         motion={"model": "random_walk", "dimensions": 1, "noise": 0.2},
         start={"position": [0], "position_variance": 1},

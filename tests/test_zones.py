@@ -9,6 +9,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
+from engine.filters.kalman.reckoning import LOG_SIZE
 from tests.support import build, config, example, tracker
 from tracker import ConfigError, Tracker
 from tracker.config.load import load_config
@@ -76,7 +77,7 @@ def test_the_modes_of_a_forecast_count_apart():
         zones=ZONES,
     )
     state = trk.update("a", 0, x=2, y=5)._snapshot[4:]
-    forecast, means = trk.posterior("a").predict(10), np.reshape(state[:-2], (2, -1))[:, :4]
+    forecast, means = trk.posterior("a").predict(10), np.reshape(state[: -2 - LOG_SIZE], (2, -1))[:, :4]
     # Mixed first, both modes begin from the moments of the whole.
     mixed = trk.posterior("a")
     F, start = np.array([[1, 0, 10, 0], [0, 1, 0, 10]]), means.mean(axis=0)
