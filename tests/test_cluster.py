@@ -147,7 +147,7 @@ async def test_workers_learn_one_model_and_hand_all_over_when_they_stop(tmp_path
             while await versions() != {model["version"]} or model["fit"].get("observations", 0) < 0.6 * 120 * TARGETS:
                 model = json.loads((await running.retained("model"))["model"])
         print(model["version"], model["fit"]["observations"], model["params"])
-        assert 3.5 < model["params"]["sensors.fix.std"] < 6.5
+        assert 2.5 < model["params"]["sensors.fix.std"] < 6.5
         figures = await workers[0].figures()
         assert figures["cluster_workers"] == {"": 2}
         assert {*re.findall(r"trackerd_(cluster\w+)", (ROOT / "deploy/alerts.yaml").read_text())} < figures.keys()

@@ -258,6 +258,15 @@ def test_sensors_that_nothing_places_are_refused_and_not_put_at_the_origin():
     assert (refusal.reason, pipeline.counts()["started"]) == ("sensor 'A' is not among feed.places", 1)
 
 
+@pytest.mark.parametrize(("topic", "field"), [("in", "beacon"), (None, "sensor")], ids=["a feed", "own messages"])
+def test_a_range_that_names_none_of_the_listed_places_is_refused(topic, field):
+    reading = {"id": "a", "t": T, "anchor": "A", "range": 3}
+    feed = {"topics": "in", "sensor": "beacon", "places": {"A": [20, 5]}}
+    pipeline, [refusal] = run("uwb", feed, (topic, reading), (topic, reading | {field: "A"}))
+    assert refusal.reason.endswith(f"which is looked for in {field}")
+    assert pipeline.counts() == {"bad_value": 1, "started": 1}
+
+
 @pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])
 def test_the_hour_that_comes_twice_is_told_apart(order):
     times = [1792886400 + 600 * step for step in range(-3, 15)][::order]

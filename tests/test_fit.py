@@ -146,6 +146,7 @@ STEPS = np.arange(40.0)
     [
         (config("level"), {"t": [1, 2, 3], "y": [1, 5, 2]}, "too little data: 2 usable values for 2 free"),
         (config("level"), {"t": [], "y": []}, "too little data"),
+        (config("uwb"), {"t": [], "range": []}, "too little data"),
         (config("counts"), {"t": [1, 2, 3], "count": [1, 5, 2]}, "too little data: 3 usable values for 5 free"),
         (config("plane"), {"ids": np.arange(40), "t": STEPS, "x": STEPS, "y": STEPS}, "a track's first only places it"),
         (config("level"), {"t": STEPS, "y": 7}, "the series is constant: every reading has the same y"),

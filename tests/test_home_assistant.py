@@ -177,3 +177,12 @@ def test_a_model_with_nothing_to_show_says_so(caplog):
 def test_a_bad_section_is_named(tmp_path, keys, complaint):
     with pytest.raises(ConfigError, match=complaint):
         load_config(variant(tmp_path, "rooms", f"[home_assistant]\n{keys}"))
+
+
+def test_a_stale_fix_gives_the_zone_its_first_value_and_never_changes_it():
+    entities, shown = configured("ships", ["a"], zones={"home": {"lat": 1, "lon": 2, "radius": 50}}), []
+    for more in {"stale": True, "zone": "home"}, {}, {"stale": True, "zone": "home"}, {"zone": "home"}:
+        posterior = {"status": "tracking", "mean": {"lat": 1, "lon": 2}, "r95": 5} | more
+        entities.follow(["a"], [json.dumps(posterior).encode()])
+        shown.append([each.payload for each in entities.take(99) if each.topic.endswith("/zone")])
+    assert shown == [[b"home"], [b"not_home"], [], [b"home"]]

@@ -144,14 +144,20 @@ def inbox_of(named: NamedModel) -> Inbox:
         feed = feed.model_copy(update={"places": {}})
     if named.config.scans:
         return ScanInbox(topics, feed, named.value_names)
-    return Inbox(topics, feed, named.value_names, {value.name for value in named.values if value.symbols})
+    symbolic = {value.name for value in named.values if value.symbols}
+    return Inbox(topics, feed, named.value_names, symbolic, _located_by_readings(named))
 
 
 def lacks_places(named: NamedModel) -> bool:
     """Whether the feed names sensors whose positions matter, and the config says nothing of those."""
-    feed, sections = named.config.feed, named.config.sensors.values()
-    placeless = any(kind.uses_at and not section.at for kind, section in zip(named.sensors, sections, strict=False))
-    return bool(feed and feed.sensor and placeless and not (feed.at or feed.places))
+    feed = named.config.feed
+    return bool(feed and feed.sensor and _located_by_readings(named) and not (feed.at or feed.places))
+
+
+def _located_by_readings(named: NamedModel) -> set[str]:
+    """The values that depend on where their sensor is, if its section does not say."""
+    sensors = zip(named.sensors, named.config.sensors.values(), strict=False)
+    return {value.name for kind, section in sensors if kind.uses_at and not section.at for value in kind.values}
 
 
 def format_counts(counts: dict[str, int]) -> str:

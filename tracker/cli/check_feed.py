@@ -14,7 +14,7 @@ def explain_feed(tracking: Tracking, inbox: Inbox) -> Iterator[str]:
     mapping, feed, named = inbox.mapping, inbox.mapping.feed, tracking.named
     yield f"Listens to {', '.join(topics_of(named.config).inputs)}."
     if feed.is_foreign and not feed.topics:
-        yield "[feed] names no topics, so it serves only files."
+        yield "[feed] names no topics, so its fields are read only from files."
     if not named.config.feed:
         return
     if feed.each:

@@ -29,14 +29,19 @@ class Passed(NamedTuple):
 
 class Inbox:
     def __init__(
-        self, topics: Topics, feed: Feed | None, values: Sequence[str], symbolic: Collection[str] = ()
+        self,
+        topics: Topics,
+        feed: Feed | None,
+        values: Sequence[str],
+        symbolic: Collection[str] = (),
+        located: Collection[str] = (),
     ) -> None:
         feed = feed or Feed()
         self._topics, self._values = topics, values
-        self.mapping = FeedMapping(feed, values, symbolic)
+        self.mapping = FeedMapping(feed, values, symbolic, located)
         if not any(self.mapping.values.values()):
             raise ConfigError(f"feed.values: expected at least one of the model's, {', '.join(values)}")
-        self._standard = FeedMapping(Feed(unknown=feed.unknown, places=feed.places), values, symbolic)
+        self._standard = FeedMapping(Feed(unknown=feed.unknown, places=feed.places), values, symbolic, located)
         self._own = self._standard if feed.is_foreign else self.mapping
         self._runs: deque[tuple[FeedMapping, Rows]] = deque()
         self._waiting, self._passed = 0, list[Passed]()

@@ -57,10 +57,13 @@ class Mapped:
 
 
 class FeedMapping:
-    """`values` are the model's, and `symbolic` those of them that are words."""
+    """`values` are the model's. The `symbolic` ones are words, and the `located` need their sensor's position."""
 
-    def __init__(self, feed: Feed, values: Sequence[str], symbolic: Collection[str] = ()) -> None:
+    def __init__(
+        self, feed: Feed, values: Sequence[str], symbolic: Collection[str] = (), located: Collection[str] = ()
+    ) -> None:
         self.feed, self._symbolic, self.foreign = feed, symbolic, feed.is_foreign
+        self._located = [] if feed.places is None else located
         self.values = {name: feed.values.get(name.lower(), []) if feed.values else [name] for name in values}
         """The fields of each, of which the first that is present counts."""
         self.id = ["id"] if feed.id is None else feed.id
@@ -87,6 +90,8 @@ class FeedMapping:
         mapped.columns["id"], mapped.columns["t"] = self._ids(rows, mapped), self._stamps(rows, mapped)
         self._map_values(rows, mapped)
         self._map_sensors(rows, mapped)
+        if self._located:
+            self._refuse_unplaced(mapped)
         return mapped
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -125,6 +130,16 @@ class FeedMapping:
             mapped.columns["sensor"] = sensors
         if (places := self._places(rows, mapped, sensors)) is not None:
             mapped.columns["at"] = places
+
+    def _refuse_unplaced(self, mapped: Mapped) -> None:
+        """Where the feed lists places, a reading with none would be taken at the origin by mistake."""
+        if None not in (places := mapped.columns.get("at") or [None] * mapped.count):
+            return
+        cause = f"it has no at, and no sensor of feed.places, which is looked for in {', '.join(self.sensor)}"
+        for name in mapped.columns.keys() & self._located:
+            for row in np.flatnonzero(~np.isnan(mapped.columns[name])).tolist():
+                if places[row] is None:
+                    mapped.faults.setdefault(row, ("bad_value", cause))
 
     def _is_spelled(self, rows: Rows) -> bool:
         """Whether numbers may come as text. The tracker's own messages are held to their types."""

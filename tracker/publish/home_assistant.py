@@ -75,8 +75,11 @@ class Entities:
                 id: each for id, each in zip(ids, posteriors, strict=True) if id in self._listed
             }.items():
                 posterior = decode(payload)
+                # Automations act on a change of zone, so a stale fix gives it only its first value.
+                held = posterior.get("stale") and self._retained.get(self._topics.home_assistant(id, "zone"))
                 for part in self._parts:
-                    self._set(id, part, self._describe(part, posterior))
+                    if not (held and part == "zone"):
+                        self._set(id, part, self._describe(part, posterior))
                 self._set(id, _AVAILABILITY, b"online")
 
     def end(self, id: str) -> None:

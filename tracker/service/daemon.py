@@ -39,7 +39,7 @@ class Daemon:
         self._service, self._directory, self._learner = config.service, directory, learner
         self._outbox = Outbox(self.pipeline)
         self.link = Link(self._outbox, directory, self.store.state.deliveries, self._absorb, self.incidents)
-        self._absorbed = asyncio.Event()
+        self._absorbed, self._ready = asyncio.Event(), asyncio.Event()
         self._learning: asyncio.Task[None] | None = None
         calm_collector()
 
@@ -88,7 +88,8 @@ class Daemon:
             await self._learner.ready()
             self._start_learning(self._learner)
         if (feed := self.pipeline.config.feed) and feed.is_foreign and not feed.topics:
-            log.warning("[feed] names no topics, so it serves only files; set feed.topics to listen to it")
+            log.info("only the tracker's own messages are read; for those with the fields of [feed], set feed.topics")
+        self._ready.set()
         systemd.notify("READY=1")
         await self.link.stay_connected(address, self._service.keepalive_seconds)
 
@@ -160,6 +161,8 @@ class Daemon:
         self._learning = self._learner = None
 
     async def _reload(self, reloads: Reloads) -> None:
+        # A reload replaces the learner, which the start may still be waiting for.
+        await self._ready.wait()
         while True:
             load = await reloads.get()
             try:

@@ -31,6 +31,8 @@ def check_data(problem: Problem) -> None:
         usable = int((np.add.reduceat((~np.isnan(values)).sum(axis=0), pool.bounds[:-1]) - spent).clip(0).sum())
     if not any(each.free.any() for each in problem.unknowns.values()):
         raise FitError("there is nothing to fit: every parameter is fixed")
+    if not pool.rows:
+        raise FitError("too little data: no reading is usable under the config's model; check the units")
     if usable <= problem.space.freedom or not usable:
         raise FitError(
             f"too little data: {usable} usable values for {problem.space.freedom} free parameters"
