@@ -72,6 +72,8 @@ async def test_after_random_kills_under_load_each_observation_has_counted_once(m
             await user.send(sent[0] | {"id": "last"})
             await until(lambda: user.heard["event/last"], seconds=180)
             await until(lambda: all(user.last(f"posterior/{id}")["n"] >= count for id, count in counts.items()))
+            if learning:
+                await until(lambda: user.last("model")["version"] >= max(versions[-1], 1), seconds=90)
     print(f"{kills} kills, {len(sent)} observations, {sorted(each.name for each in tmp_path.glob('state/check*'))}")
     assert {id: user.last(f"posterior/{id}")["n"] for id in counts} == counts
     events = {json.dumps(event): event for id in counts for event in user.all(f"event/{id}")}.values()
@@ -79,7 +81,6 @@ async def test_after_random_kills_under_load_each_observation_has_counted_once(m
     assert sorted(event["id"] for event in events if "state" not in event) == sorted(counts)
     if learning:
         assert sorted(versions) == versions
-        assert user.last("model")["version"] >= max(versions[-1], 1)
         return
     steady, stamped = Tracker.from_config(example(name), learning=False), [each for each in sent if "t" in each]
     steady.update_many(
