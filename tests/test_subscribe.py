@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 
 import msgpack
 import psutil
@@ -19,6 +20,7 @@ from tracker.bus import mailbox
 from tracker.bus.clients import connect, publish_when_due
 from tracker.bus.embedded import embedded_broker
 from tracker.messages import Posterior
+from tracker.subscription import Results, follow
 from tracker.topics import Message, Topics
 
 TOPICS = Topics("test")
@@ -123,6 +125,30 @@ async def test_a_named_session_gets_the_events_that_came_while_no_program_ran(mo
     await publish(broker, event(1), event(2))
     async with aclosing(subscribe("test", str(broker), session="door")) as messages:
         assert await events_until(messages, 2) == [1, 2]
+
+
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+async def test_a_named_session_goes_on_at_the_event_that_its_program_had_in_hand(mosquitto, version):
+    broker = replace(mosquitto.start(), versions=(version,))
+    await publish(broker, posterior())
+    async with aclosing(follow(broker, Results("test", None), "door")) as messages:
+        await soon(anext(messages))
+        junk = Message(TOPICS.event("a"), b"", 1)
+        await publish(broker, event(1), junk, event(1), *map(event, range(2, 101)))
+        assert await events_until(messages, 40) == list(range(1, 41))
+    async with aclosing(follow(broker, Results("test", None), "door")) as messages:
+        assert await events_until(messages, 100) == list(range(40, 101))
+
+
+async def test_a_named_session_outlasts_a_cut_and_a_stall_beyond_the_brokers_queue(mosquitto, monkeypatch):
+    monkeypatch.setattr(mailbox, "_MOST_EVENTS", 50)
+    broker = mosquitto.start("allow_anonymous true\nmax_queued_messages 10")
+    async with relay_to(broker) as relay, subscribed(broker, relay.address, session="door") as messages:
+        await publish(broker, *map(event, range(1, 501)))
+        before = await events_until(messages, 100)
+        relay.cut()
+        relay.open = True
+        assert before + await events_until(messages, 500) == list(range(1, 501))
 
 
 async def test_a_stalled_consumer_gets_every_event_and_the_newest_posteriors_in_bounded_memory(mosquitto, monkeypatch):

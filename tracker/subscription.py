@@ -38,7 +38,8 @@ def subscribe(
 
     It waits for the broker, and reconnects. A refused login, certificate or subscription raises TrackerError.
     A consumer that falls behind gets every event, and of the posteriors each target's newest.
-    Under a `session` name, the broker also keeps the events that come while the program is not running.
+    Under a `session` name, the broker keeps each event until the program has asked for the message after it, and so
+    also those that wait when it ends, or come while it is not running.
     """
     address = Address.parse(broker)
     if tls and not address.tls:
@@ -95,7 +96,7 @@ def topics_named(name: str) -> Topics:
 async def follow(
     address: Address, results: Results, session: str | None = None
 ) -> AsyncGenerator[Posterior | Event, None]:
-    mailbox, news = Mailbox(results.topics.is_event), asyncio.Event()
+    mailbox, news = Mailbox(results.topics.is_event, unacknowledged=bool(session)), asyncio.Event()
 
     def take(message: Message) -> None:
         mailbox.put(message, time.monotonic())
@@ -108,6 +109,7 @@ async def follow(
     async with listener.running() as running:
         running.add_done_callback(lambda _: news.set())
         while mailbox or not running.done():
+            listener.acknowledge(mailbox.done)
             if not mailbox:
                 news.clear()
                 await news.wait()

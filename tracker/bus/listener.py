@@ -6,6 +6,7 @@ import math
 import secrets
 import ssl
 import time
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -29,7 +30,8 @@ _UNHEARD = logging.Logger("aiomqtt", logging.CRITICAL + 1)
 
 
 class Listener:
-    """Hands `take` each message before it is acknowledged. `filters` gives each topic's QoS.
+    """Hands `take` each message before it is acknowledged, which under a `session` name is left to `acknowledge`.
+    `filters` gives each topic's QoS.
 
     An MQTT 5 broker keeps a session between connections, and lets it expire. Under 3.1.1 one that is abandoned would
     fill up for good, so there it takes a `session` name. With `retained_once`, a session that is resumed is not sent
@@ -55,6 +57,14 @@ class Listener:
         self._fault: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.subscribed = asyncio.Event()
         self.received = 0
+        self._owed = OrderedDict[int, tuple[int, aiomqtt.Client]]()
+        """By packet id, the number of each message that this connection has yet to acknowledge."""
+
+    def acknowledge(self, count: int) -> None:
+        """The first so many that were received. Those of a lost connection come again."""
+        while self._owed and next(iter(self._owed.values()))[0] <= count:
+            packet, (_, client) = self._owed.popitem(last=False)
+            client._client.ack(packet, 1)
 
     @property
     def is_held(self) -> bool:
@@ -115,6 +125,7 @@ class Listener:
         try:
             yield client
         finally:
+            self._owed.clear()
             with suppress(aiomqtt.MqttError):
                 await client.__aexit__(None, None, None)
 
@@ -125,7 +136,7 @@ class Listener:
             """aiomqtt's own queue either has no bound, or drops messages that it acknowledges."""
 
             def put_nowait(self, item: aiomqtt.Message) -> None:
-                hear(item)
+                hear(item, client)
 
         if version == "5":
             properties = terms.lasting_session(terms.SESSION_SECONDS if self._session else _NAMELESS_SECONDS)
@@ -139,6 +150,7 @@ class Listener:
             logger=_UNHEARD,
             **settings,
         )
+        client._client.manual_ack_set(bool(self._session))
         self._read_in_runs(client._client)
 
         def hang_up(opening: asyncio.Future[Any]) -> None:
@@ -204,8 +216,10 @@ class Listener:
         self.subscribed.set()
         await self._held.wait()
 
-    def _hear(self, message: aiomqtt.Message) -> None:
+    def _hear(self, message: aiomqtt.Message, client: aiomqtt.Client) -> None:
         self.received += 1
+        if self._session and message.qos:
+            self._owed.setdefault(message.mid, (self.received, client))
         try:
             self._take(Message(message.topic.value, message.payload, message.qos, bool(message.retain)))
         except Exception as error:

@@ -1,5 +1,6 @@
 """Where a tracker's results wait for a subscriber that may be slower than they come."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 
@@ -12,10 +13,13 @@ _REMEMBERED = 65_535
 
 
 class Mailbox:
-    """First in, first out. A posterior gives way to a newer one of its target if it has waited long, or many wait."""
+    """First in, first out. A posterior gives way to a newer one of its target if it has waited long, or many wait.
 
-    def __init__(self, is_event: Callable[[str], bool]) -> None:
-        self._is_event = is_event
+    With `unacknowledged` events, the broker's own limit on those in flight bounds their number.
+    """
+
+    def __init__(self, is_event: Callable[[str], bool], *, unacknowledged: bool) -> None:
+        self._is_event, self._most_events = is_event, math.inf if unacknowledged else _MOST_EVENTS
         self._waiting = OrderedDict[int, tuple[Message, float]]()
         self._newest: dict[str, int] = {}
         self._heard = OrderedDict[int, None]()
@@ -27,16 +31,21 @@ class Mailbox:
     @property
     def fullness(self) -> float:
         """At 1, no more should be put in."""
-        return max(self._events / _MOST_EVENTS, self._bytes / _MOST_BYTES)
+        return max(self._events / self._most_events, self._bytes / _MOST_BYTES)
+
+    @property
+    def done(self) -> int:
+        """How many were put in before the first that still waits."""
+        return next(iter(self._waiting), self._count + 1) - 1
 
     def put(self, message: Message, now: float) -> None:
+        self._count += 1
         is_event = self._is_event(message.topic)
         if not is_event and len(self._waiting) >= _UNMERGED and message.topic in self._newest:
             self._remove(self._newest[message.topic])
         # An empty payload only clears what was retained. The tracker retains no event.
         if not message.payload or (is_event and (message.retain or self._is_repeat(message.payload))):
             return
-        self._count += 1
         self._waiting[self._count] = message, now
         self._events, self._bytes = self._events + is_event, self._bytes + _size(message)
         if not is_event:
