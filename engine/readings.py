@@ -60,6 +60,11 @@ def values_of(readings: Matrix) -> Matrix:
     return readings[VALUES : (len(readings) + VALUES) // 2]
 
 
+def stated_of(readings: Matrix) -> Matrix:
+    """The same of their stated stds."""
+    return readings[(len(readings) + VALUES) // 2 :]
+
+
 def by_pattern(values: Matrix) -> Iterator[tuple[Integers, Integers]]:
     """Each set of values that steps (columns) have, with those steps."""
     seen = ~np.isnan(values)

@@ -135,7 +135,7 @@ EMISSIONS = {
 }
 
 
-def emission_density(params, state, y):
+def emission_density(params, state, y, stated):
     seen = ~np.isnan(y)
     own = {key.removeprefix("sensors.s."): value[state] for key, value in params.items()}
     if not seen.any():
@@ -145,6 +145,8 @@ def emission_density(params, state, y):
     if "probabilities" in own:
         return own["probabilities"][int(y[0])]
     covariance = own["covariance"] if "covariance" in own else np.diag(own["std"] ** 2)
+    usual = ~(stated > 0)
+    covariance = covariance * np.outer(usual, usual) + np.diag(np.where(usual, 0, stated**2))
     return stats.multivariate_normal(own["mean"][seen], covariance[np.ix_(seen, seen)]).pdf(y[seen])
 
 
@@ -158,21 +160,23 @@ def test_the_chain_e_step_gives_the_likelihood_of_all_paths_and_its_gradient(cha
     times = [t * (1.37 if chain == "rates" else 1) for t in times]
     values = [rng.integers(0, 3, (len(section["values"]), len(t))).astype(float) for t in times]
     values[0][0, 3] = values[2][-1, 1] = np.nan
+    stated = [rng.choice([np.nan, np.nan, 0, 0.7, 3], each.shape) for each in values]
 
     def by_paths(params, stop=None):
         total = 0.0
-        for t, y in zip(times, values, strict=True):
+        for t, y, own in zip(times, values, stated, strict=True):
             if chain == "rates":
                 generator = params["chain.rates"] - np.diag(params["chain.rates"].sum(axis=1))
                 moves = [expm(generator * dt) for dt in np.diff(t[:stop])]
             else:
                 moves = [np.linalg.matrix_power(params["chain.transition"], int(dt)) for dt in np.diff(t[:stop])]
-            densities = np.array([[emission_density(params, state, each) for state in range(3)] for each in y.T[:stop]])
+            steps = [*zip(y.T, own.T, strict=True)][:stop]
+            densities = np.array([[emission_density(params, state, *each) for state in range(3)] for each in steps])
             total += oracles.enumerate_paths(params["chain.start"], moves, densities)[1]
         return total
 
     hmm = model(chain={"states": list("uvw")} | CHAINS[chain], sensors={"s": section})
-    posed = problem(hmm, [series(*each) for each in zip(times, values, strict=True)], burn_in)
+    posed = problem(hmm, [series(*each) for each in zip(times, values, stated, strict=True)], burn_in)
     check_against(posed, lambda params: by_paths(params) - (by_paths(params, burn_in) if burn_in else 0))
 
 

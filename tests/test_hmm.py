@@ -86,6 +86,21 @@ def test_regimes_agrees_with_hmmlearn():
     assert (smoothed.path == peer.predict(y)).all()
 
 
+@pytest.mark.parametrize(("stated", "std"), [(0.4, 0.4), (3.0, 3.0), (0.0, 1.0), (None, 1.0)])
+def test_a_readings_own_std_stands_for_every_states(stated, std):
+    densities = stats.norm([0, 2, 4, 6], std).pdf(2.7)
+    posterior = tracker("regimes").update("a", 0, y=2.7, std=stated)
+    assert [*posterior.probs.values()] == pytest.approx(densities / densities.sum())
+    assert posterior.loglik == pytest.approx(np.log(densities.mean()))
+
+
+def test_the_gate_allows_for_a_readings_own_std():
+    sensor = {"model": "gaussian", "values": ["y"], "mean": [0, 2], "std": 1}
+    hmm = build(chain={"states": ["a", "b"]}, sensors={"s": sensor}, outliers={"enabled": True})
+    outcomes = hmm.update_many("a", [0, 1, 2], y=[0, 50, 50], std=[1, 1, 40])
+    assert list(outcomes) == [Outcome.STARTED, Outcome.OUTLIER, Outcome.APPLIED]
+
+
 SILENT = {"model": "gaussian", "values": ["y"], "mean": 0, "std": 1}
 
 

@@ -39,6 +39,7 @@ class Emission(Struct):
     emit: Emit
     moments: Cube
     """Each state's mean and variance of each value, for the gate. Empty where the values are not numbers on a scale."""
+    takes_stated: bool
 
 
 class Discrete(Estimator):
@@ -166,9 +167,12 @@ def _is_outlier(hmm: Discrete, lane: int) -> bool:
     for state in range(hmm.count):
         surprise = 0.0
         for number in range(len(hmm.emissions)):
-            moments, first = hmm.emissions[number].moments, VALUES + hmm.emissions[number].first
+            emission, reading = hmm.emissions[number], hmm.block.reading
+            moments, first = emission.moments, emission.first
             for i in range(moments.shape[2]):
-                squared = (hmm.block.reading[first + i, lane] - moments[0, state, i]) ** 2 / moments[1, state, i]
+                std = reading[VALUES + len(hmm.block.value) + first + i, lane]
+                variance = std * std if emission.takes_stated and std > 0 else moments[1, state, i]
+                squared = (reading[VALUES + first + i, lane] - moments[0, state, i]) ** 2 / variance
                 surprise += 0.0 if np.isnan(squared) else squared
         if surprise <= hmm.block.gate[lane]:
             return False
@@ -291,7 +295,8 @@ def _emit(hmm: Discrete, n: int) -> None:
         if len(emission.at):
             place_sensor(emission.at, reading[AT:VALUES], hmm.at, n)
         values = reading[VALUES + emission.first : VALUES + emission.stop]
-        emission.emit(values, hmm.at, emission.p, hmm.scratch, hmm.log_likelihood, n)
+        stated = reading[VALUES + len(hmm.block.value) :][emission.first : emission.stop]
+        emission.emit(values, stated, hmm.at, emission.p, hmm.scratch, hmm.log_likelihood, n)
 
 
 @kernel

@@ -19,7 +19,7 @@ from engine.numerics.elementary import exp
 from engine.numerics.ladder import PLACES, RADIX, lowest_rung, ticks_before
 from engine.numerics.lanes import add_scaled, copy, dot, total
 from engine.parameter import Slope, Values
-from engine.readings import AT, TIME, VALUES, Outcome
+from engine.readings import AT, TIME, VALUES, Outcome, stated_of
 from engine.structs import Cube, Flags, Integers, Matrix, Vector, present
 
 
@@ -61,7 +61,8 @@ class ChainPass:
         for (prefix, model), emission in zip(emissions.items(), hmm.emissions, strict=True):
             given, at = self._readings[VALUES + emission.first : VALUES + emission.stop], self._readings[AT:VALUES]
             at = np.where(np.isnan(at), emission.at[:, None], at) if len(emission.at) else at
-            slopes |= {prefix + name: slope for name, slope in model.slopes(given, at, self.probs).items()}
+            stated = stated_of(self._readings)[emission.first : emission.stop]
+            slopes |= {prefix + name: slope for name, slope in model.slopes(given, stated, at, self.probs).items()}
         return loglik, slopes
 
     def _load(self, values: Values) -> dict[str, EmissionModel]:

@@ -14,7 +14,7 @@ from engine.filters.particles.filter import Particles
 from engine.model import Model
 from engine.models.declarations import EmissionModel
 from engine.numerics.lanes import LANES
-from engine.readings import TIME, Outcome
+from engine.readings import TIME, Outcome, stated_of, values_of
 from engine.structs import Matrix
 from engine.summary import MEAN, ORIGIN, Layout
 
@@ -71,14 +71,17 @@ def scores_of_clouds(particles: Particles, series: Sequence[Matrix]) -> Matrix:
     return np.asarray(-np.sign(residuals) * special.ndtri(beyond)).clip(-FARTHEST, FARTHEST)
 
 
-def scores_of_emissions(emissions: Sequence[EmissionModel], values: Matrix, probs: Matrix) -> Matrix:
+def scores_of_emissions(emissions: Sequence[EmissionModel], readings: Matrix, probs: Matrix) -> Matrix:
     """`probs` is each (row, state) forecast. A whole number's score is drawn from the range that it stands for."""
+    values, stated = values_of(readings), stated_of(readings)
     rng, scores, first = np.random.default_rng(0), np.full(values.shape, np.nan), 0
     for emission in emissions:
         own = slice(first, first := first + len(emission.values))
         if emission.cdf:
-            chances = emission.cdf(values[own])
+            chances = emission.cdf(values[own], stated[own])
             if emission.values[0].whole:
-                chances = chances - rng.random(values[own].shape) * (chances - emission.cdf(values[own] - 1))
+                chances = chances - rng.random(values[own].shape) * (
+                    chances - emission.cdf(values[own] - 1, stated[own])
+                )
             scores[own] = special.ndtri(np.einsum("svr,rs->vr", chances, probs).clip(0, 1))
     return np.where(np.isnan(values), np.nan, scores.clip(-FARTHEST, FARTHEST))

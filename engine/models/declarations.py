@@ -121,16 +121,19 @@ class EmissionModel:
     values: tuple[Value, ...]
     emit: Emit
     p: Matrix
-    slopes: Callable[[Matrix, Matrix, Matrix], dict[str, Slope]]
-    """Its part of the E-step, by parameter: from values, the sensor's places, and (state, step) probabilities."""
+    slopes: Callable[[Matrix, Matrix, Matrix, Matrix], dict[str, Slope]]
+    """Its part of the E-step, by parameter: from values, their stated stds, the sensor's places, and (state, step)
+    probabilities."""
     revised: Callable[..., "EmissionModel"]
     """The same with other values of the parameters that are named."""
     moments: tuple[Matrix, Matrix] | None = None
     """Each state's mean and variance of each value, for forecasts; a category's are in `p`."""
     draw: Callable[[int, np.random.Generator], Vector] | None = None
     """Values from a state, for simulation."""
-    cdf: Callable[[Matrix], Cube] | None = None
-    """From (value, step), the (state, value, step) chance of no more than each."""
+    cdf: Callable[[Matrix, Matrix], Cube] | None = None
+    """From (value, step) values and stated stds, the (state, value, step) chance of no more than each."""
+    takes_stated: bool = False
+    """Whether a reading's own std stands in for every state's."""
 
 
 def component_names(axes: int, *prefixes: str) -> tuple[str, ...]:

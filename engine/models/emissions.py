@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import scipy
 
-from engine.jit import entry, reduction, unlocked
+from engine.jit import entry, kernel, reduction, unlocked
 from engine.models.declarations import EmissionModel, Value
 from engine.models.signatures import Emit
 from engine.numerics.elementary import LOG_TWO_PI, log
@@ -19,8 +19,16 @@ from engine.structs import Cube, Matrix, Vector
 
 
 @entry
-def _independent_gaussians(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
-    size = len(values)
+def _independent_gaussians(
+    values: Matrix, stated: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int
+) -> None:
+    size, own = len(values), 0
+    for i in range(size):
+        for lane in range(n):
+            own += stated[i, lane] > 0
+    if own:
+        _any_gaussians(values, stated, p, scratch, out, n)
+        return
     for state in range(len(p)):
         for i in range(size):
             value, total, mean, variance = values[i], out[state], p[state, i], p[state, size + i * size + i]
@@ -31,7 +39,15 @@ def _independent_gaussians(values: Matrix, at: Matrix, p: Matrix, scratch: Cube,
 
 
 @entry
-def _correlated_gaussians(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
+def _correlated_gaussians(
+    values: Matrix, stated: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int
+) -> None:
+    _any_gaussians(values, stated, p, scratch, out, n)
+
+
+@kernel
+def _any_gaussians(values: Matrix, stated: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
+    """A value with a stated std has that in every state, and is independent of the others."""
     size = len(values)
     residuals = scratch[size, :size]
     for state in range(len(p)):
@@ -41,6 +57,11 @@ def _correlated_gaussians(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, 
                 residual[lane] = value[lane] - mean
             for j in range(i + 1):
                 fill(scratch[i, j], p[state, size + i * size + j], n)
+        for i in range(size):
+            for lane in range(n):
+                if stated[i, lane] > 0:
+                    for j in range(size):
+                        scratch[max(i, j), min(i, j), lane] = stated[i, lane] ** 2 if i == j else 0.0
         detach_unobserved(scratch, values, n)
         factor(scratch, size, n)
         solve_lower(scratch, residuals, n)
@@ -73,9 +94,7 @@ def _weighted_powers(value: Vector, weights: Vector, mean: float) -> tuple[float
     return count, first, second
 
 
-def _independent_slopes(
-    means: Matrix, covariances: Cube, values: Matrix, at: Matrix, probs: Matrix
-) -> dict[str, Slope]:
+def _independent_slopes(means: Matrix, covariances: Cube, values: Matrix, probs: Matrix) -> dict[str, Slope]:
     variances = np.diagonal(covariances, axis1=1, axis2=2)
     counts, firsts, squares = np.zeros((3, *means.shape))
     for i, value in enumerate(values):
@@ -88,7 +107,7 @@ def _independent_slopes(
     }
 
 
-def _correlated_slopes(means: Matrix, covariances: Cube, values: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
+def _correlated_slopes(means: Matrix, covariances: Cube, values: Matrix, probs: Matrix) -> dict[str, Slope]:
     """Steps that lack the same values share a marginal Gaussian."""
     (pull, stiffness, counts), gradient = np.zeros((3, *means.shape)), np.zeros_like(covariances)
     for seen, steps in by_pattern(values):
@@ -103,6 +122,14 @@ def _correlated_slopes(means: Matrix, covariances: Cube, values: Matrix, at: Mat
     return {"mean": Slope(pull, stiffness), "covariance": Slope(gradient, counts / 2)}
 
 
+def _stated_slope(means: Matrix, values: Matrix, stated: Matrix, probs: Matrix) -> Slope:
+    """Of the means: values with a std of their own tell nothing of the states' spread."""
+    own = (stated > 0) & ~np.isnan(values)
+    precisions = np.where(own, stated, np.inf) ** -2.0
+    stiffness = probs @ precisions.T
+    return Slope(probs @ np.where(own, precisions * values, 0.0).T - means * stiffness, stiffness)
+
+
 def gaussian(
     names: tuple[str, ...],
     mean: Matrix,
@@ -115,9 +142,17 @@ def gaussian(
     assert covariances is not None
     variances = np.diagonal(covariances, axis1=1, axis2=2)
 
-    def slopes(values: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
-        found = (_correlated_slopes if std is None else _independent_slopes)(means, covariances, values, at, probs)
+    def slopes(values: Matrix, stated: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
+        any_own = (own := stated > 0).any()
+        usual = np.where(own, np.nan, values) if any_own else values
+        found = (_correlated_slopes if std is None else _independent_slopes)(means, covariances, usual, probs)
+        if any_own:
+            found["mean"] = Slope(*np.add(found["mean"], _stated_slope(means, values, stated, probs)))
         return found | {"bias": Slope(*(each.sum(axis=0) for each in found["mean"]))}
+
+    def cdf(values: Matrix, stated: Matrix) -> Cube:
+        stds = np.where(stated > 0, stated, np.sqrt(variances)[..., None])
+        return np.asarray(scipy.special.ndtr((values - means[..., None]) / stds))
 
     return EmissionModel(
         tuple(map(Value, names)),
@@ -127,12 +162,13 @@ def gaussian(
         partial(gaussian, names, mean=mean, std=std, covariance=covariance, bias=bias),
         moments=(means, variances),
         draw=lambda state, rng: rng.multivariate_normal(means[state], covariances[state]),
-        cdf=lambda values: scipy.special.ndtr((values - means[..., None]) / np.sqrt(variances)[..., None]),
+        cdf=cdf,
+        takes_stated=True,
     )
 
 
 @entry
-def _poisson(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
+def _poisson(values: Matrix, stated: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
     """A row of `p` is the rates, then their logarithms."""
     size = len(values)
     for i in range(size):
@@ -147,7 +183,7 @@ def _poisson(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, 
 def poisson(names: tuple[str, ...], rate: Matrix) -> EmissionModel:
     rates = rate.reshape(-1, len(names))
 
-    def slopes(values: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
+    def slopes(values: Matrix, stated: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
         seen = [_seen(value, probs) for value in values]
         events = np.transpose([weights @ value for value, weights in seen])
         steps = np.transpose([weights.sum(axis=1) for _, weights in seen])
@@ -161,12 +197,12 @@ def poisson(names: tuple[str, ...], rate: Matrix) -> EmissionModel:
         partial(poisson, names, rate=rate),
         moments=(rates, rates),
         draw=lambda state, rng: np.asarray(rng.poisson(rates[state]), float),
-        cdf=lambda values: scipy.special.pdtr(values.clip(0), rates[..., None]) * (values >= 0),
+        cdf=lambda values, _: scipy.special.pdtr(values.clip(0), rates[..., None]) * (values >= 0),
     )
 
 
 @entry
-def _categorical(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
+def _categorical(values: Matrix, stated: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
     for lane in range(n):
         if not np.isnan(values[0, lane]):
             for state in range(len(p)):
@@ -177,12 +213,12 @@ def categorical(name: str, symbols: tuple[str, ...], probabilities: Matrix) -> E
     def draw(state: int, rng: np.random.Generator) -> Vector:
         return np.asarray(rng.choice(len(symbols), 1, p=probabilities[state]), float)
 
-    def slopes(values: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
+    def slopes(values: Matrix, stated: Matrix, at: Matrix, probs: Matrix) -> dict[str, Slope]:
         value, weights = _seen(values[0], probs)
         counts = np.array([np.bincount(value.astype(np.int64), own, len(symbols)) for own in weights], float)
         return {"probabilities": Slope(counts / probabilities, counts)}
 
-    def cdf(values: Matrix) -> Cube:
+    def cdf(values: Matrix, stated: Matrix) -> Cube:
         return np.asarray(probabilities @ (np.arange(len(symbols))[:, None] <= values))[:, None]
 
     value = Value(name, lowest=0, highest=len(symbols) - 1, whole=True, symbols=symbols)
@@ -203,12 +239,12 @@ def by_density(
 
 
 def _differenced_slopes(
-    emit: Emit, p: Matrix, names: Sequence[str], values: Matrix, at: Matrix, probs: Matrix
+    emit: Emit, p: Matrix, names: Sequence[str], values: Matrix, stated: Matrix, at: Matrix, probs: Matrix
 ) -> dict[str, Slope]:
     def densities(column: int, step: Vector) -> Matrix:
         nudged, out = p.copy(), np.zeros(probs.shape)
         nudged[:, column] += step
-        emit(np.ascontiguousarray(values), at, nudged, np.zeros((1, 1, len(out[0]))), out, len(out[0]))
+        emit(np.ascontiguousarray(values), stated, at, nudged, np.zeros((1, 1, len(out[0]))), out, len(out[0]))
         return out
 
     slopes = {}

@@ -19,9 +19,11 @@ Discretise = Annotated[Callable[[Vector, Vector, Cube, Cube, int], None], pointe
 # (values, variance, own variance, n). Rewrites a reading in place, into the terms of the sensor's function.
 Convert = Annotated[Callable[[Matrix, Matrix, Matrix, int], None], pointer(Matrix, Matrix, Matrix, int)]
 
-# (values, at, p, scratch, out, n). Adds each state's log density to its row of `out`; `p` has a row a state.
+# (values, their stated stds, at, p, scratch, out, n). Adds each state's log density to its row of `out`; `p` has a
+# row a state.
 Emit = Annotated[
-    Callable[[Matrix, Matrix, Matrix, Cube, Matrix, int], None], pointer(Matrix, Matrix, Matrix, Cube, Matrix, int)
+    Callable[[Matrix, Matrix, Matrix, Matrix, Cube, Matrix, int], None],
+    pointer(Matrix, Matrix, Matrix, Matrix, Cube, Matrix, int),
 ]
 
 LIFTED_PARAMETERS = 6

@@ -81,7 +81,9 @@ def _build_hmm(named: NamedModel, smoothing: bool) -> Estimator:
         moments = np.array(emission.moments) if emission.moments else np.zeros((2, 0, 0))
         # A count of one or two is no outlier, however low the rate.
         moments[1] += emission.values[0].whole
-        emissions.append(Emission(first, stop, at, emission.p, emission.emit, np.ascontiguousarray(moments)))
+        emissions.append(
+            Emission(first, stop, at, emission.p, emission.emit, np.ascontiguousarray(moments), emission.takes_stated)
+        )
         first = stop
     return Discrete.create(named.chain, tuple(emissions), in_logs=named.in_logs)
 

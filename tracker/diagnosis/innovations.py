@@ -11,7 +11,6 @@ from engine.filters.kalman.drift import with_drift
 from engine.filters.particles.filter import Particles
 from engine.learning.innovations import FARTHEST, scores_of_clouds, scores_of_emissions, scores_of_states
 from engine.learning.pool import Pool, follow
-from engine.readings import values_of
 from engine.structs import Integers, Matrix, Vector
 from engine.summary import COVERAGE, EFFECTIVE_SIZE
 from tracker.config.filters import build_filter, choose_kind
@@ -78,7 +77,7 @@ def measure_fit(named: NamedModel, pool: Pool) -> tuple[GoodnessOfFit, dict[str,
 def _normal_scores(named: NamedModel, filter: Filter, pool: Pool, forecasts: Matrix) -> Matrix:
     """(value, row): each reading's place in its forecast's distribution, as a standard normal's; NaN if unknown."""
     if not named.models:
-        return scores_of_emissions(named.emissions, values_of(pool.readings), forecasts[:, filter.layout.probs :])
+        return scores_of_emissions(named.emissions, pool.readings, forecasts[:, filter.layout.probs :])
     if isinstance(filter.own, Particles) and (named.model.lasting.any() or named.model.skew.any()):
         return scores_of_clouds(filter.own, pool.series())
     # A mode with a shorter state would set the rest of each forecast to zero.

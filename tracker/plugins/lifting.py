@@ -67,7 +67,7 @@ def lift_emission(function: FunctionType, parameters: Any) -> Emit:
     """A reading that lacks all its values is not scored."""
     density = lift(function, parameters, 1, scalar_context=False)
 
-    def loop(values: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
+    def loop(values: Matrix, stated: Matrix, at: Matrix, p: Matrix, scratch: Cube, out: Matrix, n: int) -> None:
         for state in range(len(p)):
             density(values, at, p[state], scratch[0, :1], n)
             for lane in range(n):
