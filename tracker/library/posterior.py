@@ -92,7 +92,8 @@ class Posterior(msgspec.Struct, dict=True, weakref=True, eq=False):
 
     @property
     def mean(self) -> dict[str, float]:
-        return self._edition.read_mean(self._stored) or self._summarised_mean()
+        read = self._edition.read_mean
+        return read(self._stored) or self._summarised_mean()
 
     @property
     def cov(self) -> Matrix:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,8 @@ class Tracker:
         self._cells: Any = self._single.readings.ravel().data
         self._blank = self._single.readings.flatten().data
         self._snapshot = np.empty(SNAPSHOT_STATE + self._tracking.filter.state_size).data
-        self._places = {} if self._scans else self._reader.plain_places()
+        # Keywords are interned, and a lookup that finds the very same string compares no text.
+        self._places = {} if self._scans else {sys.intern(name): at for name, at in self._reader.plain_places().items()}
         self._bound: Edition | None = None
 
     @classmethod
@@ -87,7 +89,9 @@ class Tracker:
             cells[places[name]] = given
         if (edition := tracking.edition) is not self._bound:
             self._bind(edition)
-        if (code := self._absorb(self._row, key, pending)) == NO_TRACK:
+        # Called straight from its attribute, it would first be searched for as a method.
+        absorb = self._absorb
+        if (code := absorb(self._row, key, pending)) == NO_TRACK:
             try:
                 raise ObservationError(self._reader.reason(self._single, 0))
             finally:
