@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -50,6 +51,9 @@ class CodeCache(caching.FunctionCache):
         return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, result: Any) -> None:
+        # numba would warn of code that points into this process, as at a large array.
+        if result.library.has_dynamic_globals:
+            return
         # A full disk costs only the time to compile again.
         with suppress(OSError):
             (folder := Path(self.cache_path)).mkdir(exist_ok=True)
@@ -60,6 +64,25 @@ class CodeCache(caching.FunctionCache):
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         # numba would add a pickle of the closure, which differs in each process if it reaches a kernel.
         return signature, codegen.magic_tuple()
+
+
+class StampedCache(CodeCache):
+    """Of code from outside the engine. Each `name` keeps one version, which serves only the same `stamp`.
+
+    The function's own name must end in the stamp.
+    """
+
+    def __init__(self, function: Callable[..., Any], name: str, stamp: str) -> None:
+        super().__init__(function)
+        base = f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:_NAME_LENGTH]}.{sys.implementation.cache_tag}"
+        self._stamp, self._cache_file = stamp, caching.IndexDataCacheFile(self.cache_path, base, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Such code may allocate, or call any of numba's helpers.
+        context.refresh()
+        result = super().load_overload(signature, context)
+        # The index may be this version's while the code is another's, which was saved at the same moment.
+        return result if result and result.fndesc.qualname.endswith(self._stamp) else None
 
 
 @cache

@@ -1,7 +1,10 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
-from tests.support import build, example, vector
+from tests.support import ROOT, build, example, vector
 from tracker import ConfigError, ObservationError, Outcome, Tracker
 
 MOTION = {"model": "constant_velocity", "noise": 0.05}
@@ -37,6 +40,48 @@ def test_a_sensor_of_ones_own_is_as_good_as_the_catalogues(tmp_path, kind):
         motion=MOTION, start=START, sensors={"s": {"model": "range_bearing", "std": [5, 0.5]}}, filter={"kind": kind}
     )
     np.testing.assert_allclose(track(own(tmp_path, RADAR, kind)), track(catalogued), atol=1e-5)
+
+
+SCALED = """import numpy as np
+from tracker import sensor
+{}
+
+def scale():
+    return {}
+
+@sensor(measures="range", std=1.0)
+def radar(x, at, p):
+    return scale() * x[0] + np.zeros(2).sum()
+"""
+SCALES = """import sys, numpy as np
+from tests.support import model
+from tracker.config.build import build_model
+for file in sys.argv[1:]:
+    walk, sensors = {"model": "random_walk", "noise": 1}, {"s": {"model": file + ":radar"}}
+    [sensor] = build_model(model(motion=walk, start={"variance": [1, 1]}, sensors=sensors)).sensors
+    sensor.observe(np.ones((2, 1)), np.zeros((3, 1)), sensor.p, out := np.zeros((1, 1)), 1)
+    print(out[0, 0], len(sensor.observe.stats.cache_hits))
+"""
+
+
+def test_compiled_functions_are_kept_only_while_all_that_they_read_is_the_same(tmp_path):
+    sources = {
+        "number": SCALED.format(f"GAIN = float(np.loadtxt('{tmp_path}/gain'))", "GAIN"),
+        "array": SCALED.format(f"GAINS = np.full(3, np.loadtxt('{tmp_path}/gain')) + 10", "GAINS[1]"),
+        "large": SCALED.format(f"GAINS = np.full(10**6, np.loadtxt('{tmp_path}/gain')) + 20", "GAINS[1]"),
+        "module": SCALED.format(f"import csv; csv.GAIN = float(np.loadtxt('{tmp_path}/gain')) + 30", "csv.GAIN"),
+    }
+    for name, source in sources.items():
+        (tmp_path / f"{name}.py").write_text(source)
+
+    def scales_and_hits(gain):
+        (tmp_path / "gain").write_text(str(gain))
+        command = [sys.executable, "-W", "error", "-c", SCALES, *(tmp_path / f"{name}.py" for name in sources)]
+        return np.loadtxt(subprocess.check_output(command, cwd=ROOT).splitlines()).T.tolist()
+
+    assert scales_and_hits(2)[0] == [2, 12, 22, 32]
+    assert scales_and_hits(2) == [[2, 12, 22, 32], [1, 1, 0, 0]]
+    assert scales_and_hits(3) == [[3, 13, 23, 33], [0, 0, 0, 0]]
 
 
 def test_an_edit_takes_effect_at_the_next_start(tmp_path):

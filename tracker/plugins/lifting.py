@@ -1,20 +1,24 @@
 """Compiles a user's function of one point into a loop over lanes.
 
-Unlike the engine's own code, it is never cached, may allocate, and has its indices checked. Where it fails, the
+Unlike the engine's own code, it may allocate, and has its indices checked. Where it fails, the
 loop gives NaN for that lane alone, and notes the arguments after the parameters in `p`.
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
 from numba import extending, literal_unroll, types
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
+from engine.code_cache import StampedCache, cache_folder
+from engine.jit import Function
 from engine.models.signatures import Emit, LaneMap
 from engine.structs import Cube, Matrix, Vector
+from tracker.plugins.fingerprint import fingerprint
 
 CONTEXT = 3
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": True}
@@ -27,21 +31,22 @@ def fault_size(arguments: int) -> int:
 
 def lift(function: FunctionType, parameters: Any, results: int, *, scalar_context: bool) -> LaneMap:
     """`parameters` is the named tuple class that the function takes as `p`."""
-    count = len(parameters._fields)
+    count, stamp = len(parameters._fields), _stamp(function, parameters._fields, results, scalar_context)
     namespace = dict(function.__globals__)
     for name, value in function.__globals__.items():
         if isinstance(value, FunctionType) and value.__globals__ is function.__globals__:
-            namespace[name] = _compile(value, namespace)
-    point = _compile(function, namespace)
+            namespace[name] = _compile(value, namespace, stamp)
+    point = _compile(function, namespace, stamp)
 
     # Not in the loop itself: on Python 3.13, numba lets the second exception escape from a `try` there.
-    @numba.njit(error_model="numpy")
-    def fails(points: Matrix, context: Matrix, named: Any, out: Matrix, lane: int) -> bool:
+    def attempt(points: Matrix, context: Matrix, named: Any, out: Matrix, lane: int) -> bool:
         try:
             result = point(points[:, lane], _context(context, lane, scalar_context), named)
             return bool(_store(out, lane, result) != results)
         except Exception:
             return True
+
+    fails = numba.njit(error_model="numpy")(_stamped(attempt, stamp))
 
     def loop(points: Matrix, context: Matrix, p: Vector, out: Matrix, n: int) -> None:
         named = parameters(*to_fixed_tuple(p, count))
@@ -59,8 +64,7 @@ def lift(function: FunctionType, parameters: Any, results: int, *, scalar_contex
                 for i in range(len(points)):
                     p[count + 1 + CONTEXT + i] = points[i, lane]
 
-    compiled: LaneMap = numba.njit(LaneMap.__metadata__[0].signature, error_model="numpy")(loop)  # type: ignore[attr-defined]
-    return compiled
+    return _compile_loop(loop, LaneMap, function, stamp)
 
 
 def lift_emission(function: FunctionType, parameters: Any) -> Emit:
@@ -76,15 +80,34 @@ def lift_emission(function: FunctionType, parameters: Any) -> Emit:
                     observed |= not np.isnan(values[i, lane])
                 out[state, lane] += scratch[0, 0, lane] if observed else 0.0
 
-    compiled: Emit = numba.njit(Emit.__metadata__[0].signature)(loop)  # type: ignore[attr-defined]
-    return compiled
+    return _compile_loop(loop, Emit, function, _stamp(function, parameters._fields))
 
 
-def _compile(function: FunctionType, namespace: dict[str, Any]) -> Callable[..., Any]:
+def _stamp(function: FunctionType, *settings: object) -> str | None:
+    return fingerprint(function, Path(__file__).read_bytes(), *settings)
+
+
+def _stamped(function: Function, stamp: str | None) -> Function:
+    """Symbols are named after their functions, and code from the cache would be linked to any other of its name."""
+    function.__qualname__ += f"_{stamp}" if stamp else ""
+    return function
+
+
+def _compile_loop(loop: Function, kind: Any, function: FunctionType, stamp: str | None) -> Function:
+    name = f"{loop.__qualname__} {Path(function.__code__.co_filename).name} {function.__name__}"
+    dispatcher = numba.njit(error_model="numpy")(_stamped(loop, stamp))
+    if stamp and cache_folder():
+        dispatcher._cache = StampedCache(loop, name, stamp)
+    dispatcher.compile(kind.__metadata__[0].signature)
+    dispatcher.disable_compile()
+    return cast(Function, dispatcher)
+
+
+def _compile(function: FunctionType, namespace: dict[str, Any], stamp: str | None) -> Callable[..., Any]:
     """A copy that sees the compiled forms of its file's other functions. The original stays plain Python."""
     copy = FunctionType(function.__code__, namespace, function.__name__, function.__defaults__, function.__closure__)
     copy.__module__ = __name__
-    compiled: Callable[..., Any] = numba.njit(**_OPTIONS)(copy)
+    compiled: Callable[..., Any] = numba.njit(**_OPTIONS)(_stamped(copy, stamp))
     return compiled
 
 
