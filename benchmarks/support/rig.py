@@ -4,7 +4,6 @@ The contender and its children have one core. The broker, the fleet and the list
 """
 
 import json
-import os
 import socket
 import sys
 import threading
@@ -15,7 +14,7 @@ import numpy as np
 from paho.mqtt import client as mqtt
 
 from benchmarks.support.launching import OBSERVATIONS, mosquitto, run_command, scratch, started
-from benchmarks.support.one_core import CORES
+from benchmarks.support.one_core import CORES, on
 from tests.service import variant
 
 
@@ -71,14 +70,14 @@ class Rig:
 def rig(contender, more_config=""):
     """`contender` is "trackerd", on the shipped `plane.toml` with these lines added, or one of `scripts.py`."""
     with ExitStack() as stack:
-        os.sched_setaffinity(0, CORES[:1])
-        stack.callback(os.sched_setaffinity, 0, CORES[-1:])
+        stack.enter_context(on(CORES[0]))
         folder = stack.enter_context(scratch())
         address = stack.enter_context(mosquitto(folder, "max_queued_messages 1000000\nmax_inflight_messages 65535"))
         command = [sys.executable, "-m", "benchmarks.support.scripts", contender, address.port]
         if contender == "trackerd":
             command = run_command(variant(folder, "plane", more_config), address, folder)
-        process, _ = stack.enter_context(started(["taskset", "--cpu-list", CORES[-1], *command], b"online at"))
+        with on(CORES[-1]):
+            process, _ = stack.enter_context(started(command, b"online at"))
         client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
         client.on_socket_open = lambda _, __, opened: opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.connect(address.host, address.port)
