@@ -27,7 +27,8 @@ def cut(pipeline: Pipeline, slots: Integers) -> Pipeline:
 
 
 def write(path: Path, part: Pipeline) -> None:
-    write_checkpoint(path, part, Deliveries(0))
+    """Only to be uploaded. To wait for the disk would hold up the renewal of leases."""
+    write_checkpoint(path, part, Deliveries(0), sync=False)
 
 
 def read(path: Path, running: Pipeline) -> tuple[Pipeline, list[str]]:

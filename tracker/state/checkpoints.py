@@ -44,7 +44,7 @@ class _Head(msgspec.Struct):
     scene: SceneHead | None = None
 
 
-def write_checkpoint(path: Path, pipeline: Pipeline, deliveries: Deliveries) -> None:
+def write_checkpoint(path: Path, pipeline: Pipeline, deliveries: Deliveries, *, sync: bool = True) -> None:
     tracking, roster, file = pipeline.tracking, pipeline.roster, FrameWriter(path)
     scene = StoredScene(tracking) if isinstance(tracking, Scanning) else None
     head = _Head(
@@ -66,7 +66,7 @@ def write_checkpoint(path: Path, pipeline: Pipeline, deliveries: Deliveries) -> 
         file.write(encode(head))
         for part in _parts(pipeline, deliveries, scene):
             # In one great sync, the journal's would have to wait for all of it.
-            file.write(part, sync=True)
+            file.write(part, sync=sync)
     finally:
         file.close()
 
