@@ -26,12 +26,25 @@ LARGE = 12 * CHUNK + 37
 def allow(monkeypatch):
     """Sets the limit, on a machine that seems to have four cores."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
+    monkeypatch.setattr(threads, "_quotas", list)
     return lambda cores: monkeypatch.setenv(threads.LIMIT, str(cores))
 
 
 @pytest.mark.parametrize(("limit", "cores"), [("", 4), (1, 1), (3, 3), (9, 4), (0, 4), ("many", 4)])
 def test_the_cores_are_those_of_the_affinity_or_fewer(allow, limit, cores):
     allow(limit)
+    assert threads.cores() == cores
+
+
+@pytest.mark.parametrize(("group", "cores"), [("", 4), ("slice", 3), ("slice/free", 3), ("slice/free/tight", 1)])
+def test_a_control_groups_quota_limits_the_cores(request, monkeypatch, tmp_path, group, cores):
+    for folder, limit in {"slice": "250000", "slice/free": "max", "slice/free/tight": "50000"}.items():
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "cpu.max").write_text(f"{limit} 100000\n")
+    (own := tmp_path / "own").write_text(f"10:cpu:/other\n0::/{group}\n")
+    quotas = threads._quotas(tmp_path, own)
+    request.getfixturevalue("allow")("")
+    monkeypatch.setattr(threads, "_quotas", lambda: quotas)
     assert threads.cores() == cores
 
 

@@ -1,13 +1,15 @@
 """How many cores the engine may use, and sharing Python's work among them."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from contextvars import copy_context
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -21,9 +23,23 @@ LIMIT = "TRACKERD_CORES"
 
 
 def cores() -> int:
-    """Those that the process may run on, or as few as the environment asks for."""
+    """Those that the process may run on and has the time for, or as few as the environment asks for."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, _limit(os.environ.get(LIMIT, "")) or allowed)
+    return min(allowed, _limit(os.environ.get(LIMIT, "")) or allowed, *_quotas())
+
+
+@cache
+def _quotas(groups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> list[int]:
+    """In cores, of the process's control group and those above it. Threads beyond would spend it on waiting."""
+    found = []
+    with suppress(OSError):
+        group = Path(own.read_text().partition("0::/")[2].strip())
+        for folder in group, *group.parents:
+            # There is no limit where the file is absent, or says "max".
+            with suppress(OSError, ValueError):
+                quota, period = map(int, (groups / folder / "cpu.max").read_text().split())
+                found.append(math.ceil(quota / period))
+    return found
 
 
 @cache
