@@ -90,6 +90,14 @@ async def test_sighup_keeps_the_tracks_and_a_bad_config_keeps_the_running_one(br
     assert 3 in [each["params"]["sensors.fix.std"] for each in user.all("model")]
 
 
+async def test_a_sighup_during_the_start_is_a_reload_and_no_exit(broker, tmp_path):
+    async with daemon(example("walk"), "--broker", broker, "--state-dir", tmp_path / "state") as process:
+        # The directory is made before the engine is loaded.
+        await until((tmp_path / "state").exists)
+        process.send_signal(signal.SIGHUP)
+        await logged(process, "reloaded the config")
+
+
 async def test_a_target_is_lost_and_ended_by_the_clock_and_its_topic_cleared(broker, tmp_path):
     async with service(broker, variant(tmp_path, "walk", "[targets]\nlost_seconds = 0.5\nend_seconds = 1")) as (
         _,

@@ -32,7 +32,7 @@ def run_diagnose(config: Config, files: Sequence[Path], plot: Path | None, as_js
     if as_json:
         sys.stdout.buffer.write(json_lines([{"forgetting": forgetting, "fit": fit}]))
     else:
-        print(describe(forgetting, fit, is_hmm=not named.models))
+        print(describe(forgetting, fit, is_hmm=not named.models, gated=config.outliers.enabled))
     if plot:
         from tracker.cli.plotting import figure_saved_to
         from tracker.diagnosis.plot import draw

@@ -16,12 +16,12 @@ _FAULTS = {
 _FEW_PARTICLES = 20
 
 
-def describe(forgetting: Forgetting, fit: GoodnessOfFit | None, *, is_hmm: bool) -> str:
+def describe(forgetting: Forgetting, fit: GoodnessOfFit | None, *, is_hmm: bool, gated: bool) -> str:
     """With no `fit`, the observations were simulated."""
     sections = {
         "Chain": list(_chain(forgetting.chain)) if forgetting.chain else [],
         "Forgetting" + " (on simulated observations)" * (not fit): list(_forgetting(forgetting, is_hmm)),
-        "Fit": list(_fit(fit, is_hmm)) if fit else [],
+        "Fit": list(_fit(fit, is_hmm, gated)) if fit else [],
     }
     return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
 
@@ -67,7 +67,7 @@ def _forgetting(forgetting: Forgetting, is_hmm: bool) -> Iterator[str]:
     yield f"Each window of a refit has a burn-in of {forgetting.burn_in}."
 
 
-def _fit(fit: GoodnessOfFit, is_hmm: bool) -> Iterator[str]:
+def _fit(fit: GoodnessOfFit, is_hmm: bool, gated: bool) -> Iterator[str]:
     yield f"{fit.observations:,} observations, log-likelihood {fit.loglik:.2f}."
     if fit.values:
         width = max(map(len, ["value", *fit.values]))
@@ -93,7 +93,7 @@ def _fit(fit: GoodnessOfFit, is_hmm: bool) -> Iterator[str]:
     faults = {fault for each in fit.values.values() for fault in each.faults}
     if faults - {"heavy_tails"}:
         other = "more states" if is_hmm else "another motion, or modes"
-        flag = " --drop-outliers" * ("heavy_tails" in faults)
+        flag = " --drop-outliers" * ("heavy_tails" in faults and not gated)
         yield f"Try `trackerd fit --output FILE{flag}`. If that does not mend it, try {other}."
     if "heavy_tails" in faults and not is_hmm:
         yield "For outliers, give the sensor `dof = 4`; if it has a `dof`, a lower one."
