@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import logging
 import os
+import pickle
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -48,14 +49,20 @@ class CodeCache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # numba would first import all that it can compile, and scipy.linalg with it. Finished code needs none of that.
-        return self._load_overload(signature, context)
+        try:
+            return self._load_overload(signature, context)
+        except Exception:
+            # A power cut can leave a file empty or cut short, and unpickling may then raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
         # numba would warn of code that points into this process, as at a large array.
         if result.library.has_dynamic_globals:
             return
-        # A full disk costs only the time to compile again.
-        with suppress(OSError):
+        # A full disk, or a damaged index that cannot be replaced, costs only the time to compile again.
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
             (folder := Path(self.cache_path)).mkdir(exist_ok=True)
             # Two processes that saved at once could give one file's number to two signatures.
             with _locked(folder, fcntl.LOCK_EX):
