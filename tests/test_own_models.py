@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import ROOT, build, example, vector
 from tracker import ConfigError, ObservationError, Outcome, Tracker
+from tracker.plugins.fingerprint import fingerprint
 
 MOTION = {"model": "constant_velocity", "noise": 0.05}
 START = {"position": [0, -500], "position_variance": 100}
@@ -82,6 +83,17 @@ def test_compiled_functions_are_kept_only_while_all_that_they_read_is_the_same(t
     assert scales_and_hits(2)[0] == [2, 12, 22, 32]
     assert scales_and_hits(2) == [[2, 12, 22, 32], [1, 1, 0, 0]]
     assert scales_and_hits(3) == [[3, 13, 23, 33], [0, 0, 0, 0]]
+
+
+def test_which_of_two_like_helpers_a_name_stands_for_is_part_of_the_fingerprint():
+    def fingerprint_using(name):
+        source = (
+            f"gain = lambda k: lambda v: k * v\na, b = gain(2), gain(3)\nc = {name}\nf = lambda: a(1) + b(1) + c(1)"
+        )
+        exec(source, scope := {})
+        return fingerprint(scope["f"])
+
+    assert fingerprint_using("a") == fingerprint_using("a") != fingerprint_using("b")
 
 
 def test_an_edit_takes_effect_at_the_next_start(tmp_path):

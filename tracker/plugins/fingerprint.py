@@ -22,15 +22,15 @@ class _UnknownError(Exception):
 
 def fingerprint(function: FunctionType, *settings: object) -> str | None:
     try:
-        return hashlib.sha256(repr([_of_function(function, set()), settings]).encode()).hexdigest()[:32]
+        return hashlib.sha256(repr([_of_function(function, {}), settings]).encode()).hexdigest()[:32]
     except _UnknownError:
         return None
 
 
-def _of_function(function: FunctionType, seen: set[FunctionType]) -> Any:
+def _of_function(function: FunctionType, seen: dict[FunctionType, int]) -> Any:
     if function in seen:
-        return function.__qualname__, function.__code__.co_firstlineno
-    seen.add(function)
+        return {"function": seen[function]}
+    seen[function] = len(seen)
     scope, names = function.__globals__, sorted(set(_names(function.__code__)))
 
     def describe(value: Any) -> Any:
