@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.pipelines import take_posteriors
 from tests.support import config
-from tracker import ConfigError
+from tracker import ConfigError, ObservationError, Outcome, Tracker
 from tracker.config.feed import Feed
 from tracker.config.load import load_config
 from tracker.config.presets import preset_names
@@ -265,6 +265,22 @@ def test_a_range_that_names_none_of_the_listed_places_is_refused(topic, field):
     pipeline, [refusal] = run("uwb", feed, (topic, reading), (topic, reading | {field: "A"}))
     assert refusal.reason.endswith(f"which is looked for in {field}")
     assert pipeline.counts() == {"bad_value": 1, "started": 1}
+
+
+def test_a_range_whose_position_fields_are_blank_is_refused():
+    reading, feed = {"id": "a", "t": T, "range": 3}, {"topics": "in", "at": ["ax", "ay"]}
+    pipeline, [refusal] = run("uwb", feed, ("in", reading), ("in", reading | {"ax": 1, "ay": 2}))
+    assert (refusal.reason, pipeline.counts()["started"]) == ("it has no position for its sensor in ax, ay", 1)
+
+
+def test_the_library_finds_a_named_sensor_among_the_places():
+    listed, told = (Tracker(config("uwb", feed=feed)) for feed in ({"places": {"A": [20, 5]}}, {}))
+    assert listed.update("a", 1, range=3, sensor="A").mean == told.update("a", 1, range=3, sensor="A", at=[20, 5]).mean
+    outcomes = listed.update_many("a", [2, 3], range=3, sensor=["Z", "A"])
+    assert list(outcomes) == [Outcome.BAD_VALUE, Outcome.APPLIED]
+    assert listed.posterior("a").mean == told.update("a", 3, range=3, sensor="A", at=[20, 5]).mean
+    with pytest.raises(ObservationError, match=r"sensor 'Z' is not among feed\.places"):
+        listed.update("a", 4, range=3, sensor="Z")
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])

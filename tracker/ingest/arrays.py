@@ -40,6 +40,7 @@ def read_arrays(reader: BatchReader, ids: Any, t: Any, values: dict[str, Any], s
         raise ObservationError(
             "sensor must be a name or one for each row, and at a position of up to three numbers or one for each row"
         ) from None
+    reader.place_sensors(batch)
     reader.route(batch)
     _read_stds(reader, batch, std, count)
     return batch

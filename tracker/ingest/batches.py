@@ -76,6 +76,8 @@ class BatchReader:
         by_name = {name: [i for i, value in enumerate(self.values) if value.name == name] for name in named.value_names}
         self._shared = [indices for indices in by_name.values() if len(indices) > 1]
         self._units = np.unique([value.noise_unit for value in self.values], return_inverse=True)[1]
+        places = named.config.feed.places if named.config.feed else None
+        self._places = None if places is None else {_number_of(name): read_at(at) for name, at in places.items()}
         self.keys = Keys(2 * capacity)
         self.sensor_names: dict[float, str] = {}
         """Of the latest devices, by the number that stands for each in a reading."""
@@ -182,6 +184,20 @@ class BatchReader:
 
     def read_sensors(self, batch: Batch, sensors: Sequence[Any]) -> None:
         batch.readings[SENSOR] = batch.each(self.read_sensor, sensors, math.nan)
+
+    def place_sensors(self, batch: Batch) -> None:
+        """By `feed.places`, for the library's readings, which pass through no feed."""
+        if self._places is None:
+            return
+        unplaced = np.where(np.isnan(batch.readings[AT]), batch.readings[SENSOR], np.nan)
+        for number in np.unique(unplaced[~np.isnan(unplaced)]).tolist():
+            rows = np.flatnonzero(unplaced == number)
+            if place := self._places.get(number):
+                batch.readings[AT:VALUES, rows] = np.array(place)[:, None]
+            else:
+                for row in rows.tolist():
+                    reason = f"sensor {self.sensor_names.get(number, '')!r} is not among feed.places"
+                    batch.refuse(row, Outcome.BAD_VALUE, reason)
 
     def read_sensor(self, given: Any) -> float:
         if (number := _number_of(given)) not in self.sensor_names and given is not None:

@@ -63,7 +63,7 @@ class FeedMapping:
         self, feed: Feed, values: Sequence[str], symbolic: Collection[str] = (), located: Collection[str] = ()
     ) -> None:
         self.feed, self._symbolic, self.foreign = feed, symbolic, feed.is_foreign
-        self._located = [] if feed.places is None else located
+        self._located = located if feed.at or feed.places is not None else []
         self.values = {name: feed.values.get(name.lower(), []) if feed.values else [name] for name in values}
         """The fields of each, of which the first that is present counts."""
         self.id = ["id"] if feed.id is None else feed.id
@@ -132,10 +132,12 @@ class FeedMapping:
             mapped.columns["at"] = places
 
     def _refuse_unplaced(self, mapped: Mapped) -> None:
-        """Where the feed lists places, a reading with none would be taken at the origin by mistake."""
+        """Where the feed gives places, a reading with none would be taken at the origin by mistake."""
         if None not in (places := mapped.columns.get("at") or [None] * mapped.count):
             return
-        cause = f"it has no at, and no sensor of feed.places, which is looked for in {', '.join(self.sensor)}"
+        cause = f"it has no position for its sensor in {', '.join(self.at) or 'at'}"
+        if self.feed.places is not None:
+            cause += f", and no sensor of feed.places, which is looked for in {', '.join(self.sensor)}"
         for name in mapped.columns.keys() & self._located:
             for row in np.flatnonzero(~np.isnan(mapped.columns[name])).tolist():
                 if places[row] is None:

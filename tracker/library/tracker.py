@@ -188,6 +188,7 @@ class Tracker:
                 cells[AT], cells[AT + 1], cells[AT + 2] = read_at(at)
         except ValueError as error:
             raise ObservationError(str(error)) from None
+        reader.place_sensors(batch)
         reader.route(batch)
         if isinstance(std, float) and not math.isinf(std):
             reader.spread_stds(batch, np.array([std]))
