@@ -195,6 +195,27 @@ async def test_a_program_that_breaks_out_of_the_loop_ends_quietly(broker):
     assert (ended.returncode, ended.stderr) == (0, b"")
 
 
+async def test_a_consumers_own_exception_is_the_only_one_shown(broker):
+    await publish(broker, posterior())
+    main = f"async def main():\n messages = tracker.subscribe('test', '{broker}')\n async for _ in messages: 1 / 0"
+    command = [sys.executable, "-c", f"import asyncio, tracker\n{main}\nasyncio.run(main())"]
+    ended = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=20)
+    assert (ended.stderr.count("Traceback"), "ZeroDivisionError" in ended.stderr) == (1, True)
+
+
+async def test_a_crash_in_a_handler_that_holds_the_loop_repeats_only_its_own_event(mosquitto):
+    broker = mosquitto.start()
+    async with subscribed(broker, session="door"):
+        pass
+    await publish(broker, *map(event, range(1, 11)))
+    loop = f"async for each in tracker.subscribe('test', '{broker}', posteriors=False, session='door')"
+    main = f"async def main():\n {loop}:\n  if each.seq == 5: time.sleep(0.3); os._exit(0)"
+    command = [sys.executable, "-c", f"import asyncio, os, time, tracker\n{main}\nasyncio.run(main())"]
+    await asyncio.to_thread(subprocess.run, command, check=True, timeout=20)
+    async with aclosing(subscribe("test", str(broker), session="door")) as messages:
+        assert await events_until(messages, 10) == list(range(5, 11))
+
+
 async def test_the_embedded_broker_turns_mqtt_5_down_at_once():
     async with embedded_broker(0) as broker:
         began = time.monotonic()

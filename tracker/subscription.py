@@ -106,7 +106,7 @@ async def follow(
             listener.hold(True)
 
     listener, caught_up = Listener(address, results.filters, take, session=session), 0.0
-    async with listener.running() as running:
+    async with listener as running:
         running.add_done_callback(lambda _: news.set())
         while mailbox or not running.done():
             listener.acknowledge(mailbox.done)

@@ -65,6 +65,8 @@ class Listener:
         while self._owed and next(iter(self._owed.values()))[0] <= count:
             packet, (_, client) = self._owed.popitem(last=False)
             client._client.ack(packet, 1)
+            # Now, since the consumer may be about to hold the loop.
+            client._client.loop_write()
 
     @property
     def is_held(self) -> bool:
@@ -75,17 +77,17 @@ class Listener:
         (self._held if held else self._wanted).set()
         (self._wanted if held else self._held).clear()
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator["asyncio.Task[None]"]:
+    async def __aenter__(self) -> "asyncio.Task[None]":
         """The task ends only by raising: TrackerError for what waiting cannot mend, or whatever `take` raised."""
-        task = asyncio.create_task(self._stay_connected())
-        try:
-            yield task
-        finally:
-            task.cancel()
-            with suppress(asyncio.CancelledError):
-                await task
-        if self._fault.done():
+        # A generator here could be closed at the loop's end before its user, who would then meet a RuntimeError.
+        self._task = asyncio.create_task(self._stay_connected())
+        return self._task
+
+    async def __aexit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        self._task.cancel()
+        with suppress(asyncio.CancelledError):
+            await self._task
+        if self._fault.done() and not raised:
             self._fault.result()
 
     async def _stay_connected(self) -> None:

@@ -82,7 +82,7 @@ async def _record(address: Address, filters: list[str], tape: _Tape) -> None:
 
     announcing = asyncio.create_task(announce())
     try:
-        async with listener.running() as running:
+        async with listener as running:
             while not (await asyncio.wait([running], timeout=_FLUSH_SECONDS))[0]:
                 tape.flush()
     finally:

@@ -26,7 +26,7 @@ async def show_table(address: Address, results: Results) -> None:
     board = Board(results, address)
     listener = Listener(address, results.filters | {results.topics.status: 0}, board.take, connected=board.forget)
     with Live(board, auto_refresh=False) as live:
-        async with listener.running() as running:
+        async with listener as running:
             while not (await asyncio.wait([running], timeout=_REFRESH_SECONDS))[0]:
                 board.connected = listener.subscribed.is_set()
                 live.refresh()
