@@ -21,6 +21,7 @@ from tests.support import TRACKERD, config, example, holds, trackerd, wander
 from tracker import Tracker
 from tracker.bus.address import Address
 from tracker.bus.clients import connect
+from tracker.bus.embedded import embedded_broker
 from tracker.service.learner import Learner
 from tracker.tracking import Tracking
 
@@ -199,6 +200,25 @@ async def test_a_one_shot_publisher_loses_nothing_on_the_embedded_broker(tmp_pat
             async with connect(address) as stranger:
                 await asyncio.sleep(0.2)
                 assert not len(stranger.messages)
+
+
+@pytest.mark.parametrize("qos", [0, 1])
+async def test_the_embedded_broker_passes_on_all_of_a_burst_whose_sender_has_left(qos):
+    def packet(kind, body):
+        return bytes([kind, len(body)]) + body
+
+    topic, numbers = b"\x00\x12tracker/walk/model", range(1, 201)
+    burst = b"".join(packet(0x30 + 2 * qos, topic + n.to_bytes(2) * qos + b"%d" % n) for n in numbers)
+    async with embedded_broker(0) as address, client(address, "walk") as user:
+        reader, writer = await asyncio.open_connection(address.host, address.port)
+        writer.write(packet(0x10, b"\x00\x04MQTT\x04\x02\x00\x3c\x00\x01a"))
+        await reader.readexactly(4)
+        writer.write(burst + packet(0xE0, b""))
+        writer.write_eof()
+        await reader.read()
+        writer.close()
+        await until(lambda: len(user.heard["model"]) == len(numbers), seconds=15)
+    assert user.all("model") == list(numbers)
 
 
 @pytest.mark.parametrize(

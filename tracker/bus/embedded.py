@@ -19,9 +19,12 @@ class _Reread(StreamReaderAdapter):  # type: ignore[misc]
 
     def __init__(self, head: bytes, rest: asyncio.StreamReader) -> None:
         super().__init__(rest)
-        self._head = head
+        self._head, self._rest = head, rest
 
     async def read(self, n: int = -1) -> bytes:
+        if self._rest.at_eof():
+            # amqtt is about to cancel the tasks of what it has read, which may not have had a turn yet.
+            await asyncio.sleep(0)
         count = len(self._head) if n < 0 else n
         taken, self._head = self._head[:count], self._head[count:]
         return taken + bytes(await super().read(max(n - len(taken), -1)))
@@ -33,6 +36,19 @@ class _Broker(Broker):  # type: ignore[misc]
         # closes its socket on unread data, and the reset takes its own message with it.
         if any(subscriber is session for subscriber, _ in self._subscriptions.get(subscription[0], ())):
             await super()._publish_retained_messages_for_subscription(subscription, session)
+
+    async def _client_message_loop(self, session: Any, handler: Any) -> None:
+        # amqtt drops the messages that a client has queued, acknowledged or not, as soon as it has left.
+        has_left = handler.wait_disconnect
+
+        async def has_left_nothing_behind() -> Any:
+            goodbye = await has_left()
+            while not session.delivered_message_queue.empty():
+                await asyncio.sleep(0)
+            return goodbye
+
+        handler.wait_disconnect = has_left_nothing_behind
+        await super()._client_message_loop(session, handler)
 
     async def stream_connected(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, listener_name: str
