@@ -65,15 +65,15 @@ async def test_after_random_kills_under_load_each_observation_has_counted_once(m
                 await asyncio.sleep(rng.uniform(0, 1.2))
                 assert process.returncode is None
                 versions.append(user.last("model")["version"])
-        done = True
-        await publishing
-        counts = {id: len([*group]) for id, group in itertools.groupby(sorted(each["id"] for each in sent))}
         async with daemon(options[0], "--broker", address, *options[1:]):
+            # A refit may die with its daemon, or find nothing better, and the next needs new observations.
+            await until(lambda: user.last("model")["version"] >= max(versions[-1], learning), seconds=120)
+            done = True
+            await publishing
+            counts = {id: len([*group]) for id, group in itertools.groupby(sorted(each["id"] for each in sent))}
             await user.send(sent[0] | {"id": "last"})
             await until(lambda: user.heard["event/last"], seconds=180)
             await until(lambda: all(user.last(f"posterior/{id}")["n"] >= count for id, count in counts.items()))
-            if learning:
-                await until(lambda: user.last("model")["version"] >= max(versions[-1], 1), seconds=90)
     print(f"{kills} kills, {len(sent)} observations, {sorted(each.name for each in tmp_path.glob('state/check*'))}")
     assert {id: user.last(f"posterior/{id}")["n"] for id in counts} == counts
     events = {json.dumps(event): event for id in counts for event in user.all(f"event/{id}")}.values()
