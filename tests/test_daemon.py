@@ -202,6 +202,14 @@ async def test_a_one_shot_publisher_loses_nothing_on_the_embedded_broker(tmp_pat
                 assert not len(stranger.messages)
 
 
+async def test_a_connection_that_stays_open_does_not_keep_the_embedded_broker_from_stopping():
+    async with asyncio.timeout(30), embedded_broker(0) as address:
+        _, writer = await asyncio.open_connection(address.host, address.port)
+    writer.close()
+    with pytest.raises(ConnectionRefusedError):
+        await asyncio.open_connection(address.host, address.port)
+
+
 @pytest.mark.parametrize("qos", [0, 1])
 async def test_the_embedded_broker_passes_on_all_of_a_burst_whose_sender_has_left(qos):
     def packet(kind, body):

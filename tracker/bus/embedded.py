@@ -12,6 +12,7 @@ from amqtt.broker import Broker
 from tracker.bus.address import LOOPBACK, Address, usable_port
 
 _OFFERS_VERSION_5, _WRONG_VERSION = b"\x00\x04MQTT\x05", b"\x20\x02\x00\x01"
+_SHUTDOWN_SECONDS = 3.0
 
 
 class _Reread(StreamReaderAdapter):  # type: ignore[misc]
@@ -61,9 +62,10 @@ class _Broker(Broker):  # type: ignore[misc]
             head += await reader.readexactly(len(_OFFERS_VERSION_5))
             if not head.endswith(_OFFERS_VERSION_5):
                 await self.external_connected(_Reread(head, reader), StreamWriterAdapter(writer), listener_name)
-                return
-            # amqtt would misread the rest and never answer, and the client would wait before it fell back.
-            writer.write(_WRONG_VERSION)
+            else:
+                # amqtt would misread the rest and never answer, and the client would wait before it fell back.
+                writer.write(_WRONG_VERSION)
+        # amqtt's own closing gives up at an error on the socket, and leaves it open.
         writer.close()
 
 
@@ -86,4 +88,6 @@ async def embedded_broker(port: int, host: str = LOOPBACK) -> AsyncIterator[Addr
         # amqtt acknowledges a message before it passes it on, and drops what is queued when it stops.
         await asyncio.sleep(0.2)
     finally:
-        await broker.shutdown()
+        # From Python 3.12 it waits for every connection to close, which a silent one never does.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(broker.shutdown(), _SHUTDOWN_SECONDS)
