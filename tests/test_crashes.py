@@ -81,6 +81,7 @@ async def test_after_random_kills_under_load_each_observation_has_counted_once(m
     assert sorted(event["id"] for event in events if "state" not in event) == sorted(counts)
     if learning:
         assert sorted(versions) == versions
+        assert user.last("model")["version"] >= max(versions[-1], 1)
         return
     steady, stamped = Tracker.from_config(example(name), learning=False), [each for each in sent if "t" in each]
     steady.update_many(
