@@ -71,6 +71,13 @@ class Worker:
             figures[name]["".join(each for key, each in label.items() if key != "tracker")] = float(value)
         return figures
 
+    async def shows(self, name, value, seconds=60):
+        """Figures about the whole cluster trail it by a heartbeat and a survey."""
+        deadline = time.monotonic() + seconds
+        while (found := (await self.figures())[name][""]) != value and time.monotonic() < deadline:
+            await asyncio.sleep(0.1)
+        assert found == value, name
+
     def signal(self, number):
         self.process.send_signal(number)
 

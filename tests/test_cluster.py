@@ -148,8 +148,8 @@ async def test_workers_learn_one_model_and_hand_all_over_when_they_stop(tmp_path
                 model = json.loads((await running.retained("model"))["model"])
         print(model["version"], model["fit"]["observations"], model["params"])
         assert 2.5 < model["params"]["sensors.fix.std"] < 6.5
+        await workers[0].shows("cluster_workers", 2)
         figures = await workers[0].figures()
-        assert figures["cluster_workers"] == {"": 2}
         assert {*re.findall(r"trackerd_(cluster\w+)", (ROOT / "deploy/alerts.yaml").read_text())} < figures.keys()
         assert await fetch(workers[0].port, "healthz") == (200, "ok\n")
 
@@ -238,8 +238,8 @@ async def test_a_log_that_fills_raises_an_alert_and_loses_nothing(tmp_path, fold
         holding, worker = asyncio.create_task(hold_the_partition()), running.worker("--no-learning")
         await running.send(("fleet/bus7/fix", {"fixes": part}) for part in parts)
         await worker.said("% full")
-        figures = await worker.figures()
-        assert (figures["incidents_total"]["nearly_full"], figures["cluster_unowned"][""]) == (1, 1)
+        await worker.shows("cluster_unowned", 1)
+        assert (await worker.figures())["incidents_total"]["nearly_full"] == 1
         holding.cancel()
         await eventually(
             running, "posterior/bus7", lambda found: [json.loads(each)["n"] for each in found.values()] != [150_000]
