@@ -9,6 +9,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from engine.cpu.pages import empty_matrix
 from engine.jit import entry, inline
 from engine.numerics.random import mix_number
 from engine.structs import Integers, Matrix, Vector
@@ -50,7 +51,7 @@ def reading_size(values: int) -> int:
 
 def blank_readings(values: int, count: int) -> Matrix:
     """(field, row), with nothing given."""
-    readings = np.empty((reading_size(values), count))
+    readings = empty_matrix(reading_size(values), count)
     readings.fill(np.nan)
     return readings
 

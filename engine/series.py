@@ -6,6 +6,8 @@ import numpy as np
 
 from engine import summary
 from engine.block import NO_SOURCE
+from engine.cpu.pages import empty_matrix
+from engine.cpu.prefetch import prefetch
 from engine.filter import Filter
 from engine.jit import entry, kernel
 from engine.numerics.lanes import copy, count_numbers, fill, total
@@ -21,7 +23,7 @@ def filter_series(filter: Filter, readings: Matrix, outcomes: Codes) -> Matrix:
 
     `readings` is (field, step) in time order. One that the filter refuses gets its outcome and loses its values.
     """
-    states = np.empty((len(outcomes) + 1, filter.state_size))
+    states = empty_matrix(len(outcomes) + 1, filter.state_size)
     _forward(filter, readings, outcomes, states, 0, len(outcomes), 0)
     return states[1:]
 
@@ -31,7 +33,7 @@ def smooth_series(filter: Filter, readings: Matrix, outcomes: Codes) -> tuple[fl
     steps = len(outcomes)
     length = min(steps, max(_MOST_FLOATS // filter.state_size, math.isqrt(steps)))
     # Row 0 holds the state before a stretch, and the row after the stretch's last holds the smoothed one after it.
-    states, estimates = np.empty((length + 2, filter.state_size)), np.empty((steps, filter.layout.width))
+    states, estimates = empty_matrix(length + 2, filter.state_size), empty_matrix(steps, filter.layout.width)
     stretches, loglik, first = [], 0.0, 0
     for start in range(0, steps, length):
         stop = min(start + length, steps)
@@ -108,6 +110,9 @@ def _backward(
         for lane in range(lanes):
             t, before = times[np.uint64(step - lane + 1)], times[np.uint64(step - lane)]
             block.reading[TIME, lane], block.dt[lane] = t, t - before
+        # The recursion waits on its own arithmetic, and meanwhile memory can deliver these.
+        for lane in range(lanes):
+            prefetch(estimates[np.uint64(step - lane)], 0, 1)
         present(filter.smooth)(filter.own, states, states, lanes)
         _describe(filter, times, states, estimates, step, start, lanes)
 
@@ -116,7 +121,7 @@ def _backward(
 def _describe(filter: Filter, times: Vector, states: Matrix, estimates: Matrix, last: int, start: int, n: int) -> None:
     """The `n` steps up to `last`, while their states are still in the processor's cache."""
     for lane in range(n):
-        step = last - n + 1 + lane
+        step = last - lane
         filter.block.source[lane], filter.block.destination[lane] = step - start + 1, step
         estimates[np.uint64(step), summary.TIME] = times[np.uint64(step)]
     filter.summarise(filter.own, states, estimates, 0, 0.0, n)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 from engine.chain import multiply_in_logs
+from engine.cpu.pages import empty_matrix
 from engine.cpu.tiles import multiply
 from engine.filters.kalman.mixture_radius import Mixture, mixture_radius, set_part
 from engine.filters.particles.chunks import CHUNK, join, tally
@@ -195,3 +196,9 @@ def test_compiled_code_shares_a_structs_arrays_but_not_those_of_its_copy():
 def test_a_struct_refuses_an_array_that_compiled_code_would_misread():
     with pytest.raises(TypeError):
         Scaled(1.0, np.ones((4, 4))[:, ::2])
+
+
+@pytest.mark.parametrize(("rows", "columns", "alignment"), [(3, 0, 8), (7, 100, 8), (7, 30_001, 2**21)])
+def test_a_large_matrix_begins_on_a_huge_page(rows, columns, alignment):
+    matrix = empty_matrix(rows, columns)
+    assert (matrix.shape, matrix.flags.c_contiguous, matrix.ctypes.data % alignment) == ((rows, columns), True, 0)
