@@ -283,6 +283,15 @@ def test_the_library_finds_a_named_sensor_among_the_places():
         listed.update("a", 4, range=3, sensor="Z")
 
 
+@pytest.mark.parametrize("feed", [{"places": {"A": [20, 5]}}, {"sensor": "anchor"}], ids=["listed", "unlisted"])
+def test_the_library_puts_no_range_at_the_origin_where_sensors_have_places(feed):
+    trk = Tracker(config("uwb", feed=feed))
+    assert trk.update("a", 1.0, range=3.0, at=[20, 5]).n == 1
+    with pytest.raises(ObservationError, match=r"no at, and no sensor of feed\.places"):
+        trk.update("a", 2.0, range=3.0)
+    assert list(trk.update_many("a", [3, 4], range=[3, None])) == [Outcome.BAD_VALUE, Outcome.NO_VALUES]
+
+
 @pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])
 def test_the_hour_that_comes_twice_is_told_apart(order):
     times = [1792886400 + 600 * step for step in range(-3, 15)][::order]

@@ -138,26 +138,11 @@ def topics_of(config: Config) -> Topics:
 
 
 def inbox_of(named: NamedModel) -> Inbox:
-    topics, feed = topics_of(named.config), named.config.feed
-    if feed and lacks_places(named):
-        # Each is then refused by name, and not taken to stand at the origin with all the others.
-        feed = feed.model_copy(update={"places": {}})
+    topics = topics_of(named.config)
     if named.config.scans:
-        return ScanInbox(topics, feed, named.value_names)
+        return ScanInbox(topics, named.feed, named.value_names)
     symbolic = {value.name for value in named.values if value.symbols}
-    return Inbox(topics, feed, named.value_names, symbolic, _located_by_readings(named))
-
-
-def lacks_places(named: NamedModel) -> bool:
-    """Whether the feed names sensors whose positions matter, and the config says nothing of those."""
-    feed = named.config.feed
-    return bool(feed and feed.sensor and _located_by_readings(named) and not (feed.at or feed.places))
-
-
-def _located_by_readings(named: NamedModel) -> set[str]:
-    """The values that depend on where their sensor is, if its section does not say."""
-    sensors = zip(named.sensors, named.config.sensors.values(), strict=False)
-    return {value.name for kind, section in sensors if kind.uses_at and not section.at for value in kind.values}
+    return Inbox(topics, named.feed, named.value_names, symbolic, named.located)
 
 
 def format_counts(counts: dict[str, int]) -> str:

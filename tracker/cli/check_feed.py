@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tracker.config.feed import Feed
 from tracker.ingest.inbox import Inbox
-from tracker.pipeline import lacks_places, topics_of
+from tracker.pipeline import topics_of
 from tracker.tracking import Tracking
 
 _ACCURACIES = {"std": "a standard deviation", "variance": "a variance", "r68": "a 68% radius", "r95": "a 95% radius"}
@@ -37,7 +37,7 @@ def explain_feed(tracking: Tracking, inbox: Inbox) -> Iterator[str]:
             yield f"  {name:<9}from {source}{_adjustments(feed, name)}"
     if unused := feed.values.keys() - {name.lower() for name in named.value_names}:
         yield f"The model has no {' or '.join(sorted(unused))}, so that is not used."
-    if lacks_places(named):
+    if named.lacks_places:
         yield "Refuses readings with no `at` until their sensors' positions are in [feed.places]."
 
 

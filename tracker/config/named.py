@@ -11,6 +11,7 @@ from engine.model import Model, Slots
 from engine.models.declarations import EmissionModel, SensorModel, Value
 from engine.parameter import Parameter, Values
 from engine.structs import Integers, Matrix
+from tracker.config.feed import Feed
 from tracker.config.schema import Config
 from tracker.plugins.compiling import Compiled
 
@@ -64,6 +65,24 @@ class NamedModel:
     @cached_property
     def value_names(self) -> list[str]:
         return list(dict.fromkeys(value.name for value in self.values))
+
+    @cached_property
+    def located(self) -> set[str]:
+        """The values that depend on where their sensor is, if its section does not say."""
+        sensors = zip(self.sensors, self.config.sensors.values(), strict=False)
+        return {value.name for kind, section in sensors if kind.uses_at and not section.at for value in kind.values}
+
+    @property
+    def lacks_places(self) -> bool:
+        """Whether the feed names sensors whose positions matter, and the config says nothing of those."""
+        feed = self.config.feed
+        return bool(feed and feed.sensor and self.located and not (feed.at or feed.places))
+
+    @cached_property
+    def feed(self) -> Feed | None:
+        """Where it lacks places, each sensor is refused by name, and not put at the origin with all the others."""
+        feed = self.config.feed
+        return feed.model_copy(update={"places": {}}) if feed and self.lacks_places else feed
 
     @cached_property
     def shown_labels(self) -> tuple[str, ...]:

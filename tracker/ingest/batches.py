@@ -76,16 +76,17 @@ class BatchReader:
         by_name = {name: [i for i, value in enumerate(self.values) if value.name == name] for name in named.value_names}
         self._shared = [indices for indices in by_name.values() if len(indices) > 1]
         self._units = np.unique([value.noise_unit for value in self.values], return_inverse=True)[1]
-        places = named.config.feed.places if named.config.feed else None
+        places = named.feed.places if named.feed else None
         self._places = None if places is None else {_number_of(name): read_at(at) for name, at in places.items()}
+        self._located = [i for i, each in enumerate(self.values) if places is not None and each.name in named.located]
         self.keys = Keys(2 * capacity)
         self.sensor_names: dict[float, str] = {}
         """Of the latest devices, by the number that stands for each in a reading."""
 
     def plain_places(self) -> dict[str, int]:
-        """By name, the field of a reading for each value that is a number, and only one sensor's."""
-        shared = {index for indices in self._shared for index in indices}
-        return {each.name: VALUES + i for i, each in enumerate(self.values) if not (each.symbols or i in shared)}
+        """By name, the field of a reading for each value that is a number, only one sensor's, and needs no place."""
+        others = {*self._located, *(index for indices in self._shared for index in indices)}
+        return {each.name: VALUES + i for i, each in enumerate(self.values) if not (each.symbols or i in others)}
 
     def read(self, observations: Sequence[dict[str, Any]]) -> Batch:
         names = {"id", "t", *set().union(*observations)}
@@ -198,6 +199,9 @@ class BatchReader:
                 for row in rows.tolist():
                     reason = f"sensor {self.sensor_names.get(number, '')!r} is not among feed.places"
                     batch.refuse(row, Outcome.BAD_VALUE, reason)
+        needs_place = ~np.isnan(batch.readings[VALUES:][self._located]).all(axis=0)
+        for row in np.flatnonzero(needs_place & np.isnan(batch.readings[AT])).tolist():
+            batch.refuse(row, Outcome.BAD_VALUE, "it has no at, and no sensor of feed.places")
 
     def read_sensor(self, given: Any) -> float:
         if (number := _number_of(given)) not in self.sensor_names and given is not None:
