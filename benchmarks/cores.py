@@ -6,11 +6,13 @@ import sys
 import tomllib
 from contextlib import contextmanager
 
+import numba
 import numpy as np
 
 from benchmarks.support.launching import scratch
 from benchmarks.support.recordings import regimes
 from benchmarks.support.timing import Result, race, tracker_of
+from engine.cpu.threads import side_by_side
 from tests.support import TRACKERD, example
 from tracker import Tracker
 
@@ -49,12 +51,29 @@ def _compare(job, unit, items, prepare, rounds):
     return Result(job, unit, two, "one core", one, TARGET)
 
 
+@numba.njit(nogil=True)
+def _arithmetic(numbers):
+    for _ in range(200_000):
+        for index, each in enumerate(numbers):
+            numbers[index] = (0.1 * each + 0.2) * each + 0.3
+    return numbers[0]
+
+
+def floor():
+    """Two tasks that share nothing. On a shared host even they gain less than two."""
+
+    def work(_):
+        return [*side_by_side(_arithmetic, np.zeros((2, 2048)), worthwhile=True)]
+
+    return _compare("plain arithmetic", "task", 2, lambda: work, 15)
+
+
 def cloud(particles, *, textbook):
     """One target of `radar`, or with the default filter and gate. A round is ten readings and a posterior."""
     sections = tomllib.loads(example("radar").read_text())
     sections["filter"] = (sections["filter"] if textbook else {"kind": "particle"}) | {"particles": particles}
     sections |= {"outliers": {"enabled": not textbook}, "targets": {"capacity": 1}}
-    rng, t = np.random.default_rng(7), np.arange(100.0).reshape(10, 10)
+    rng, t = np.random.default_rng(7), np.arange(500.0).reshape(50, 10)
     x, y = 900 + 2 * t, 700 + t
     ranges, bearings = rng.normal(np.hypot(x, y), 5), rng.normal(np.degrees(np.arctan2(x, y)), 0.5)
 
@@ -79,7 +98,7 @@ def fit_in_the_library(name, t, **values):
         fit = tracker.fit(0, t, **values)
         return fit.params, fit.stderr, fit.trace
 
-    return _compare(f"fit, {len(t):,} steps of {name}", "step", len(t), lambda: work, 3)
+    return _compare(f"fit, {len(t):,} steps of {name}", "step", len(t), lambda: work, 7)
 
 
 def fit_by_the_command(name, t, **values):
@@ -91,7 +110,7 @@ def fit_by_the_command(name, t, **values):
         def work(_):
             return subprocess.run([*TRACKERD, "fit", example(name), path], capture_output=True, check=True).stdout
 
-        return _compare(f"`trackerd fit`, {len(t):,} steps of {name}", "step", len(t), lambda: work, 3)
+        return _compare(f"`trackerd fit`, {len(t):,} steps of {name}", "step", len(t), lambda: work, 7)
 
 
 def run():
@@ -108,7 +127,8 @@ def run():
 
 
 if __name__ == "__main__":
-    results = run()
+    before, results, after = floor(), run(), floor()
+    print(f"{before.job} gains {before.ratio:.2f}x before these, and {after.ratio:.2f}x after")
     for each in results:
         print(
             f"{each.job:42}{each.ours:8.1f} ns per {each.unit:9}{each.peer_name:>11} {each.peer:8.1f} ns"
