@@ -12,6 +12,7 @@ from collections import Counter
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import reduce
+from unittest.mock import AsyncMock, Mock, patch
 
 import msgspec
 import numpy as np
@@ -30,6 +31,7 @@ from tracker.cluster.holdings import Holdings
 from tracker.cluster.outlet import Outlet
 from tracker.cluster.partition import Head, Partition
 from tracker.cluster.plan import Plan
+from tracker.cluster.routing import Router
 from tracker.cluster.servers import Servers
 from tracker.cluster.sweeper import Sweeper
 from tracker.config.service import Service
@@ -342,6 +344,38 @@ def test_posteriors_are_retained_again_at_an_election_and_once_more_when_stalled
         outlet.tick()
         sent += [clock[0]] * bool(pipeline.posteriors.take(9))
     assert sent == [5, 26]
+
+
+def test_a_worker_that_is_behind_sends_few_posteriors_and_owes_the_rest():
+    pipeline, ids = Pipeline(example_config("walk"), refits_inline=False), [*map(str, range(1000))]
+    outlet = Outlet(outbox := Outbox(pipeline), "", lambda: True, Counter())
+    pipeline.deliver("tracker/walk/obs", json.dumps({"id": ids, "x": [1] * len(ids)}).encode(), 1.0)
+    pipeline.advance()
+
+    def posteriors_in_a_tick(behind):
+        outlet.tick(behind=behind)
+        sent = []
+        while messages := outlet._take(256, 256):
+            outbox.confirm(sum(each.qos for each in messages))
+            sent += [json.loads(each.payload)["id"] for each in messages if "/posterior/" in each.topic]
+        return sent
+
+    ticks = [*map(posteriors_in_a_tick, (True, True, False))]
+    assert ([*map(len, ticks)], {*itertools.chain(*ticks)}) == ([256, 256, 488], {*ids})
+    assert not pipeline.roster.events
+
+
+@pytest.mark.parametrize(("partitions", "unread", "rests"), [(1, 0, []), (4, 0, [0.02]), (240, 0, [0.05]), (4, 1, [])])
+async def test_a_router_lets_rows_gather_only_after_a_wide_round_with_nothing_waiting(partitions, unread, rests):
+    commons = Mock(plan=Plan(example_config("walk")), jetstream=AsyncMock())
+    router = Router(commons, "inlet", Mock(), lambda *_: dict.fromkeys(range(partitions), (b"rows",)))
+    router.reader.unread = unread
+    with patch("tracker.cluster.routing.time", monotonic=lambda: 0.0), patch("asyncio.sleep") as sleep:
+        await router._forward("source", [Arrival(0, "topic", b"", 0.0)])
+    assert ([each.args[0] for each in sleep.await_args_list], commons.jetstream.publish.await_count) == (
+        rests,
+        partitions,
+    )
 
 
 @given(st.lists(st.integers(0, 12), min_size=3, max_size=3), st.sampled_from([700, 10**6]))

@@ -19,6 +19,7 @@ from tracker.topics import Message
 log = logging.getLogger(__name__)
 
 _MOST_UNANSWERED, _DRAIN_SECONDS, _HELD_UP_SECONDS, _DOUBT_SECONDS = 64, 3.0, 20.0, 30.0
+_MOST_A_TICK_WHEN_BEHIND = 256
 
 
 class Outlet:
@@ -33,6 +34,8 @@ class Outlet:
         self._connections: list[Outbound] = []
         self.connected, self._serving, self._gone = asyncio.Event(), False, False
         self._unanswered, self.connected_at = 0, time.monotonic()
+        self._allowance = math.inf
+        """Of posteriors, until the next tick."""
         self._cleared: dict[str, float] = {}
         """When, by topic."""
         self._retainer: str | None = None
@@ -69,6 +72,7 @@ class Outlet:
         self._gone = True
 
     async def drain(self) -> None:
+        self._allowance = math.inf
         with suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
                 while self.connected.is_set() and (len(self.outbox) or not self._connections[0].idle):
@@ -79,7 +83,9 @@ class Outlet:
         for connection in self._connections[:1]:
             connection.flush()
 
-    def tick(self) -> None:
+    def tick(self, *, behind: bool = False) -> None:
+        """Posteriors that observations are waiting to replace should not keep the servers from delivering those."""
+        self._allowance = _MOST_A_TICK_WHEN_BEHIND if behind else math.inf
         for connection in self._connections:
             connection.tick()
         now = time.monotonic()
@@ -135,19 +141,21 @@ class Outlet:
         if self._unanswered >= _MOST_UNANSWERED:
             self._unanswered = 0
             self.outbox.notify(Message(self._topics.instance, b"", 1))
-        most = min(most_posteriors, _MOST_UNANSWERED) * (self.outbox.unanswered_notices < 2)
+        most = min(most_posteriors, _MOST_UNANSWERED) * self._has_room()
         messages = self.outbox.take(most, min(most_acknowledged, _MOST_UNANSWERED), time.time())
-        self._unanswered += sum(not each.qos for each in messages)
+        plain = sum(not each.qos for each in messages)
+        self._unanswered, self._allowance = self._unanswered + plain, self._allowance - plain
         for each in messages:
             self._cleared.pop(each.topic, None)
             if each.retain and not each.payload:
                 self._cleared[each.topic] = time.monotonic()
         return messages
 
+    def _has_room(self) -> bool:
+        return self.outbox.unanswered_notices < 2 and self._allowance > 0
+
     def _has_more(self) -> bool:
-        return (
-            bool(self.outbox.pipeline.posteriors.backlog) and self.outbox.unanswered_notices < 2 and self._may_speak()
-        )
+        return bool(self.outbox.pipeline.posteriors.backlog) and self._has_room() and self._may_speak()
 
     def _hear(self, _: str, payload: bytes) -> None:
         if self._serving and payload == b"offline":

@@ -31,7 +31,7 @@ class Reader:
     def __init__(self, commons: Commons, stream: str, subject: str, position: int) -> None:
         self._commons, self._stream, self._subject = commons, stream, subject
         self.position, self._count = position, 0
-        self._unread = self._in_hand = 0
+        self.unread = self._in_hand = 0
         self._behind_since: float | None = time.monotonic()
         self._arrived, self._news = list[Msg](), asyncio.Event()
         self._unacknowledged: dict[int, Msg] = {}
@@ -41,7 +41,7 @@ class Reader:
     @property
     def lag(self) -> int:
         """Messages that are still to be dealt with, as far as it has heard."""
-        return self._unread + self._in_hand
+        return self.unread + self._in_hand
 
     @property
     def behind_seconds(self) -> float:
@@ -65,7 +65,7 @@ class Reader:
         """Waits for some."""
         taken, looked_at = list[Stored](), time.monotonic()
         while not taken:
-            self._in_hand, self._behind_since = 0, self._behind_since if self._unread else None
+            self._in_hand, self._behind_since = 0, self._behind_since if self.unread else None
             await self._ask()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PULL_SECONDS):
@@ -74,7 +74,7 @@ class Reader:
             arrived, self._arrived = self._arrived, []
             for message in arrived:
                 about = message.metadata
-                seq, self._unread, self._count = about.sequence.stream, about.num_pending, self._count + 1
+                seq, self.unread, self._count = about.sequence.stream, about.num_pending, self._count + 1
                 self._unacknowledged[seq] = message
                 if about.sequence.consumer != self._count:
                     taken += await self._read_up_to(seq - 1 if seq > self.position else None)
@@ -85,7 +85,7 @@ class Reader:
             if not taken and time.monotonic() > looked_at + _LOOK_SECONDS:
                 # No later message may ever show that the last ones were lost.
                 taken, looked_at = await self._read_up_to(None), time.monotonic()
-                self._unread *= bool(taken)
+                self.unread *= bool(taken)
         self._in_hand, self._behind_since = len(taken), self._behind_since or time.monotonic()
         return taken
 

@@ -19,6 +19,7 @@ from tracker.state.machine import APART
 Bundle = Callable[[str, Sequence[Arrival]], dict[int, list[bytes]]]
 
 _MOST_WAITING_BYTES = 2**26
+_SECONDS_A_PARTITION, _LONGEST_ROUND = 0.005, 0.05
 
 
 class Router:
@@ -78,8 +79,13 @@ class Router:
         self._news.set()
 
     async def _forward(self, source: str, arrivals: list[Arrival]) -> None:
-        if arrivals:
-            await asyncio.gather(*itertools.starmap(self._append, self._bundle(source, arrivals).items()))
+        """A bundle costs both sides as much as a hundred rows do, so a round of many lets more rows gather after it."""
+        if not arrivals:
+            return
+        began, bundled = time.monotonic(), self._bundle(source, arrivals)
+        await asyncio.gather(*itertools.starmap(self._append, bundled.items()))
+        if len(bundled) > 1 and not self.reader.unread:
+            await asyncio.sleep(began + min(_SECONDS_A_PARTITION * len(bundled), _LONGEST_ROUND) - time.monotonic())
 
     async def _append(self, partition: int, bundles: list[bytes]) -> None:
         """One at a time: a later one that overtook a lost one would hide it for good."""

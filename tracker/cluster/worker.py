@@ -275,7 +275,7 @@ class Worker:
                     self.pipeline.roster.clock += elapsed
                     if whole_second:
                         self._holdings.expire()
-            self._outlet.tick()
+            self._outlet.tick(behind=self._is_behind() and not self._leaving)
 
     async def _refuse_reloads(self, reloads: Reloads) -> None:
         while True:
@@ -292,10 +292,12 @@ class Worker:
     def _behind_seconds(self) -> float:
         return max((job.behind_seconds for job in self._jobs.values()), default=0.0)
 
+    def _is_behind(self) -> bool:
+        return max([self._behind_seconds(), *(each.routing_behind for each in self._standings)]) >= _BEHIND_SECONDS
+
     def _is_current(self) -> bool:
         """A target is not silent while its observations may be waiting."""
-        routing = [each.routing_behind for each in self._standings if ROUTING in each.lags]
-        return bool(routing) and max(self._behind_seconds(), *routing) < _BEHIND_SECONDS
+        return any(ROUTING in each.lags for each in self._standings) and not self._is_behind()
 
     def _standing(self) -> Standing:
         lags, pipeline = {key: job.lag for key, job in self._jobs.items()}, self.pipeline
