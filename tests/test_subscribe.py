@@ -16,7 +16,7 @@ from tests.relay import relay_to
 from tests.service import service, until, variant
 from tests.support import free_port
 from tracker import Event, TrackerError, subscribe
-from tracker.bus import mailbox
+from tracker.bus import mailbox, terms
 from tracker.bus.clients import connect, publish_when_due
 from tracker.bus.embedded import embedded_broker
 from tracker.messages import Posterior
@@ -180,7 +180,8 @@ async def test_a_consumer_that_blocks_the_loop_still_catches_up(mosquitto, monke
     assert message.n == 499
 
 
-async def test_a_consumer_that_keeps_up_misses_nothing_of_a_burst(mosquitto):
+async def test_a_consumer_that_keeps_up_misses_nothing_of_a_burst(mosquitto, monkeypatch):
+    monkeypatch.setattr(mailbox, "_STALE_SECONDS", 60)
     broker = mosquitto.start("allow_anonymous true\nmax_queued_messages 10000")
     async with subscribed(broker) as messages:
         paho.multiple([posterior(n=n) for n in range(2000)], broker.host, broker.port)
@@ -216,13 +217,25 @@ async def test_a_crash_in_a_handler_that_holds_the_loop_repeats_only_its_own_eve
         assert await events_until(messages, 10) == list(range(5, 11))
 
 
-async def test_the_embedded_broker_turns_mqtt_5_down_at_once():
-    async with embedded_broker(0) as broker:
-        began = time.monotonic()
-        async with subscribed(broker) as messages:
-            assert time.monotonic() - began < 1.5
-            await publish(broker, event(1))
-            assert await events_until(messages, 1) == [1]
+async def test_a_session_that_has_acknowledged_lets_the_loop_sleep_and_leaves_quietly(mosquitto, monkeypatch, caplog):
+    broker, selector, turns = mosquitto.start(), asyncio.get_running_loop()._selector, []
+    async with subscribed(broker, session="door") as messages:
+        await publish(broker, event(1), event(2))
+        await events_until(messages, 2)
+        monkeypatch.setattr(selector, "select", lambda wait, select=selector.select: turns.append(wait) or select(wait))
+        await asyncio.sleep(0.3)
+        assert len(turns) < 20
+        await publish(broker, event(3))
+        await events_until(messages, 3)
+    await asyncio.sleep(0)
+    assert not caplog.records
+
+
+async def test_the_embedded_broker_turns_mqtt_5_down_at_once(monkeypatch):
+    monkeypatch.setattr(terms, "patience", lambda may_fall_back: 600)
+    async with embedded_broker(0) as broker, subscribed(broker) as messages:
+        await publish(broker, event(1))
+        assert await events_until(messages, 1) == [1]
 
 
 async def test_what_waiting_cannot_mend_is_raised(mosquitto, tmp_path, certificates):

@@ -27,6 +27,7 @@ _KEEPALIVE_SECONDS, _NAMELESS_SECONDS, _PARTING_SECONDS = 15, 3600, 3.0
 _MESSAGES_A_TURN = 250
 _UNHEARD = logging.Logger("aiomqtt", logging.CRITICAL + 1)
 """paho logs each failed read of a lost connection, which is reported here once."""
+_NEVER_SUBSCRIBED = "tracker/parting"
 
 
 class Listener:
@@ -57,16 +58,16 @@ class Listener:
         self._fault: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.subscribed = asyncio.Event()
         self.received = 0
-        self._owed = OrderedDict[int, tuple[int, aiomqtt.Client]]()
+        self._paho: Any = None
+        self._owed = OrderedDict[int, int]()
         """By packet id, the number of each message that this connection has yet to acknowledge."""
 
     def acknowledge(self, count: int) -> None:
         """The first so many that were received. Those of a lost connection come again."""
-        while self._owed and next(iter(self._owed.values()))[0] <= count:
-            packet, (_, client) = self._owed.popitem(last=False)
-            client._client.ack(packet, 1)
+        while self._owed and next(iter(self._owed.values())) <= count:
+            self._paho.ack(self._owed.popitem(last=False)[0], 1)
             # Now, since the consumer may be about to hold the loop.
-            client._client.loop_write()
+            self._paho.loop_write()
 
     @property
     def is_held(self) -> bool:
@@ -127,7 +128,6 @@ class Listener:
         try:
             yield client
         finally:
-            self._owed.clear()
             with suppress(aiomqtt.MqttError):
                 await client.__aexit__(None, None, None)
 
@@ -138,7 +138,7 @@ class Listener:
             """aiomqtt's own queue either has no bound, or drops messages that it acknowledges."""
 
             def put_nowait(self, item: aiomqtt.Message) -> None:
-                hear(item, client)
+                hear(item)
 
         if version == "5":
             properties = terms.lasting_session(terms.SESSION_SECONDS if self._session else _NAMELESS_SECONDS)
@@ -152,8 +152,11 @@ class Listener:
             logger=_UNHEARD,
             **settings,
         )
-        client._client.manual_ack_set(bool(self._session))
-        self._read_in_runs(client._client)
+        self._paho = client._client
+        self._owed.clear()
+        self._paho.manual_ack_set(bool(self._session))
+        self._read_in_runs(self._paho)
+        _await_room_only_when_due(self._paho)
 
         def hang_up(opening: asyncio.Future[Any]) -> None:
             # aiomqtt leaves the socket open after a handshake that is given up, and its callback would then raise.
@@ -196,10 +199,11 @@ class Listener:
             for ended in (await asyncio.wait([*work, self._fault], return_when=asyncio.FIRST_COMPLETED))[0]:
                 ended.result()
         except asyncio.CancelledError:
-            if not self._session:
-                # The answer comes after all that was sent before, and the broker then keeps nothing more.
-                work.append(parting := asyncio.ensure_future(client.unsubscribe(list(self._filters))))
-                await asyncio.wait([parting, lost], timeout=_PARTING_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            # The answer shows that the broker has read all that was sent before, which a mere close could lose. Without
+            # a session it then keeps nothing more.
+            leaving = [_NEVER_SUBSCRIBED] if self._session else list(self._filters)
+            work.append(parting := asyncio.ensure_future(client.unsubscribe(leaving)))
+            await asyncio.wait([parting, lost], timeout=_PARTING_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             raise
         finally:
             for each in work:
@@ -218,13 +222,24 @@ class Listener:
         self.subscribed.set()
         await self._held.wait()
 
-    def _hear(self, message: aiomqtt.Message, client: aiomqtt.Client) -> None:
+    def _hear(self, message: aiomqtt.Message) -> None:
         self.received += 1
         if self._session and message.qos:
-            self._owed.setdefault(message.mid, (self.received, client))
+            self._owed.setdefault(message.mid, self.received)
         try:
             self._take(Message(message.topic.value, message.payload, message.qos, bool(message.retain)))
         except Exception as error:
             # aiomqtt would take it for a lost connection.
             if not self._fault.done():
                 self._fault.set_exception(error)
+
+
+def _await_room_only_when_due(paho: Any) -> None:
+    """aiomqtt begins to wait for room a turn later. If all is written by then, it never ends, and takes a core."""
+    loop = asyncio.get_running_loop()
+
+    def begin() -> None:
+        if paho.want_write() and paho.socket():
+            loop.add_writer(paho.socket().fileno(), paho.loop_write)
+
+    paho.on_socket_register_write = lambda *_: loop.call_soon_threadsafe(begin)
