@@ -156,15 +156,19 @@ class Cluster:
 
     async def retained(self, topic):
         async with self.hearing(topic) as heard:
+            with suppress(TimeoutError):
+                await until(lambda: heard, 10)
             await asyncio.sleep(0.5)
         return {topic: message.payload for _, topic, message in heard}
 
 
 async def eventually(running, topic, complaints, seconds=60):
     deadline = time.monotonic() + seconds
-    while (left := complaints(await running.retained(topic))) and time.monotonic() < deadline:
-        pass
-    assert not left, left
+    while True:
+        left = complaints(found) if (found := await running.retained(topic)) else "nothing is retained"
+        if not left:
+            return found
+        assert time.monotonic() < deadline, left
 
 
 @asynccontextmanager

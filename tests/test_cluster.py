@@ -161,8 +161,8 @@ async def test_workers_learn_one_model_and_hand_all_over_when_they_stop(tmp_path
         for worker, status in zip(workers, (b"online", b"offline"), strict=True):
             worker.signal(signal.SIGTERM)
             await until(lambda worker=worker: worker.process.poll() is not None)
-            assert (worker.process.returncode, (await running.retained("status"))["status"]) == (0, status)
-            await asyncio.sleep(1)
+            assert worker.process.returncode == 0
+            await eventually(running, "status", lambda found, status=status: found != {"status": status})
         await running.send(fleet.step())
         successor = running.worker()
         await eventually(
@@ -171,6 +171,15 @@ async def test_workers_learn_one_model_and_hand_all_over_when_they_stop(tmp_path
         assert (await successor.figures())["model_version"][""] >= model["version"]
         successor.signal(signal.SIGKILL)
         await eventually(running, "status/#", lambda found: {*found.values()} - {b"offline"})
+
+
+async def test_workers_that_stop_together_leave_the_tracker_offline(tmp_path, folder):
+    async with cluster(folder, variant(tmp_path, "walk", SERVICE), servers=1) as running:
+        await running.settled(workers := [running.worker("--no-learning") for _ in range(2)], 180)
+        for worker in workers:
+            worker.signal(signal.SIGTERM)
+        assert [await asyncio.to_thread(each.process.wait) for each in workers] == [0, 0]
+        assert await running.retained("status") == {"status": b"offline"}
 
 
 async def test_a_scene_moves_whole(tmp_path, folder):
@@ -182,7 +191,7 @@ async def test_a_scene_moves_whole(tmp_path, folder):
         for part, ending in (scans[:20], signal.SIGTERM), (scans[20:30], signal.SIGKILL), (scans[30:], None):
             await running.settled([worker := running.worker("--no-learning")], 180)
             await running.send(("tracker/harbour/obs", scan) for scan in part)
-            await eventually(
+            retained = await eventually(
                 running,
                 "posterior/+",
                 lambda found, t=part[-1]["t"]: [json.loads(each)["t"] for each in found.values()] != [t, t],
@@ -190,7 +199,7 @@ async def test_a_scene_moves_whole(tmp_path, folder):
             if ending:
                 worker.signal(ending)
                 await until(lambda worker=worker: worker.process.poll() is not None)
-        found = sorted(map(json.loads, (await running.retained("posterior/+")).values()), key=lambda each: each["id"])
+    found = sorted(map(json.loads, retained.values()), key=lambda each: each["id"])
     assert [(each["id"], each["n"], pytest.approx(each["mean"])) for each in found] == [
         (each.id, each.n, each.mean) for each in sorted(expected, key=lambda each: each.id)
     ]
@@ -258,7 +267,9 @@ async def test_a_feed_counts_once_under_overlapping_topics_and_waits_through_a_c
             )
 
         await running.settled([worker := running.worker("--no-learning")], 180)
-        await asyncio.sleep(0.5)
+        # The routers subscribe as they begin, and QoS 0 that comes sooner is lost.
+        await running.send([("fleet/early/fix", {"x": 0, "y": 0})])
+        await eventually(running, "posterior/early", lambda found: [])
         await running.send((("fleet/a/fix", {"x": x, "y": 0}) for x in range(5)), qos=0, pause=0.05)
         await counted(5)
         worker.signal(signal.SIGTERM)
@@ -346,22 +357,24 @@ def test_posteriors_are_retained_again_at_an_election_and_once_more_when_stalled
     assert sent == [5, 26]
 
 
-def test_a_worker_that_is_behind_sends_few_posteriors_and_owes_the_rest():
+def test_a_worker_that_is_behind_sends_few_posteriors_the_newest_and_owes_the_rest():
     pipeline, ids = Pipeline(example_config("walk"), refits_inline=False), [*map(str, range(1000))]
     outlet = Outlet(outbox := Outbox(pipeline), "", lambda: True, Counter())
-    pipeline.deliver("tracker/walk/obs", json.dumps({"id": ids, "x": [1] * len(ids)}).encode(), 1.0)
-    pipeline.advance()
+    for t in 1, 2:
+        pipeline.deliver("tracker/walk/obs", json.dumps({"id": ids, "x": [1] * len(ids)}).encode(), t)
+        pipeline.advance()
 
     def posteriors_in_a_tick(behind):
         outlet.tick(behind=behind)
         sent = []
         while messages := outlet._take(256, 256):
             outbox.confirm(sum(each.qos for each in messages))
-            sent += [json.loads(each.payload)["id"] for each in messages if "/posterior/" in each.topic]
+            sent += [json.loads(each.payload) for each in messages if "/posterior/" in each.topic]
         return sent
 
     ticks = [*map(posteriors_in_a_tick, (True, True, False))]
-    assert ([*map(len, ticks)], {*itertools.chain(*ticks)}) == ([256, 256, 488], {*ids})
+    assert [*map(len, ticks)] == [256, 256, 744]
+    assert {(each["id"], each["n"]) for each in ticks[1] + ticks[2]} == {(id, 2) for id in ids}
     assert not pipeline.roster.events
 
 

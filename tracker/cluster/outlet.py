@@ -63,11 +63,11 @@ class Outlet:
         self.outbox.notify(Message(self._status, b"online", 1, True))
         self.flush()
 
-    async def go_offline(self, *, last: bool) -> None:
+    async def go_offline(self) -> None:
+        """Also the tracker, since workers that stop together cannot tell which is the last."""
         self._serving = False
         self.outbox.notify(Message(self._status, b"offline", 1, True))
-        if last:
-            self.outbox.announce_status(online=False)
+        self.outbox.announce_status(online=False)
         await self.drain()
         self._gone = True
 
@@ -85,6 +85,8 @@ class Outlet:
 
     def tick(self, *, behind: bool = False) -> None:
         """Posteriors that observations are waiting to replace should not keep the servers from delivering those."""
+        if behind and self._allowance <= 0:
+            self.outbox.pipeline.posteriors.backlog.keep_only_newest()
         self._allowance = _MOST_A_TICK_WHEN_BEHIND if behind else math.inf
         for connection in self._connections:
             connection.tick()

@@ -164,7 +164,7 @@ class Worker:
             for job in self._jobs.values():
                 job.task.cancel()
         await self._leases.leave()
-        await self._outlet.go_offline(last=self._model.workers == [self.name])
+        await self._outlet.go_offline()
 
     async def _join(self) -> None:
         await self._outlet.connected.wait()

@@ -52,14 +52,19 @@ class Backlog:
     def add(self, run: Waiting) -> None:
         slots = run.slots
         if self._queued >= _MOST_WAITING or self._queued * run.summaries[:1].nbytes > _MOST_BYTES:
-            slots, self.merging = np.concatenate([*(each.slots for each in self._queue), slots]), True
-            self._queue.clear()
-            self._queued = 0
+            self.keep_only_newest()
         if self.merging:
             self.merged += len(slots) - self.refresh(slots)
         elif len(slots):
             self._queue.append(run)
             self._queued += len(slots)
+
+    def keep_only_newest(self) -> None:
+        """Of what waits, and of what comes until that is out."""
+        if self._queue:
+            self.merged += self._queued - self.refresh(np.concatenate([each.slots for each in self._queue]))
+            self._queue.clear()
+            self._queued, self.merging = 0, True
 
     def merge(self, slots: Integers) -> None:
         """As under load, until these targets' newest are out."""
