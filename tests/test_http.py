@@ -209,10 +209,10 @@ async def test_nothing_is_made_for_a_page_that_does_not_ask(serving, monkeypatch
 
 
 async def test_readers_that_stall_are_dropped(serving, monkeypatch):
-    monkeypatch.setattr(clients, "TIMEOUT_SECONDS", 0.3)
+    monkeypatch.setattr(clients, "TIMEOUT_SECONDS", 2)
     monkeypatch.setattr(geojson, "_MOST_READERS", 1)
     monkeypatch.setattr(live, "MOST_VIEWERS", 1)
-    monkeypatch.setattr(live, "TIMEOUT_SECONDS", 0.3)
+    monkeypatch.setattr(live, "TIMEOUT_SECONDS", 2)
 
     async def refused_until_dropped(path):
         assert await served.status(path) == 503

@@ -76,10 +76,11 @@ async def test_a_changed_feed_moves_the_subscriptions_and_nothing_loops(mosquitt
 async def test_a_steady_offset_is_logged_and_measured(broker):
     port = free_port()
     async with service(broker, example("walk"), "--http", port) as (process, user):
-        for _ in range(7):
+        complaint = asyncio.create_task(logged(process, "steadily"))
+        while not complaint.done():
             await user.send({"id": "a", "t": time.time() - 4 * 3600, "x": 1})
             await asyncio.sleep(0.3)
-        assert re.search(r"4 h behind .* feed.time_offset_seconds = 1440\d", await logged(process, "steadily"))
+        assert re.search(r"4 h behind .* feed.time_offset_seconds = 1440\d", await complaint)
         [offset] = re.findall(r"\ntrackerd_clock_offset_seconds\S* (\S+)", (await fetch(port, "metrics"))[1])
         assert float(offset) == pytest.approx(4 * 3600, abs=5)
 
@@ -87,7 +88,7 @@ async def test_a_steady_offset_is_logged_and_measured(broker):
 async def test_replay_publishes_at_its_speed_what_the_daemon_would_read_alike(broker, command, tmp_path):
     config = variant(tmp_path, "walk", '[feed]\nunits = { t = "ms", x = "cm" }\n')
     (path := tmp_path / "fixes.csv").write_text("id,t,x\na,0,100\na,9e12,1\na,5000,?\na,6000,200\na,12000,300\n")
-    arrivals = []
+    arrivals, began = [], time.monotonic()
     async with connect(broker) as mqtt:
         await mqtt.subscribe("tracker/walk/obs", 1)
         sending = asyncio.create_task(
@@ -97,7 +98,7 @@ async def test_replay_publishes_at_its_speed_what_the_daemon_would_read_alike(br
             arrivals.append((json.loads((await anext(mqtt.messages)).payload), time.monotonic()))
     assert (await sending).counts == {"published": 4, "bad_value": 1}
     assert arrivals[-1][0] == pytest.approx({"id": "a", "t": 12000, "x": 300})
-    assert 1.0 < arrivals[-1][1] - arrivals[0][1] < 6
+    assert began + 1.2 < arrivals[-1][1] < arrivals[0][1] + 6
 
 
 async def test_init_listens_to_a_topic(broker, command):

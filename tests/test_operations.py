@@ -114,6 +114,9 @@ async def test_health_metrics_logs_and_the_service_manager_tell_one_story(mosqui
     port = free_port()
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(name := f"\0trackerd-test-{port}")
+        # As the service manager does, it reads all along: the socket holds only a few.
+        manager.settimeout(180)
+        telling = asyncio.create_task(asyncio.to_thread(set, iter(lambda: manager.recv(100), b"STOPPING=1")))
         monkeypatch.setenv("NOTIFY_SOCKET", f"@{name[1:]}")
         async with daemon(
             example("walk"), "--broker", mosquitto.address, "--http", port, "--log-format", "json"
@@ -132,7 +135,7 @@ async def test_health_metrics_logs_and_the_service_manager_tell_one_story(mosqui
             ]
             process.terminate()
             assert await process.wait() == 0
-        told = set(iter(lambda: manager.recv(100), b"STOPPING=1"))
+        told = await telling
     assert (told, listening) == ({b"READY=1", b"WATCHDOG=1"}, [("127.0.0.1", port)])
     samples = {
         (each.name, *(value for key, value in each.labels.items() if key != "tracker")): each.value
