@@ -198,7 +198,7 @@ def test_a_struct_refuses_an_array_that_compiled_code_would_misread():
         Scaled(1.0, np.ones((4, 4))[:, ::2])
 
 
-@pytest.mark.parametrize(("rows", "columns", "alignment"), [(3, 0, 8), (7, 100, 8), (7, 30_001, 2**21)])
+@pytest.mark.parametrize(("rows", "columns", "alignment"), [(3, 0, 8), (7, 100, 8), (7, 40_001, 2**21)])
 def test_a_large_matrix_begins_on_a_huge_page(rows, columns, alignment):
     matrix = empty_matrix(rows, columns)
     assert (matrix.shape, matrix.flags.c_contiguous, matrix.ctypes.data % alignment) == ((rows, columns), True, 0)

@@ -10,7 +10,7 @@ _HUGE_PAGE = 2**21 // 8
 
 def empty_matrix(rows: int, columns: int) -> Matrix:
     """numpy asks Linux for huge pages from 4 MiB on, and gets only those that lie wholly inside the array."""
-    if (size := rows * columns) < _HUGE_PAGE // 2:
+    if (size := rows * columns) < _HUGE_PAGE:
         return np.empty((rows, columns))
     room = np.empty(size + 2 * _HUGE_PAGE)
     first = -(room.ctypes.data // 8) % _HUGE_PAGE
