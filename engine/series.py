@@ -84,8 +84,9 @@ def _forward(
             absorbed += 1
         loglik, step = loglik + total(block.loglik, absorbed), step + absorbed
         if absorbed < lanes:
-            outcomes[step] = block.outcome[absorbed]
-            if step == first and outcomes[step] == Outcome.NO_FIX:
+            if outcomes[step] <= Outcome.REPLAYED:
+                outcomes[step] = block.outcome[absorbed]
+            if step == first and block.outcome[absorbed] == Outcome.NO_FIX:
                 step = first = step + 1
             elif count_numbers(values[:, step], len(values)):
                 fill(values[:, step], np.nan, len(values))

@@ -6,6 +6,7 @@ import sys
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,6 +22,7 @@ from tracker.config.write import write_config
 from tracker.ingest.inbox import Inbox
 from tracker.ingest.rows import Envelope
 from tracker.pipeline import Pipeline
+from tracker.scan_pipeline import pipeline_of
 from tracker.state.records import Settings, decode, encode
 from tracker.topics import Topics
 
@@ -283,13 +285,48 @@ def test_the_library_finds_a_named_sensor_among_the_places():
         listed.update("a", 4, range=3, sensor="Z")
 
 
-@pytest.mark.parametrize("feed", [{"places": {"A": [20, 5]}}, {"sensor": "anchor"}], ids=["listed", "unlisted"])
+@pytest.mark.parametrize("feed", [{"places": {"A": [20, 5]}}, {"sensor": "anchor"}, {"at": ["ax", "ay"]}], ids=str)
 def test_the_library_puts_no_range_at_the_origin_where_sensors_have_places(feed):
     trk = Tracker(config("uwb", feed=feed))
     assert trk.update("a", 1.0, range=3.0, at=[20, 5]).n == 1
-    with pytest.raises(ObservationError, match=r"no at, and no sensor of feed\.places"):
+    with pytest.raises(ObservationError, match="it has no position for its sensor"):
         trk.update("a", 2.0, range=3.0)
     assert list(trk.update_many("a", [3, 4], range=[3, None])) == [Outcome.BAD_VALUE, Outcome.NO_VALUES]
+    at = np.ma.array([[0, 0], [20, 5]], mask=[[1, 1], [0, 0]])
+    assert list(trk.update_many("a", [5, 6], range=3, at=at)) == [Outcome.BAD_VALUE, Outcome.APPLIED]
+    assert list(trk.smooth([1, 2], range=3, at=at).outcomes) == [Outcome.BAD_VALUE, Outcome.APPLIED]
+    assert run("uwb", feed, (None, {"id": "a", "t": T, "range": 3}))[0].counts() == {"bad_value": 1}
+
+
+def test_a_sensor_that_needs_no_place_may_be_named_and_not_listed():
+    sensors = {"gps": {"model": "position", "std": 3}, "anchor": {"model": "range", "std": 1}}
+    both = config("plane").model_dump(exclude_unset=True) | {"sensors": sensors, "feed": {"places": {"A": [20, 5]}}}
+    trk, pipeline = Tracker(both := Config.model_validate(both)), Pipeline(both, refits_inline=True)
+    fix = {"id": "a", "t": T, "x": 1.0, "y": 2.0, "sensor": "gps"}
+    pipeline.deliver("tracker/plane/obs", json.dumps(fix).encode(), T)
+    assert (trk.update(**fix).n, pipeline.advance(), pipeline.counts()) == (1, [], {"started": 1})
+
+
+def test_scans_are_placed_alike_by_the_library_and_the_daemon():
+    sections = {"name": "coast", "scans": {}, "motion": {"model": "constant_velocity", "noise": 0.1}}
+    sections |= {"sensors": {"radar": {"model": "range_bearing", "std": [3, 0.5]}}, "learning": {"enabled": False}}
+    coast = Config.model_validate(sections | {"feed": {"places": {"A": [5000, 7000]}}})
+    trk, pipeline = Tracker(coast), pipeline_of(coast, refits_inline=True)
+
+    def refusals(t, **scan):
+        scan |= {"t": t, "detections": [{"range": 100 + 3 * t, "bearing": 90}]}
+        pipeline.deliver("tracker/coast/obs", json.dumps(scan).encode(), T)
+        return [each.reason for each in pipeline.advance()]
+
+    for t in range(12):
+        tracks = trk.scan(t, sensor="A", range=[100 + 3 * t], bearing=[90])
+        assert not refusals(t, sensor="A")
+    for mean in tracks[0].mean, take_posteriors(pipeline, 99, np.nan)[-1]["mean"]:
+        assert (mean["x"], mean["y"]) == pytest.approx((5133, 7000), abs=1)
+    for sensor in "Z", None:
+        with pytest.raises(ObservationError, match=r"feed\.places") as raised:
+            trk.scan(12, sensor=sensor, range=[136], bearing=[90])
+        assert refusals(12, sensor=sensor) == [str(raised.value)]
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])

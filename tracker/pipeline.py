@@ -140,9 +140,9 @@ def topics_of(config: Config) -> Topics:
 def inbox_of(named: NamedModel) -> Inbox:
     topics = topics_of(named.config)
     if named.config.scans:
-        return ScanInbox(topics, named.feed, named.value_names)
+        return ScanInbox(topics, named.feed, named.value_names, named.needing_places)
     symbolic = {value.name for value in named.values if value.symbols}
-    return Inbox(topics, named.feed, named.value_names, symbolic, named.located)
+    return Inbox(topics, named.feed, named.value_names, symbolic, named.needing_places)
 
 
 def format_counts(counts: dict[str, int]) -> str:

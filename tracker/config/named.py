@@ -67,16 +67,30 @@ class NamedModel:
         return list(dict.fromkeys(value.name for value in self.values))
 
     @cached_property
-    def located(self) -> set[str]:
+    def _located(self) -> set[str]:
         """The values that depend on where their sensor is, if its section does not say."""
         sensors = zip(self.sensors, self.config.sensors.values(), strict=False)
         return {value.name for kind, section in sensors if kind.uses_at and not section.at for value in kind.values}
 
     @property
+    def needing_places(self) -> set[str]:
+        """Those of them that must come with a position. Where the config tells of none, the origin is meant.
+
+        A scan is placed before its section is known, and so needs a position only if every section does.
+        """
+        if not (self.feed and (self.feed.at or self.feed.places is not None)):
+            return set()
+        if not self.config.scans:
+            return self._located
+        sensors = zip(self.sensors, self.config.sensors.values(), strict=True)
+        all_need = all((kind.uses_at or section.relative) and not section.at for kind, section in sensors)
+        return {*self.value_names} if all_need else set()
+
+    @property
     def lacks_places(self) -> bool:
         """Whether the feed names sensors whose positions matter, and the config says nothing of those."""
         feed = self.config.feed
-        return bool(feed and feed.sensor and self.located and not (feed.at or feed.places))
+        return bool(feed and feed.sensor and self._located and not (feed.at or feed.places))
 
     @cached_property
     def feed(self) -> Feed | None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from engine.readings import AT, SENSOR, TIME, VALUES
+from engine.structs import Matrix
 from tracker.errors import ObservationError
 from tracker.ingest.batches import Batch, BatchReader
 from tracker.ingest.fields import epoch_seconds
@@ -34,13 +35,15 @@ def read_arrays(reader: BatchReader, ids: Any, t: Any, values: dict[str, Any], s
         if sensor is not None and not _is_column(sensor):
             batch.readings[SENSOR] = reader.read_sensor(sensor)
         if at is not None:
-            places = np.broadcast_to(np.asarray(at, float), (count, np.shape(at)[-1]))
+            places: Matrix = np.broadcast_to(np.ma.asarray(at, float).filled(np.nan), (count, np.shape(at)[-1]))
             batch.readings[AT:VALUES] = np.pad(places, ((0, 0), (0, 3 - places.shape[1]))).T
+            batch.readings[AT:VALUES, np.isnan(places).all(axis=1)] = np.nan
     except (ValueError, TypeError, IndexError):
         raise ObservationError(
             "sensor must be a name or one for each row, and at a position of up to three numbers or one for each row"
         ) from None
-    reader.place_sensors(batch)
+    if reader.places:
+        reader.place_sensors(batch, _as_list("sensor", sensor, count))
     reader.route(batch)
     _read_stds(reader, batch, std, count)
     return batch

@@ -19,8 +19,10 @@ from tracker.config.units import TIME_UNITS
 from tracker.ingest.fields import copy_plain, read_at, read_each, read_number, read_time, read_value
 from tracker.ingest.ids import LONGEST_ID, Keys, id_text
 from tracker.ingest.mapping import Mapped
+from tracker.ingest.places import Places
 
 _MOST_NAMES, _LONGEST_NAME = 65_536, 64
+_NOWHERE = [math.nan] * 3
 _PENDING = np.array([Outcome.APPLIED], np.uint8)
 _REASONS = {
     Outcome.DUPLICATE: "the same id, sensor, t and values were absorbed before",
@@ -76,9 +78,9 @@ class BatchReader:
         by_name = {name: [i for i, value in enumerate(self.values) if value.name == name] for name in named.value_names}
         self._shared = [indices for indices in by_name.values() if len(indices) > 1]
         self._units = np.unique([value.noise_unit for value in self.values], return_inverse=True)[1]
-        places = named.feed.places if named.feed else None
-        self._places = None if places is None else {_number_of(name): read_at(at) for name, at in places.items()}
-        self._located = [i for i, each in enumerate(self.values) if places is not None and each.name in named.located]
+        known = named.feed.places if named.feed else None
+        self.places = Places(known and {name: read_at(at) for name, at in known.items()}, named.needing_places)
+        self._located = [i for i, each in enumerate(self.values) if each.name in self.places.located]
         self.keys = Keys(2 * capacity)
         self.sensor_names: dict[float, str] = {}
         """Of the latest devices, by the number that stands for each in a reading."""
@@ -102,7 +104,7 @@ class BatchReader:
         if "sensor" in columns:
             self.read_sensors(batch, columns["sensor"])
         if "at" in columns:
-            batch.readings[AT:VALUES] = np.transpose(batch.each(read_at, columns["at"], [math.nan] * 3))
+            batch.readings[AT:VALUES] = np.transpose(batch.each(read_at, columns["at"], _NOWHERE))
         self.route(batch)
         self._read_all_stds(batch, mapped)
         return batch
@@ -186,22 +188,17 @@ class BatchReader:
     def read_sensors(self, batch: Batch, sensors: Sequence[Any]) -> None:
         batch.readings[SENSOR] = batch.each(self.read_sensor, sensors, math.nan)
 
-    def place_sensors(self, batch: Batch) -> None:
-        """By `feed.places`, for the library's readings, which pass through no feed."""
-        if self._places is None:
-            return
-        unplaced = np.where(np.isnan(batch.readings[AT]), batch.readings[SENSOR], np.nan)
-        for number in np.unique(unplaced[~np.isnan(unplaced)]).tolist():
-            rows = np.flatnonzero(unplaced == number)
-            if place := self._places.get(number):
-                batch.readings[AT:VALUES, rows] = np.array(place)[:, None]
-            else:
-                for row in rows.tolist():
-                    reason = f"sensor {self.sensor_names.get(number, '')!r} is not among feed.places"
-                    batch.refuse(row, Outcome.BAD_VALUE, reason)
-        needs_place = ~np.isnan(batch.readings[VALUES:][self._located]).all(axis=0)
-        for row in np.flatnonzero(needs_place & np.isnan(batch.readings[AT])).tolist():
-            batch.refuse(row, Outcome.BAD_VALUE, "it has no at, and no sensor of feed.places")
+    def place_sensors(self, batch: Batch, sensors: Sequence[Any]) -> None:
+        """For the library's readings, which pass through no feed."""
+        rows = np.flatnonzero(np.isnan(batch.readings[AT])).tolist()
+        needed = np.isfinite(batch.readings[VALUES:][self._located]).sum(axis=0).astype(bool).tolist()
+        places = read_each(
+            lambda row: self.places.of(sensors[row], needed[row]) or _NOWHERE,
+            rows,
+            _NOWHERE,
+            lambda index, reason: batch.refuse(rows[index], Outcome.BAD_VALUE, reason),
+        )
+        batch.readings[AT:VALUES, rows] = np.reshape(places, (-1, 3)).T
 
     def read_sensor(self, given: Any) -> float:
         if (number := _number_of(given)) not in self.sensor_names and given is not None:

@@ -14,6 +14,7 @@ from pydantic_core import from_json
 
 from tracker.config.feed import Feed
 from tracker.ingest.fields import NO_TIME, copy_plain, read_at, read_each, read_number
+from tracker.ingest.places import Places
 from tracker.ingest.rows import ENCLOSING, Rows, Table, cells_of
 from tracker.ingest.spellings import are_plain_labels, read_label, read_spelled
 from tracker.ingest.times import Times
@@ -63,7 +64,6 @@ class FeedMapping:
         self, feed: Feed, values: Sequence[str], symbolic: Collection[str] = (), located: Collection[str] = ()
     ) -> None:
         self.feed, self._symbolic, self.foreign = feed, symbolic, feed.is_foreign
-        self._located = located if feed.at or feed.places is not None else []
         self.values = {name: feed.values.get(name.lower(), []) if feed.values else [name] for name in values}
         """The fields of each, of which the first that is present counts."""
         self.id = ["id"] if feed.id is None else feed.id
@@ -72,6 +72,7 @@ class FeedMapping:
         own = {name: [] if feed.values else [name] for name in ("sensor", "at", "std")}
         self.sensor = own["sensor"] if feed.sensor is None else feed.sensor
         self.at = own["at"] if feed.at is None else feed.at
+        self._places = Places(feed.places, located, self.at, self.sensor)
         self._std = [] if feed.accuracy or feed.std else own["std"]
         self.accurate = [name for name in values if name in _POSITIONS] or list(values[:1])
         """The values that `accuracy` speaks of."""
@@ -89,9 +90,10 @@ class FeedMapping:
         self._filter(rows, mapped)
         mapped.columns["id"], mapped.columns["t"] = self._ids(rows, mapped), self._stamps(rows, mapped)
         self._map_values(rows, mapped)
-        self._map_sensors(rows, mapped)
-        if self._located:
-            self._refuse_unplaced(mapped)
+        needing_place = np.zeros(len(rows), bool)
+        for name in mapped.columns.keys() & self._places.located:
+            needing_place |= ~np.isnan(mapped.columns[name])
+        self._map_sensors(rows, mapped, needing_place)
         return mapped
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -100,7 +102,7 @@ class FeedMapping:
         mapped = Mapped(len(rows))
         self._filter(rows, mapped, lambda name: name.startswith((ENCLOSING, "topic")))
         mapped.columns["t"] = self._stamps(rows, mapped)
-        self._map_sensors(rows, mapped)
+        self._map_sensors(rows, mapped, np.full(len(rows), bool(self._places.located)))
         mapped.columns["heading"] = self._value(rows, mapped, "heading", [self.feed.heading or "heading"])
         return mapped
 
@@ -125,23 +127,16 @@ class FeedMapping:
             if source := feed.std.get(name.lower()):
                 mapped.stds[name] = self._stated(rows, mapped, "std", source) * abs(feed.factor(name))
 
-    def _map_sensors(self, rows: Rows, mapped: Mapped) -> None:
+    def _map_sensors(self, rows: Rows, mapped: Mapped, needing_place: NDArray[np.bool_]) -> None:
         if (sensors := self._labels(rows, mapped, self.sensor, "bad_value")) is not None:
             mapped.columns["sensor"] = sensors
-        if (places := self._places(rows, mapped, sensors)) is not None:
+        if (places := self._stated_places(rows, mapped)) is not None:
             mapped.columns["at"] = places
-
-    def _refuse_unplaced(self, mapped: Mapped) -> None:
-        """Where the feed gives places, a reading with none would be taken at the origin by mistake."""
-        if None not in (places := mapped.columns.get("at") or [None] * mapped.count):
-            return
-        cause = f"it has no position for its sensor in {', '.join(self.at) or 'at'}"
-        if self.feed.places is not None:
-            cause += f", and no sensor of feed.places, which is looked for in {', '.join(self.sensor)}"
-        for name in mapped.columns.keys() & self._located:
-            for row in np.flatnonzero(~np.isnan(mapped.columns[name])).tolist():
-                if places[row] is None:
-                    mapped.faults.setdefault(row, ("bad_value", cause))
+        if self._places and None in (places := places or [None] * mapped.count):
+            readings = zip(places, sensors or [None] * mapped.count, needing_place.tolist(), strict=True)
+            mapped.columns["at"] = mapped.each(
+                lambda each: self._places.of(each[1], each[2]) if each[0] is None else each[0], list(readings)
+            )
 
     def _is_spelled(self, rows: Rows) -> bool:
         """Whether numbers may come as text. The tracker's own messages are held to their types."""
@@ -245,24 +240,15 @@ class FeedMapping:
         numbers = self._numbers(rows, mapped, name, source)
         return np.where(numbers > 0, numbers, np.nan)
 
-    def _places(self, rows: Rows, mapped: Mapped, sensors: list[Any] | None) -> list[Any] | None:
-        factor, known = self.feed.factor("at"), self.feed.places
-        places: list[Any] | None = None
+    def _stated_places(self, rows: Rows, mapped: Mapped) -> list[Any] | None:
+        factor = self.feed.factor("at")
         if len(self.at) > 1:
             given = np.column_stack([self._numbers(rows, mapped, "at", name) for name in self.at]) * factor
-            places = [None if all(map(math.isnan, place)) else place for place in given.tolist()]
-        elif self.at and (places := rows.column(self.at[0])) and (factor != 1 or isinstance(rows, Table)):
-            places = mapped.each(partial(_read_place, factor), places)
-        if known is None or not sensors:
-            return places
-
-        def fill_in(pair: tuple[Any, Any]) -> Any:
-            sensor, place = pair
-            if place is None and sensor is not None and (place := known.get(str(sensor))) is None:
-                raise ValueError(f"sensor {sensor!r:.40} is not among feed.places")
-            return place
-
-        return mapped.each(fill_in, list(zip(sensors, places or [None] * len(rows), strict=True)))
+            return [None if all(map(math.isnan, place)) else place for place in given.tolist()]
+        places = rows.column(self.at[0]) if self.at else None
+        if places and (factor != 1 or isinstance(rows, Table)):
+            return mapped.each(partial(_read_place, factor), places)
+        return places
 
 
 def _copy(out: Numbers, column: list[Any], rows: Rows, decimal: str | None) -> bool:

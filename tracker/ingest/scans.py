@@ -1,7 +1,7 @@
 """Messages and tables in; whole scans out, in the order that they came. It needs no engine."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from tracker.config.feed import Feed
@@ -31,8 +31,8 @@ class RawScan(NamedTuple):
 class ScanInbox(Inbox):
     """In a table, a scan is a run of rows with the same time and sensor."""
 
-    def __init__(self, topics: Topics, feed: Feed | None, values: Sequence[str]) -> None:
-        super().__init__(topics, feed, values)
+    def __init__(self, topics: Topics, feed: Feed | None, values: Sequence[str], located: Collection[str]) -> None:
+        super().__init__(topics, feed, values, located=located)
         self._scans: deque[RawScan] = deque()
         self._open: dict[tuple[Any, ...], Table] = {}
         self.mapping.id = self._standard.id = []

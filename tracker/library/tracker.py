@@ -127,6 +127,8 @@ class Tracker:
         self._check_names(values, scanning=True)
         try:
             stamp = t if type(t) is float else read_time(t)
+            if at is None and (places := self._reader.places):
+                at = places.of(sensor, needed=bool(places.located))
             look = new_look(stamp, self._reader.read_sensor(sensor), read_at(at), read_number("heading", heading))
         except ValueError as error:
             raise ObservationError(str(error)) from None
@@ -188,7 +190,8 @@ class Tracker:
                 cells[AT], cells[AT + 1], cells[AT + 2] = read_at(at)
         except ValueError as error:
             raise ObservationError(str(error)) from None
-        reader.place_sensors(batch)
+        if reader.places and at is None:
+            reader.place_sensors(batch, [sensor])
         reader.route(batch)
         if isinstance(std, float) and not math.isinf(std):
             reader.spread_stds(batch, np.array([std]))
