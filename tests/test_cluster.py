@@ -242,16 +242,19 @@ async def test_a_log_that_fills_raises_an_alert_and_loses_nothing(tmp_path, fold
     async with cluster(folder, config, servers=1) as running, commons_of(running) as commons:
 
         async def hold_the_partition():
-            while True:
+            # It is told to end, because a cancellation that meets an answer is lost in Python 3.11.
+            while not released.is_set():
                 await commons.leases.put("0", b"an owner that reads nothing")
                 await asyncio.sleep(0.2)
 
+        released = asyncio.Event()
         holding, worker = asyncio.create_task(hold_the_partition()), running.worker("--no-learning")
         await running.send(("fleet/bus7/fix", {"fixes": part}) for part in parts)
         await worker.said("% full")
         await worker.shows("cluster_unowned", 1)
         assert (await worker.figures())["incidents_total"]["nearly_full"] == 1
-        holding.cancel()
+        released.set()
+        await holding
         await eventually(
             running, "posterior/bus7", lambda found: [json.loads(each)["n"] for each in found.values()] != [150_000]
         )
