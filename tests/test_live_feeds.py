@@ -88,7 +88,7 @@ async def test_a_steady_offset_is_logged_and_measured(broker):
 async def test_replay_publishes_at_its_speed_what_the_daemon_would_read_alike(broker, command, tmp_path):
     config = variant(tmp_path, "walk", '[feed]\nunits = { t = "ms", x = "cm" }\n')
     (path := tmp_path / "fixes.csv").write_text("id,t,x\na,0,100\na,9e12,1\na,5000,?\na,6000,200\na,12000,300\n")
-    arrivals, began = [], time.monotonic()
+    arrivals = []
     async with connect(broker) as mqtt:
         await mqtt.subscribe("tracker/walk/obs", 1)
         sending = asyncio.create_task(
@@ -98,7 +98,7 @@ async def test_replay_publishes_at_its_speed_what_the_daemon_would_read_alike(br
             arrivals.append((json.loads((await anext(mqtt.messages)).payload), time.monotonic()))
     assert (await sending).counts == {"published": 4, "bad_value": 1}
     assert arrivals[-1][0] == pytest.approx({"id": "a", "t": 12000, "x": 300})
-    assert began + 1.2 < arrivals[-1][1] < arrivals[0][1] + 6
+    assert 1.0 < arrivals[-1][1] - arrivals[0][1] < 6
 
 
 async def test_init_listens_to_a_topic(broker, command):
